@@ -1,0 +1,35 @@
+//! Plans: the unit-map format, its validation, and the one [`Plan`] that everything else works on.
+//!
+//! [`UnitMap`] is a file as its author wrote it. [`UnitMap::check`] lowers it to a [`Plan`], or
+//! returns every [`Problem`] in it.
+
+mod advisor;
+mod check;
+mod critical;
+mod items;
+pub mod limits;
+mod map;
+pub mod names;
+mod needs;
+mod plan;
+mod problem;
+mod shapes;
+pub mod text;
+mod time;
+mod vocabulary;
+
+pub use advisor::{Advice, Reason, Thresholds};
+pub use check::{Links, real_path};
+pub use critical::{CriticalPath, Measure};
+pub use items::{ItemGlob, Items};
+pub use map::spec::{Amount, Command, Count, NeedsSpec, Tally, UnitSpec};
+pub use map::{Report, UnitMap, schema};
+pub use needs::{GpuNeed, Needs, Resources, bytes_from_gb, cores, gb, millicores_from_cores, size};
+pub use plan::{Clause, Input, Origin, Plan, Settings, Unit, UnitId};
+pub use problem::{Place, Problem, Problems};
+pub use shapes::ShapeRule;
+pub use time::Micros;
+pub use vocabulary::{Importance, Shape, Speed, UnitType};
+
+/// A short string that is kept inline. A large plan holds millions.
+pub type Name = compact_str::CompactString;

@@ -1,0 +1,20 @@
+//! The sizes past which a plan is refused.
+
+pub const MAP_BYTES: u64 = 512 << 20;
+pub const UNITS: usize = 2_000_000;
+/// An id also names a file, and file names end at 255 bytes.
+pub const ID_BYTES: usize = 200;
+pub const NAME_BYTES: usize = 4096;
+pub const NESTING: usize = 64;
+pub const ITEMS_PER_UNIT: u64 = 5_000_000;
+/// Linux passes at most 128 KiB in one argument or variable.
+pub const ITEM_BYTES: usize = 100_000;
+pub const BATCH: u64 = 100_000;
+/// The commands and environment of one unit, which travel in one message.
+pub const COMMAND_BYTES: usize = 1 << 20;
+pub const OUTPUTS_PER_UNIT: usize = 10_000;
+pub const MINUTES: f64 = 1e7;
+/// Cores, or gigabytes.
+pub const AMOUNT: f64 = 1e9;
+/// Problems past this many are counted and not described.
+pub const PROBLEMS: usize = 1000;

@@ -1,0 +1,229 @@
+//! The validated plan that every format is lowered to.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::check::graph::Readers;
+use crate::{Command, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, UnitType, names};
+
+/// A unit's position in its plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct UnitId(pub u32);
+
+impl UnitId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Clause {
+    pub id: Name,
+    pub text: String,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub ask: Option<String>,
+    pub clauses: Vec<Clause>,
+    pub units: Vec<Unit>,
+    pub warnings: Vec<String>,
+    /// Every unit after all of its dependencies.
+    pub(crate) order: Vec<UnitId>,
+    pub(crate) readers: Readers,
+    pub(crate) by_name: OnceLock<Vec<UnitId>>,
+    pub(crate) reads: OnceLock<HashMap<(UnitId, u32), bool>>,
+}
+
+#[derive(Debug)]
+pub struct Unit {
+    pub id: Name,
+    /// Absent in a model unit.
+    pub run: Option<Command>,
+    pub deps: Box<[UnitId]>,
+    /// `None` stands for every output of `deps`; [`Plan::inputs`] spells that out.
+    pub(crate) inputs: Option<Box<[Input]>>,
+    /// The declared outputs. A command unit with none has its standard output.
+    pub outputs: Box<[Name]>,
+    pub paths: Box<[Name]>,
+    pub minutes: Option<f64>,
+    pub settings: Arc<Settings>,
+    pub wave: u32,
+    pub importance: Importance,
+    pub shape: Shape,
+    pub shape_rule: ShapeRule,
+}
+
+/// The fields that many units of a plan have alike, and therefore share in memory.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Settings {
+    pub unit_type: Option<UnitType>,
+    pub parent: Option<Name>,
+    pub clauses: Vec<Name>,
+    pub needs: Needs,
+    /// The unit's type calls for a GPU and its needs say nothing of one.
+    pub prefers_gpu: bool,
+    pub local_only: bool,
+    pub is_invalidator: bool,
+    pub irreversible: bool,
+    pub dispatch_hint: Option<Shape>,
+    pub verify: Option<String>,
+    pub machine: Option<String>,
+    pub model: Option<String>,
+    pub prompt: Option<String>,
+    pub schemas: BTreeMap<String, serde_json::Value>,
+    pub setup: Option<Command>,
+    pub check: Option<Command>,
+    pub cleanup: Option<Command>,
+    pub env: BTreeMap<String, String>,
+    pub items: Option<Items>,
+    pub item_count: Option<u64>,
+    /// The `minutes` are for all items together, not for each task.
+    pub minutes_cover_all: bool,
+    pub batch: u32,
+    pub allow_failures: u64,
+    pub max_failures: Option<u64>,
+    pub retries: u32,
+    pub timeout: Option<Micros>,
+    pub cache: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    pub name: Name,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    /// A file or folder of the user's.
+    Source,
+    /// One of [`Unit::output_names`], or something inside it.
+    Output { unit: UnitId, slot: u32 },
+}
+
+impl Unit {
+    pub fn step(&self) -> &str {
+        self.settings.parent.as_deref().unwrap_or(&self.id)
+    }
+
+    /// The names by which other units read this one.
+    pub fn output_names(&self) -> &[Name] {
+        if self.outputs.is_empty() { std::slice::from_ref(&self.id) } else { &self.outputs }
+    }
+
+    /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
+    pub fn keeps_stdout(&self) -> bool {
+        self.outputs.is_empty() || self.settings.items.is_some()
+    }
+
+    /// Whether only the submitter may run it.
+    pub fn runs_at_submitter(&self) -> bool {
+        self.settings.local_only || !self.paths.is_empty()
+    }
+
+    /// Whether a start whose outcome is unknown must not be repeated.
+    pub fn starts_once(&self) -> bool {
+        self.settings.irreversible || !self.paths.is_empty()
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Name> {
+        self.inputs.iter().flatten().filter(|input| input.origin == Origin::Source).map(|input| &input.name)
+    }
+}
+
+impl Plan {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = UnitId> + ExactSizeIterator + use<> {
+        (0..self.units.len() as u32).map(UnitId)
+    }
+
+    /// Every unit after all of its dependencies, wave by wave.
+    pub fn order(&self) -> &[UnitId] {
+        &self.order
+    }
+
+    pub fn readers(&self, unit: UnitId) -> &[UnitId] {
+        self.readers.of(unit)
+    }
+
+    pub fn wave_count(&self) -> usize {
+        self.order.last().map_or(0, |&last| self[last].wave as usize + 1)
+    }
+
+    pub fn wave(&self, wave: u32) -> &[UnitId] {
+        let end_of = |wave| self.order.partition_point(|&unit| self[unit].wave < wave);
+        &self.order[end_of(wave)..end_of(wave.saturating_add(1))]
+    }
+
+    pub fn by_name(&self) -> &[UnitId] {
+        self.by_name.get_or_init(|| {
+            let mut sorted: Vec<(Name, UnitId)> = self.ids().map(|unit| (self[unit].id.clone(), unit)).collect();
+            sorted.sort_unstable();
+            sorted.into_iter().map(|(_, unit)| unit).collect()
+        })
+    }
+
+    /// The unit with this id, or a sentence that says there is none.
+    pub fn find(&self, id: &str) -> Result<UnitId, String> {
+        self.ids().find(|&unit| self[unit].id == id).ok_or_else(|| {
+            let near = names::closest(id, self.units.iter().map(|unit| unit.id.as_str()));
+            format!(
+                "there is no unit {id:?}{}",
+                near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default()
+            )
+        })
+    }
+
+    pub fn inputs(&self, unit: UnitId) -> impl Iterator<Item = Input> {
+        let unit = &self[unit];
+        let whole_deps = if unit.inputs.is_none() { &unit.deps[..] } else { &[] };
+        let implied = whole_deps.iter().flat_map(move |&dep| {
+            let outputs = self[dep].output_names().iter().zip(0..);
+            outputs.map(move |(name, slot)| Input { name: name.clone(), origin: Origin::Output { unit: dep, slot } })
+        });
+        unit.inputs.iter().flatten().cloned().chain(implied)
+    }
+
+    /// A unit's declared outputs that no unit reads, with their slots: the results of the run.
+    pub fn results(&self, unit: UnitId) -> impl Iterator<Item = (u32, &Name)> {
+        let outputs = &self[unit].outputs;
+        let is_read = move |slot| match outputs.len() {
+            1 => !self.readers(unit).is_empty(),
+            _ => self.reads().contains_key(&(unit, slot)),
+        };
+        (0..).zip(outputs).filter(move |&(slot, _)| !is_read(slot))
+    }
+
+    /// Whether an output of a `local_only` unit has no reader on another machine, and so stays put.
+    pub fn stays_with_submitter(&self, unit: UnitId, slot: u32) -> bool {
+        self[unit].settings.local_only && self.reads().get(&(unit, slot)) != Some(&true)
+    }
+
+    /// Whether a unit that is not `local_only` reads the output. Holds only the outputs that are
+    /// read, of units that are `local_only` or have several.
+    fn reads(&self) -> &HashMap<(UnitId, u32), bool> {
+        self.reads.get_or_init(|| {
+            let mut reads: HashMap<_, bool> = HashMap::default();
+            let of_interest = |unit: UnitId| self[unit].settings.local_only || self[unit].outputs.len() > 1;
+            for reader in self.ids().filter(|&reader| self[reader].deps.iter().copied().any(of_interest)) {
+                for input in self.inputs(reader) {
+                    if let Origin::Output { unit, slot } = input.origin {
+                        *reads.entry((unit, slot)).or_default() |= !self[reader].settings.local_only;
+                    }
+                }
+            }
+            reads
+        })
+    }
+}
+
+impl Index<UnitId> for Plan {
+    type Output = Unit;
+    fn index(&self, unit: UnitId) -> &Unit {
+        &self.units[unit.index()]
+    }
+}
