@@ -1,0 +1,236 @@
+//! An attempt from its booking to its result, and what becomes of its task afterwards.
+
+use fanwave_plan::{Micros, Name, size};
+
+use crate::lab::Tenant;
+use crate::machine::Deferred;
+use crate::run::Slot;
+use crate::{
+    AttemptId, Booking, Core, Effect, Ending, Failure, FailureKind, Outcome, Placement, Presence, Record, Report, Run,
+    RunId, Setback, Start, TaskId, TaskState, WorkerId,
+};
+
+/// How often a task is placed again after losing its worker, and after running out of memory.
+const REPLACEMENTS: u8 = 3;
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub run: RunId,
+    pub task: TaskId,
+    pub worker: WorkerId,
+    pub started: Micros,
+    /// False while its start waits to be durable.
+    pub(crate) sent: bool,
+    /// It has been told to stop, and is told again if its worker reconnects.
+    pub(crate) stopping: bool,
+}
+
+/// How an attempt came to its end.
+pub(crate) enum End {
+    Reported(Outcome),
+    WorkerLost,
+}
+
+impl Core {
+    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
+        self.attempts.get(&id)
+    }
+
+    pub fn attempts_of(&self, run: RunId) -> impl Iterator<Item = (AttemptId, &Attempt)> {
+        self.attempts.iter().filter(move |(_, attempt)| attempt.run == run).map(|(id, attempt)| (*id, attempt))
+    }
+
+    pub(crate) fn start(
+        &mut self,
+        run: usize,
+        slot: Slot,
+        worker: WorkerId,
+        runner_up: Option<WorkerId>,
+        booking: Booking,
+    ) {
+        let attempt = self.next_attempt;
+        self.next_attempt.0 += 1;
+        let name = |id: WorkerId| self.lab[id].spec().name.clone();
+        let (task, started) = (&self.live[run].tasks[slot as usize], self.now - self.live[run].submitted_at);
+        let placement = Placement { attempt, worker: name(worker), runner_up: runner_up.map(name), started };
+        let once = self.live[run].starts_once(task.id);
+        let start = Start {
+            worker,
+            attempt,
+            run: self.live[run].id,
+            task: task.id,
+            number: task.attempts + 1,
+            basis: self.live[run].basis(task.id),
+            booking: booking.clone(),
+            private_inputs: task.private_inputs || once,
+        };
+        self.track(
+            run,
+            attempt,
+            Attempt { run: start.run, task: start.task, worker, started: self.now, sent: !once, stopping: false },
+            booking,
+        );
+        if once {
+            self.record(run, self.now, Record::Started { task: start.task, placement });
+            self.when_durable(Deferred::Start(start));
+        } else {
+            self.live[run].start(slot, placement);
+            self.effects.push(Effect::Start(start));
+        }
+    }
+
+    pub(crate) fn track(&mut self, run: usize, id: AttemptId, attempt: Attempt, booking: Booking) {
+        let run = &mut self.live[run];
+        run.booked_millicores += booking.resources.millicores;
+        let expected_end = attempt.started + run.estimate(attempt.task).time;
+        self.lab[attempt.worker].book(Tenant { attempt: id, booking, expected_end });
+        self.attempts.insert(id, attempt);
+    }
+
+    /// Sends a start that has become durable, unless it is no longer wanted or deliverable.
+    pub(crate) fn send(&mut self, start: Start) {
+        let Some(attempt) = self.attempts.get_mut(&start.attempt) else { return };
+        if self.lab[start.worker].presence == Presence::Online {
+            attempt.sent = true;
+            self.effects.push(Effect::Start(start));
+        } else {
+            self.end(start.attempt, End::Reported(Outcome::Declined), self.now);
+        }
+    }
+
+    pub(crate) fn stop(&mut self, id: AttemptId) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        attempt.stopping = true;
+        match attempt.sent {
+            true => self.effects.push(Effect::Stop(attempt.worker, id)),
+            false => self.end(id, End::Reported(Outcome::Declined), self.now),
+        }
+    }
+
+    pub(crate) fn finished(&mut self, worker: WorkerId, id: AttemptId, report: Report) {
+        self.lab[worker].heard_at = self.now;
+        self.accept(worker, id, report, self.now);
+    }
+
+    /// Takes a report from `worker`, which may be a repeat, or stale, or not its own to make.
+    pub(crate) fn accept(&mut self, worker: WorkerId, id: AttemptId, report: Report, at: Micros) {
+        match self.attempts.get(&id) {
+            Some(attempt) if attempt.worker != worker => return,
+            Some(attempt) => {
+                if attempt.task.part.runs_command() {
+                    self.judge_health(worker, &report);
+                }
+                self.end(id, End::Reported(report.outcome), at);
+            }
+            None => {
+                self.vacate(worker, id);
+                if let Some(claimed) = self.claimed.get_mut(&id).filter(|claimed| claimed.worker == worker) {
+                    claimed.claim.report.get_or_insert(report);
+                    return;
+                }
+            }
+        }
+        self.when_durable(Deferred::Release(worker, id));
+    }
+
+    pub(crate) fn vacate(&mut self, worker: WorkerId, id: AttemptId) -> Option<Booking> {
+        let tenant = self.lab[worker].unbook(id)?;
+        self.lab.gained_room(worker);
+        self.stirred = true;
+        Some(tenant.booking)
+    }
+
+    pub(crate) fn end(&mut self, id: AttemptId, end: End, at: Micros) {
+        let Some(attempt) = self.attempts.remove(&id) else { return };
+        let booking = self.vacate(attempt.worker, id).unwrap_or_default();
+        let run = self.position(attempt.run).expect("a run outlives its attempts");
+        self.live[run].booked_millicores -= booking.resources.millicores;
+        let end = if attempt.sent { end } else { End::Reported(Outcome::Declined) };
+        self.conclude(run, attempt.task, end, at);
+    }
+
+    /// Records the end of a running task's attempt.
+    pub(crate) fn conclude(&mut self, run: usize, task: TaskId, end: End, at: Micros) {
+        let placement = self.live[run].task(task).and_then(|task| task.placement.clone()).expect("the task is running");
+        let ending = self.ending(&self.live[run], task, &placement.worker, end);
+        let halves =
+            matches!(&ending, Ending::Failed(failure) if is_of_the_items(failure) && self.live[run].may_halve(task));
+        let halves = halves && self.live[run].wants(task);
+        let ending = match ending {
+            Ending::Failed(failure) if halves => Ending::Again(Setback::Failed(failure)),
+            Ending::Again(_) if !self.live[run].wants(task) => Ending::Cancelled,
+            other => other,
+        };
+        self.record(run, at, Record::Ended { task, placement, ending });
+        if halves {
+            self.record(run, at, Record::Halved { task });
+        }
+    }
+
+    fn ending(&self, run: &Run, id: TaskId, worker: &Name, end: End) -> Ending {
+        let (task, once) = (run.task(id).expect("the task is running"), run.starts_once(id));
+        let failed = |kind, message: String| Ending::Failed(Failure::new(kind, message));
+        let unknown = |what: &str| {
+            failed(
+                FailureKind::OutcomeUnknown,
+                format!("outcome unknown: {what} after it started on {worker}, and it never starts twice"),
+            )
+        };
+        match end {
+            End::Reported(Outcome::Completed(result)) => Ending::Completed(result),
+            End::Reported(Outcome::Failed(failure))
+                if !once && task.retries_used < run.plan[id.unit].settings.retries && run.wants(id) =>
+            {
+                Ending::Again(Setback::Failed(failure))
+            }
+            End::Reported(Outcome::Failed(failure)) => Ending::Failed(failure),
+            End::Reported(Outcome::Declined) => Ending::Again(Setback::Moved),
+            End::Reported(Outcome::Interrupted | Outcome::InputChanged) if once && run.wants(id) => {
+                unknown("it was stopped")
+            }
+            End::Reported(Outcome::Interrupted) => Ending::Again(Setback::Moved),
+            End::Reported(Outcome::InputChanged) => Ending::Again(Setback::InputChanged),
+            End::Reported(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, peak_bytes) {
+                Some(next_ram_bytes) if !once && task.memory_stops < REPLACEMENTS => {
+                    Ending::Again(Setback::OutOfMemory { next_ram_bytes })
+                }
+                _ => failed(
+                    FailureKind::OutOfMemory,
+                    format!("out of memory on {worker}, at a peak of {}", size(peak_bytes)),
+                ),
+            },
+            End::WorkerLost if once => unknown("its worker was lost"),
+            End::WorkerLost if task.losses < REPLACEMENTS || !run.wants(id) => Ending::Again(Setback::WorkerLost),
+            End::WorkerLost => {
+                failed(FailureKind::WorkerLost, format!("its worker was lost {} times, last {worker}", task.losses + 1))
+            }
+        }
+    }
+
+    /// Twice the peak, or as much as the roomiest worker has, if that is more than was too little.
+    fn more_memory(&self, run: &Run, id: TaskId, peak_bytes: u64) -> Option<u64> {
+        let demand = &run.classes[run.units[id.unit.index()].class as usize].demand;
+        let able = self.lab.iter().map(|(_, worker)| worker).filter(|worker| demand.check(worker.spec()).is_ok());
+        let most = able.map(|worker| (worker.spec().total - worker.load.outside).ram_bytes).max()?;
+        let had = run.task(id)?.ram_bytes.max(demand.needs.resources.ram_bytes);
+        Some(peak_bytes.saturating_mul(2).max(had).min(most)).filter(|&next| next > peak_bytes && next >= had)
+    }
+
+    /// Stops the attempts that a run has given up on. One that cannot be reached ends at once.
+    pub(crate) fn stop_unwanted(&mut self, run: usize) {
+        while let Some(slot) = self.live[run].unwanted.pop() {
+            let TaskState::Running(id) = self.live[run].tasks[slot as usize].state else { continue };
+            match self.attempts.get(&id) {
+                Some(attempt) if self.lab[attempt.worker].is_connected() => self.stop(id),
+                Some(_) => self.end(id, End::WorkerLost, self.now),
+                None => {}
+            }
+        }
+    }
+}
+
+/// Whether a batch's failure could be the doing of some of its items.
+fn is_of_the_items(failure: &Failure) -> bool {
+    use FailureKind::*;
+    matches!(failure.kind, ExitCode | Signal | Timeout | OutOfMemory | Check)
+}

@@ -1,0 +1,122 @@
+//! What goes into the core, and what comes out.
+
+use fanwave_plan::{Micros, Name, UnitId};
+
+use crate::{AttemptId, Booking, Entry, Failure, Load, Run, RunId, TaskId, WorkerId, WorkerRecord, WorkerSpec, Yield};
+
+pub enum Event {
+    /// A run whose submission is already durable.
+    Submitted(Box<Run>),
+    Cancel(RunId),
+    Approve(RunId, UnitId),
+    /// The answer to [`Effect::LookUp`].
+    LookedUp(RunId, TaskId, Reuse),
+
+    Hello(Box<Hello>),
+    /// A heartbeat. It renews the worker's lease.
+    Heard(WorkerId, Load),
+    /// The worker's devices or totals have changed.
+    Remeasured(WorkerId, WorkerSpec),
+    Finished(WorkerId, AttemptId, Report),
+    /// The connection ended. The worker keeps its attempts until its lease ends.
+    Disconnected(WorkerId),
+    /// The worker said goodbye, and holds no attempts.
+    Left(WorkerId),
+    Drain {
+        worker: WorkerId,
+        now: bool,
+    },
+    Resume(WorkerId),
+    Forget(WorkerId),
+
+    /// This many [`Effect::Record`], [`Effect::Remember`] and [`Effect::Forget`] are durable.
+    Synced(u64),
+    /// Sent about once a second, to end leases.
+    Tick,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hello {
+    pub spec: WorkerSpec,
+    /// Names the worker's state folder, and outlives its process.
+    pub home: u64,
+    /// Names the worker's process.
+    pub session: u64,
+    /// Counts the session's connections, so that a delayed hello is known to be out of date.
+    pub dial: u64,
+    pub load: Load,
+    /// Every attempt that the worker has been given and not been released from.
+    pub claims: Vec<Claim>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub attempt: AttemptId,
+    pub run: RunId,
+    pub task: TaskId,
+    pub basis: u64,
+    pub booking: Booking,
+    pub age: Micros,
+    pub report: Option<Report>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub took: Micros,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Completed(Yield),
+    Failed(Failure),
+    OutOfMemory {
+        peak_bytes: u64,
+    },
+    /// An input that it shared with other attempts was changed while it ran.
+    InputChanged,
+    /// Stopped from outside after its command had started.
+    Interrupted,
+    /// Handed back before any command started.
+    Declined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reuse {
+    Miss,
+    Hit(Yield),
+    /// The earlier run halved this batch, so its halves may be there.
+    Halved,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Append to a run's journal.
+    Record(RunId, Entry),
+    Remember(WorkerRecord),
+    Forget(Name),
+    /// Work waits for what has been recorded so far: make it durable without delay.
+    Sync,
+    Start(Start),
+    Stop(WorkerId, AttemptId),
+    /// The attempt's result is durable or unwanted, and the worker may drop it.
+    Release(WorkerId, AttemptId),
+    Disconnect(WorkerId),
+    /// Ask whether an earlier result can stand in for this task.
+    LookUp(RunId, TaskId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    pub worker: WorkerId,
+    pub attempt: AttemptId,
+    pub run: RunId,
+    pub task: TaskId,
+    /// 1 for a task's first attempt.
+    pub number: u32,
+    /// Stands for the digests of the results that the task is built on. A claim must return it.
+    pub basis: u64,
+    pub booking: Booking,
+    /// Give the attempt copies of its inputs, not links that others share.
+    pub private_inputs: bool,
+}

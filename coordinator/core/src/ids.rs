@@ -1,0 +1,95 @@
+//! The names of runs, tasks, attempts and workers.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use fanwave_plan::UnitId;
+use serde::{Deserialize, Serialize};
+
+/// Chosen at random by the submitter, so that a repeated submission is recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId(pub u64);
+
+impl RunId {
+    const DIGITS: usize = 10;
+
+    pub fn random() -> Self {
+        Self(fastrand::u64(1..1 << (4 * Self::DIGITS)))
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:01$x}", self.0, Self::DIGITS)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == Self::DIGITS);
+        number.map(Self).ok_or_else(|| format!("{text:?} is not a run id"))
+    }
+}
+
+/// The coordinator's boot number above a counter. Ids therefore never repeat, and an attempt's id
+/// is greater than those of the attempts that made its inputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct AttemptId(pub u64);
+
+impl AttemptId {
+    const COUNTER_BITS: u32 = 40;
+
+    pub(crate) fn first_of_boot(boot: u32) -> Self {
+        Self(u64::from(boot) << Self::COUNTER_BITS | 1)
+    }
+
+    pub(crate) fn boot(self) -> u32 {
+        (self.0 >> Self::COUNTER_BITS) as u32
+    }
+}
+
+/// A worker's position in the lab, for as long as this coordinator runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u32);
+
+/// A task's name, which is the same in every boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId {
+    pub unit: UnitId,
+    #[serde(default, skip_serializing_if = "Part::is_whole")]
+    pub part: Part,
+}
+
+/// A unit without items is one whole task. One with items is a list, its batches, and a join.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    #[default]
+    Whole,
+    List,
+    Batch {
+        first: u32,
+        count: u32,
+    },
+    Join,
+}
+
+impl Part {
+    fn is_whole(&self) -> bool {
+        *self == Self::Whole
+    }
+
+    /// Whether the task runs the unit's command, as a list and a join do not.
+    pub fn runs_command(self) -> bool {
+        matches!(self, Self::Whole | Self::Batch { .. })
+    }
+
+    pub fn items(self) -> Range<u32> {
+        match self {
+            Self::Batch { first, count } => first..first + count,
+            _ => 0..0,
+        }
+    }
+}

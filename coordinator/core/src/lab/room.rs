@@ -1,0 +1,138 @@
+//! Whether needs fit beside what is booked and what others use.
+
+use fanwave_plan::{GpuNeed, Name, Needs, Resources};
+use smallvec::SmallVec;
+
+use super::{Load, WorkerSpec};
+
+/// A worker runs no more attempts than this at once, however little each needs.
+const MAX_ATTEMPTS: u32 = 2048;
+
+/// A desktop holds some of its card. Up to this share, or 1 GB, the device still counts as whole.
+const IDLE_VRAM_SHARE: u64 = 20;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Booking {
+    pub resources: Resources,
+    pub gpus: Vec<GpuBooking>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GpuBooking {
+    pub id: Name,
+    /// `None` for the whole device.
+    pub share_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum Shortage {
+    #[strum(to_string = "cpu")]
+    Cpu,
+    #[strum(to_string = "RAM")]
+    Ram,
+    #[strum(to_string = "disk")]
+    Disk,
+    #[strum(to_string = "GPU")]
+    Gpu,
+}
+
+/// Positions in a worker's list of GPUs.
+pub(crate) type Devices = SmallVec<[u16; 8]>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    pub booked: Resources,
+    /// The part of `booked` that attempts with GPUs hold.
+    pub beside_gpus: Resources,
+    pub attempts: u32,
+    vram_bytes: SmallVec<[u64; 4]>,
+}
+
+impl Booking {
+    pub(crate) fn new(spec: &WorkerSpec, needs: &Needs, devices: &Devices) -> Self {
+        let share_bytes = match needs.gpu {
+            GpuNeed::Share { vram_bytes } => Some(vram_bytes),
+            GpuNeed::None | GpuNeed::Whole { .. } => None,
+        };
+        let gpus = devices.iter().map(|&device| GpuBooking { id: spec.gpus[device as usize].id.clone(), share_bytes });
+        Self { resources: needs.resources, gpus: gpus.collect() }
+    }
+}
+
+impl Usage {
+    pub fn of<'a>(spec: &WorkerSpec, bookings: impl Iterator<Item = &'a Booking>) -> Self {
+        let mut usage = Self { vram_bytes: smallvec::smallvec![0; spec.gpus.len()], ..Self::default() };
+        bookings.for_each(|booking| usage.add(spec, booking));
+        usage
+    }
+
+    pub fn add(&mut self, spec: &WorkerSpec, booking: &Booking) {
+        self.attempts += 1;
+        self.change(spec, booking, u64::saturating_add);
+    }
+
+    pub fn remove(&mut self, spec: &WorkerSpec, booking: &Booking) {
+        self.attempts -= 1;
+        self.change(spec, booking, u64::saturating_sub);
+    }
+
+    fn change(&mut self, spec: &WorkerSpec, booking: &Booking, by: fn(u64, u64) -> u64) {
+        self.booked = self.booked.zip(booking.resources, by);
+        if booking.gpus.is_empty() {
+            return;
+        }
+        self.beside_gpus = self.beside_gpus.zip(booking.resources, by);
+        for (gpu, booked) in spec.gpus.iter().zip(&mut self.vram_bytes) {
+            if let Some(held) = booking.gpus.iter().find(|held| held.id == gpu.id) {
+                *booked = by(*booked, held.share_bytes.unwrap_or(gpu.vram_bytes.max(1)));
+            }
+        }
+    }
+
+    pub fn booked_vram_bytes(&self, device: usize) -> u64 {
+        self.vram_bytes.get(device).copied().unwrap_or(0)
+    }
+
+    pub fn free_vram_bytes(&self, spec: &WorkerSpec, load: &Load, device: usize) -> u64 {
+        let outside = load.outside_vram_bytes.get(device).copied().unwrap_or(0);
+        spec.gpus[device].vram_bytes.saturating_sub(outside).saturating_sub(self.booked_vram_bytes(device))
+    }
+
+    pub fn fit(&self, spec: &WorkerSpec, load: &Load, needs: &Needs) -> Result<Devices, Shortage> {
+        let mut free = spec.total - load.outside - self.booked;
+        if self.booked.millicores == 0 {
+            // Other people's cpu load slows a unit and does not break it, so one always runs.
+            free.millicores = spec.total.millicores;
+        }
+        if needs.resources.millicores > free.millicores || self.attempts >= MAX_ATTEMPTS {
+            Err(Shortage::Cpu)
+        } else if needs.resources.ram_bytes > free.ram_bytes {
+            Err(Shortage::Ram)
+        } else if needs.resources.disk_bytes > free.disk_bytes {
+            Err(Shortage::Disk)
+        } else if needs.gpu == GpuNeed::None {
+            Ok(Devices::new())
+        } else {
+            self.devices(spec, load, needs.gpu).ok_or(Shortage::Gpu)
+        }
+    }
+
+    /// The devices with the least to spare, which leaves the roomiest for those that need them.
+    fn devices(&self, spec: &WorkerSpec, load: &Load, need: GpuNeed) -> Option<Devices> {
+        let free = |device: u16| self.free_vram_bytes(spec, load, device.into());
+        let suits = |&device: &u16| match need {
+            GpuNeed::None => false,
+            GpuNeed::Share { vram_bytes } => free(device) >= vram_bytes,
+            GpuNeed::Whole { vram_bytes, .. } => {
+                let total = spec.gpus[device as usize].vram_bytes;
+                let idle = (total / IDLE_VRAM_SHARE).max(1 << 30).min(total / 2);
+                self.booked_vram_bytes(device.into()) == 0 && total >= vram_bytes && free(device) >= total - idle
+            }
+        };
+        let mut devices: Devices = (0..spec.gpus.len() as u16).filter(suits).collect();
+        devices.sort_by_key(|&device| free(device));
+        devices.truncate(need.devices() as usize);
+        devices.sort_unstable();
+        (devices.len() == need.devices() as usize).then_some(devices)
+    }
+}

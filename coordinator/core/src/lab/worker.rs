@@ -1,0 +1,226 @@
+//! One worker: what it has, what others use of it, and what is booked on it.
+
+use std::sync::Arc;
+
+use fanwave_plan::{Micros, Name, Needs, Resources};
+use serde::{Deserialize, Serialize};
+
+use super::{Booking, Devices, Shortage, Usage};
+use crate::run::Demand;
+use crate::{AttemptId, RunId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WorkerSpec {
+    pub name: Name,
+    pub total: Resources,
+    pub gpus: Vec<Gpu>,
+    pub capabilities: Vec<String>,
+    /// Takes any run's work. A submitter that is attached to a lab does not.
+    pub shared: bool,
+    /// The run whose `local_only` and in-place units it takes.
+    pub submitter_of: Option<RunId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// Stays the same when devices come and go: the UUID, where there is one.
+    pub id: Name,
+    pub name: String,
+    pub vram_bytes: u64,
+}
+
+impl WorkerSpec {
+    /// The resources and the number of GPUs of the shared workers among `specs`.
+    pub(crate) fn sum<'a>(specs: impl Iterator<Item = &'a Self>) -> (Resources, u64) {
+        let shared = specs.filter(|spec| spec.shared);
+        shared.fold(Default::default(), |(total, gpus), spec| (total + spec.total, gpus + spec.gpus.len() as u64))
+    }
+}
+
+/// What keeps fanwave from using all of a worker just now.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Load {
+    /// Used by other people.
+    pub outside: Resources,
+    /// Likewise, for each device.
+    pub outside_vram_bytes: Vec<u64>,
+    /// Why it takes no work at all.
+    pub paused: Option<String>,
+    /// How long until its hours end.
+    pub open_for: Option<Micros>,
+}
+
+/// What outlives the coordinator's process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRecord {
+    pub spec: WorkerSpec,
+    pub home: u64,
+    pub drained: bool,
+    /// It may hold attempts, so a restarted coordinator must hear from it before placing them again.
+    pub leased: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    /// Connected, and given work once that fact is durable.
+    Joining,
+    Online,
+    /// Not connected, but its lease still runs.
+    Silent,
+    /// Held a lease before the restart, and has not reported since.
+    Awaited,
+    Offline,
+}
+
+/// An attempt as its worker's books have it.
+#[derive(Clone, Debug)]
+pub(crate) struct Tenant {
+    pub attempt: AttemptId,
+    pub booking: Booking,
+    pub expected_end: Micros,
+}
+
+/// A waiting task's claim on the worker's next room.
+#[derive(Clone, Debug)]
+pub(crate) struct Reservation {
+    pub run: RunId,
+    pub class: usize,
+    pub demand: Arc<Demand>,
+    /// It binds only the tasks that come after its holder in this pass, so never more urgent ones.
+    pub pass: u64,
+}
+
+pub struct Worker {
+    pub(crate) record: WorkerRecord,
+    pub(crate) presence: Presence,
+    pub(crate) session: u64,
+    pub(crate) dial: u64,
+    pub(crate) heard_at: Micros,
+    pub(crate) load: Load,
+    /// Total VRAM, then cores, then RAM.
+    pub(crate) size: (u64, u64, u64),
+    pub(crate) rank: u32,
+    pub(crate) usage: Usage,
+    /// Soonest to end first.
+    pub(crate) tenants: Vec<Tenant>,
+    pub(crate) reservation: Option<Reservation>,
+    /// Quick failures since its last success.
+    pub(crate) failing: u32,
+    /// Until when, and why.
+    pub(crate) set_aside: Option<(Micros, String)>,
+}
+
+impl Worker {
+    pub(crate) fn new(record: WorkerRecord, presence: Presence, now: Micros) -> Self {
+        let spec = record.spec.clone();
+        let mut worker = Self {
+            record,
+            presence,
+            session: 0,
+            dial: 0,
+            heard_at: now,
+            load: Load::default(),
+            size: (0, 0, 0),
+            rank: 0,
+            usage: Usage::default(),
+            tenants: Vec::new(),
+            reservation: None,
+            failing: 0,
+            set_aside: None,
+        };
+        worker.set_spec(spec);
+        worker
+    }
+
+    pub fn spec(&self) -> &WorkerSpec {
+        &self.record.spec
+    }
+
+    pub fn presence(&self) -> Presence {
+        self.presence
+    }
+
+    pub fn load(&self) -> &Load {
+        &self.load
+    }
+
+    pub fn heard_at(&self) -> Micros {
+        self.heard_at
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.record.drained
+    }
+
+    pub fn set_aside_for(&self) -> Option<&str> {
+        self.set_aside.as_ref().map(|(_, why)| why.as_str())
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, &Booking)> {
+        self.tenants.iter().map(|tenant| (tenant.attempt, &tenant.booking))
+    }
+
+    pub fn booked(&self) -> Resources {
+        self.usage.booked
+    }
+
+    /// Neither booked nor used by others.
+    pub fn free(&self) -> Resources {
+        self.spec().total - self.load.outside - self.usage.booked
+    }
+
+    pub fn free_vram_bytes(&self, device: usize) -> u64 {
+        self.usage.free_vram_bytes(self.spec(), &self.load, device)
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        matches!(self.presence, Presence::Joining | Presence::Online)
+    }
+
+    pub(crate) fn is_sound(&self) -> bool {
+        self.presence == Presence::Online
+            && self.set_aside.is_none()
+            && !self.record.drained
+            && self.load.paused.is_none()
+    }
+
+    pub(crate) fn set_spec(&mut self, spec: WorkerSpec) {
+        let vram = spec.gpus.iter().map(|gpu| gpu.vram_bytes.max(1)).sum();
+        self.size = (vram, spec.total.millicores, spec.total.ram_bytes);
+        self.record.spec = spec;
+        self.usage = Usage::of(self.spec(), self.tenants.iter().map(|tenant| &tenant.booking));
+    }
+
+    pub(crate) fn book(&mut self, tenant: Tenant) {
+        self.usage.add(&self.record.spec, &tenant.booking);
+        let position = self.tenants.partition_point(|other| other.expected_end <= tenant.expected_end);
+        self.tenants.insert(position, tenant);
+    }
+
+    pub(crate) fn unbook(&mut self, attempt: AttemptId) -> Option<Tenant> {
+        let tenant = self.tenants.remove(self.tenants.iter().position(|tenant| tenant.attempt == attempt)?);
+        self.usage.remove(&self.record.spec, &tenant.booking);
+        Some(tenant)
+    }
+
+    pub(crate) fn fit(&self, needs: &Needs) -> Result<Devices, Shortage> {
+        self.usage.fit(self.spec(), &self.load, needs)
+    }
+
+    /// Whether `needs` would fit if fanwave had nothing here.
+    pub(crate) fn fit_when_idle(&self, needs: &Needs) -> Result<Devices, Shortage> {
+        Usage::default().fit(self.spec(), &self.load, needs)
+    }
+
+    /// When `needs` will fit if attempts end as expected, and what is still booked then.
+    pub(crate) fn opening(&self, needs: &Needs, now: Micros) -> Option<(Micros, Usage)> {
+        let (mut at, mut usage, mut tenants) = (now, self.usage.clone(), self.tenants.iter().peekable());
+        while usage.fit(self.spec(), &self.load, needs).is_err() {
+            at = at.max(tenants.peek()?.expected_end);
+            while let Some(ended) = tenants.next_if(|tenant| tenant.expected_end <= at) {
+                usage.remove(self.spec(), &ended.booking);
+            }
+        }
+        Some((at, usage))
+    }
+}

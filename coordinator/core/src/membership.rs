@@ -1,0 +1,216 @@
+//! Workers coming and going: hellos, leases, drains, and setting a failing worker aside.
+
+use fanwave_plan::Micros;
+use foldhash::HashSet;
+
+use crate::attempts::End;
+use crate::machine::Deferred;
+use crate::{
+    AttemptId, Core, Effect, Hello, Load, Outcome, Presence, Refused, Report, Worker, WorkerId, WorkerRecord,
+    WorkerSpec,
+};
+
+/// This many quick failures in a row set a worker aside, if another is doing better.
+const FAILING: u32 = 5;
+const QUICK: Micros = Micros::from_secs(10);
+const SET_ASIDE: Micros = Micros::from_secs(300);
+
+impl Core {
+    pub(crate) fn hello(&mut self, hello: Hello) -> Result<(), Refused> {
+        let Hello { spec, home, session, dial, load, claims } = hello;
+        let id = self.identify(&spec, home, session, dial)?;
+        let worker = &mut self.lab[id];
+        let same_process = worker.session == session;
+        let before = worker.record.clone();
+        (worker.session, worker.dial, worker.heard_at, worker.load) = (session, dial, self.now, load);
+        (worker.presence, worker.record.home, worker.record.leased) = (Presence::Joining, home, true);
+        worker.set_spec(spec);
+        if !same_process {
+            (worker.failing, worker.set_aside) = (0, None);
+        }
+        self.lab.changed();
+        let held: HashSet<AttemptId> = claims.iter().map(|claim| claim.attempt).collect();
+        // The same process would have told of any start that reached it.
+        self.clear(id, |attempt| !held.contains(&attempt), same_process);
+        claims.into_iter().for_each(|claim| self.take_claim(id, claim));
+        if self.lab[id].record != before {
+            self.remember(id);
+        }
+        self.when_durable(Deferred::Admit(id));
+        Ok(())
+    }
+
+    fn identify(&mut self, spec: &WorkerSpec, home: u64, session: u64, dial: u64) -> Result<WorkerId, Refused> {
+        let Some(id) = self.lab.id_of(&spec.name) else {
+            let record = WorkerRecord { spec: spec.clone(), home, drained: false, leased: false };
+            return Ok(self.lab.add(Worker::new(record, Presence::Offline, self.now)));
+        };
+        let known = &self.lab[id];
+        if known.is_connected() && known.record.home != home {
+            return Err(Refused(format!("another live worker is named {:?}; choose another --name", spec.name)));
+        }
+        if known.session == session && known.dial >= dial {
+            return Err(Refused("a later connection has replaced this one".to_owned()));
+        }
+        Ok(id)
+    }
+
+    /// Ends the attempts on `worker` that it turns out not to hold.
+    fn clear(&mut self, worker: WorkerId, gone: impl Fn(AttemptId) -> bool, never_arrived: bool) {
+        let booked: Vec<AttemptId> = self.lab[worker].attempts().map(|(id, _)| id).filter(|&id| gone(id)).collect();
+        for id in booked {
+            self.end(id, if never_arrived { End::Reported(Outcome::Declined) } else { End::WorkerLost }, self.now);
+            self.vacate(worker, id);
+        }
+        self.claimed.retain(|&id, claimed| claimed.worker != worker || !gone(id));
+    }
+
+    fn remember(&mut self, id: WorkerId) {
+        self.effects.push(Effect::Remember(self.lab[id].record.clone()));
+        self.recorded += 1;
+        self.lab.changed();
+    }
+
+    pub(crate) fn admit(&mut self, id: WorkerId) {
+        let is_latest =
+            !self.deferred.iter().any(|(_, action)| matches!(action, Deferred::Admit(later) if *later == id));
+        if self.lab[id].presence == Presence::Joining && is_latest {
+            self.lab[id].presence = Presence::Online;
+            self.lab.changed();
+            self.stirred = true;
+        }
+    }
+
+    pub(crate) fn heard(&mut self, id: WorkerId, load: Load) {
+        let worker = &mut self.lab[id];
+        let before = std::mem::replace(&mut worker.load, load);
+        worker.heard_at = self.now;
+        if before.paused != worker.load.paused {
+            self.lab.changed();
+        } else if before != worker.load {
+            self.lab.gained_room(id);
+        } else {
+            return;
+        }
+        self.stirred = true;
+    }
+
+    pub(crate) fn remeasured(&mut self, id: WorkerId, spec: WorkerSpec) {
+        let known = self.lab[id].spec().clone();
+        self.lab[id].set_spec(WorkerSpec { total: spec.total, gpus: spec.gpus, ..known });
+        self.remember(id);
+    }
+
+    pub(crate) fn disconnected(&mut self, id: WorkerId) {
+        if self.lab[id].is_connected() {
+            self.lab[id].presence = Presence::Silent;
+            self.lab.changed();
+        }
+    }
+
+    pub(crate) fn left(&mut self, id: WorkerId) {
+        self.end_lease(id, true);
+    }
+
+    fn end_lease(&mut self, id: WorkerId, said_goodbye: bool) {
+        let worker = &mut self.lab[id];
+        (worker.presence, worker.record.leased, worker.reservation) = (Presence::Offline, false, None);
+        self.clear(id, |_| true, said_goodbye);
+        match self.lab[id].spec().shared {
+            true => self.remember(id),
+            false => self.remove(id),
+        }
+    }
+
+    pub(crate) fn forget(&mut self, id: WorkerId) -> Result<(), Refused> {
+        if self.lab[id].presence != Presence::Offline {
+            return Err(Refused(format!("{} is not offline", self.lab[id].spec().name)));
+        }
+        self.remove(id);
+        Ok(())
+    }
+
+    fn remove(&mut self, id: WorkerId) {
+        self.effects.push(Effect::Forget(self.lab[id].spec().name.clone()));
+        self.recorded += 1;
+        self.lab.remove(id);
+    }
+
+    pub(crate) fn tick(&mut self) {
+        let (now, patience) = (self.now, self.config.patience());
+        // After the coordinator's own sleep, silence says nothing about the workers.
+        let slept = now - std::mem::replace(&mut self.last_tick, now) > patience;
+        for id in self.lab.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            let worker = &mut self.lab[id];
+            if worker.set_aside.take_if(|(until, _)| *until <= now).is_some() {
+                worker.failing = FAILING - 1;
+                self.lab.changed();
+            }
+            let worker = &mut self.lab[id];
+            let (silence, connected) = (now - worker.heard_at, worker.is_connected());
+            if worker.presence == Presence::Offline {
+                continue;
+            } else if slept {
+                worker.heard_at = now;
+            } else if silence > self.config.lease && !connected {
+                self.end_lease(id, false);
+            }
+            if connected && silence > patience {
+                self.effects.push(Effect::Disconnect(id));
+                self.disconnected(id);
+            }
+        }
+    }
+
+    pub(crate) fn drain(&mut self, id: WorkerId, now: bool) {
+        self.lab[id].record.drained = true;
+        self.remember(id);
+        let movable = |id: &AttemptId| {
+            self.attempts
+                .get(id)
+                .is_some_and(|attempt| self.run(attempt.run).is_some_and(|run| !run.starts_once(attempt.task)))
+        };
+        let moving: Vec<_> = self.lab[id].attempts().map(|(id, _)| id).filter(|_| now).filter(movable).collect();
+        moving.into_iter().for_each(|attempt| self.stop(attempt));
+    }
+
+    pub(crate) fn resume(&mut self, id: WorkerId) {
+        let worker = &mut self.lab[id];
+        (worker.record.drained, worker.failing, worker.set_aside) = (false, 0, None);
+        self.remember(id);
+    }
+
+    /// A worker that fails everything at once would otherwise eat the whole queue.
+    pub(crate) fn judge_health(&mut self, id: WorkerId, report: &Report) {
+        let worker = &mut self.lab[id];
+        match &report.outcome {
+            Outcome::Failed(failure) if report.took < QUICK => {
+                worker.failing += 1;
+                if worker.failing == FAILING {
+                    let why = format!("{FAILING} units in a row failed at once; the last: {}", failure.message);
+                    self.set_aside(id, why);
+                }
+            }
+            Outcome::Completed(_) => {
+                worker.failing = 0;
+                if worker.set_aside.take().is_some() {
+                    self.lab.changed();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn set_aside(&mut self, id: WorkerId, why: String) {
+        let shared = |(_, worker): &(WorkerId, &Worker)| worker.spec().shared;
+        if self.lab.iter().filter(shared).any(|(_, worker)| worker.is_sound() && worker.failing < FAILING) {
+            self.lab[id].set_aside = Some((self.now + SET_ASIDE, why));
+        } else {
+            // The units fail wherever they go, so the fault is theirs.
+            for id in self.lab.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+                self.lab[id].set_aside = None;
+            }
+        }
+        self.lab.changed();
+    }
+}

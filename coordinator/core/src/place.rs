@@ -1,0 +1,199 @@
+//! Placement: the one judgement of a worker for a task, and the choice among those that pass.
+
+use std::sync::Arc;
+
+use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
+use smallvec::SmallVec;
+
+use crate::lab::{Candidates, Devices, Reservation};
+use crate::run::{Demand, Estimate, Mismatch};
+use crate::{Booking, Lab, Presence, RunId, Shortage, Worker, WorkerId};
+
+/// Up to this size, a lab is judged afresh wherever the answer depends on what else is waiting.
+/// In a larger one such a worker is judged again when its attempts or its reservation change.
+const SMALL_LAB: usize = 64;
+
+/// Why a worker does not take a task now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    Never(Mismatch),
+    SetAside,
+    Offline,
+    Drained,
+    Paused,
+    /// It would not fit beside other people's load even if fanwave had nothing there.
+    Outside(Shortage),
+    Busy(Shortage),
+    /// It would still be running when the worker's hours end.
+    Closing,
+    /// It would delay the waiting task that has reserved this worker.
+    Reserved,
+    /// It would take the cores or RAM that waiting GPU units need there.
+    KeptForGpus,
+}
+
+/// One task's question.
+pub(crate) struct Ask<'a> {
+    pub class: (RunId, usize),
+    pub demand: &'a Demand,
+    pub estimate: Estimate,
+    /// It has been passed over for too long, and nothing is kept from it.
+    pub overdue: bool,
+    /// Workers that made its inputs.
+    pub holders: SmallVec<[WorkerId; 4]>,
+}
+
+/// How many ready tasks wait with each demand that includes a GPU.
+pub(crate) type GpuQueue = Vec<(Arc<Demand>, usize)>;
+
+pub(crate) struct Placer<'a> {
+    pub lab: &'a Lab,
+    pub now: Micros,
+    pub pass: u64,
+    pub gpu_queue: &'a GpuQueue,
+}
+
+pub(crate) struct Choice {
+    pub worker: WorkerId,
+    pub runner_up: Option<WorkerId>,
+    pub booking: Booking,
+}
+
+impl Placer<'_> {
+    /// Judges a worker that could run the task if it were idle and online.
+    pub fn judge(&self, worker: &Worker, ask: &Ask<'_>) -> Result<Devices, Obstacle> {
+        let needs = &ask.demand.needs;
+        self.is_available(worker)?;
+        let devices = worker.fit(needs).map_err(Obstacle::Busy)?;
+        if worker
+            .load
+            .open_for
+            .is_some_and(|left| ask.estimate.known && self.now + ask.estimate.time > worker.heard_at + left)
+        {
+            return Err(Obstacle::Closing);
+        }
+        if needs.resources == Resources::default() {
+            return Ok(devices);
+        }
+        let binding =
+            worker.reservation.as_ref().filter(|held| held.pass == self.pass && (held.run, held.class) != ask.class);
+        if binding.is_some_and(|reservation| self.would_delay(worker, reservation, ask, &devices)) {
+            return Err(Obstacle::Reserved);
+        }
+        if needs.gpu == GpuNeed::None && !ask.overdue && !self.leaves_room_for_gpus(worker, needs) {
+            return Err(Obstacle::KeptForGpus);
+        }
+        Ok(devices)
+    }
+
+    fn is_available(&self, worker: &Worker) -> Result<(), Obstacle> {
+        if worker.presence != Presence::Online {
+            Err(Obstacle::Offline)
+        } else if worker.record.drained {
+            Err(Obstacle::Drained)
+        } else if worker.load.paused.is_some() {
+            Err(Obstacle::Paused)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn would_delay(&self, worker: &Worker, reservation: &Reservation, ask: &Ask<'_>, devices: &Devices) -> bool {
+        let Some((opening, mut usage)) = worker.opening(&reservation.demand.needs, self.now) else { return false };
+        if ask.estimate.known && self.now + ask.estimate.time <= opening {
+            return false;
+        }
+        usage.add(worker.spec(), &Booking::new(worker.spec(), &ask.demand.needs, devices));
+        usage.fit(worker.spec(), &worker.load, &reservation.demand.needs).is_err()
+    }
+
+    /// Whether every GPU here could still be fed after `needs` is booked. What running GPU units
+    /// hold counts towards that, as their successors will have it.
+    fn leaves_room_for_gpus(&self, worker: &Worker, needs: &Needs) -> bool {
+        let spec = worker.spec();
+        if spec.gpus.is_empty() || self.gpu_queue.is_empty() {
+            return true;
+        }
+        let running = worker.tenants.iter().filter(|tenant| !tenant.booking.gpus.is_empty()).count();
+        let mut kept = Resources::default();
+        for (demand, waiting) in self.gpu_queue.iter().filter(|(_, waiting)| *waiting > 0) {
+            if demand.check(spec).is_err() || worker.fit_when_idle(&demand.needs).is_err() {
+                continue;
+            }
+            let at_once = match demand.needs.gpu {
+                GpuNeed::Share { vram_bytes } => spec.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
+                whole => spec.gpus.len() as u64 / u64::from(whole.devices()),
+            };
+            let units = at_once.min((waiting + running) as u64);
+            kept = kept.zip(demand.needs.resources, |most, each| most.max(each.saturating_mul(units)));
+        }
+        let spare = spec.total - kept - (worker.usage.booked - worker.usage.beside_gpus);
+        needs.resources.millicores <= spare.millicores && needs.resources.ram_bytes <= spare.ram_bytes
+    }
+
+    /// Drops the leading candidates that are full, and says whether any is left. In a full lab this
+    /// spares the work of putting a task's whole question together.
+    pub fn has_room(&self, candidates: &mut Candidates, needs: &Needs) -> bool {
+        while let Some(rank) = candidates.maybe.minimum() {
+            if self.lab[self.lab.at_rank(rank)].fit(needs).is_ok() {
+                return true;
+            }
+            candidates.maybe.remove(rank);
+        }
+        false
+    }
+
+    /// The smallest worker that takes the task, or with `scale_up` the largest, and the next best.
+    pub fn choose(&self, candidates: &mut Candidates, ask: &Ask<'_>) -> Option<Choice> {
+        let needs = &ask.demand.needs;
+        let mut best: SmallVec<[(Preference, WorkerId, Devices); 3]> = SmallVec::new();
+        let mut ruled_out: SmallVec<[usize; 16]> = SmallVec::new();
+        for rank in candidates.maybe.ones() {
+            let id = self.lab.at_rank(rank);
+            let worker = &self.lab[id];
+            let preference = Preference::of(worker, needs, ask.holders.contains(&id));
+            if let Some((second, ..)) = best.get(1).filter(|(second, ..)| *second < preference) {
+                // Ranks ascend by size, so without `scale_up` only worse ones are left.
+                if !needs.scale_up && second.size < preference.size {
+                    break;
+                }
+                continue;
+            }
+            match self.judge(worker, ask) {
+                Ok(devices) => {
+                    best.insert(best.partition_point(|(other, ..)| *other < preference), (preference, id, devices));
+                    best.truncate(2);
+                }
+                Err(Obstacle::Closing) => {}
+                Err(Obstacle::Reserved | Obstacle::KeptForGpus) if self.lab.len() <= SMALL_LAB => {}
+                Err(_) => ruled_out.push(rank),
+            }
+        }
+        ruled_out.into_iter().for_each(|rank| candidates.maybe.remove(rank));
+        let (_, worker, devices) = best.first()?;
+        let booking = Booking::new(self.lab[*worker].spec(), needs, devices);
+        Some(Choice { worker: *worker, runner_up: best.get(1).map(|(_, id, _)| *id), booking })
+    }
+}
+
+/// The least is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Preference {
+    size: (u64, u64, u64),
+    booked_millicores: u64,
+    lacks_inputs: bool,
+    /// Among workers of one size, ranks follow names.
+    rank: u32,
+}
+
+impl Preference {
+    fn of(worker: &Worker, needs: &Needs, holds_inputs: bool) -> Self {
+        let (vram, cores, ram) = worker.size;
+        let size = match (needs.scale_up, needs.gpu) {
+            (false, _) => worker.size,
+            (true, GpuNeed::None) => (0, !cores, !ram),
+            (true, _) => (!vram, !cores, !ram),
+        };
+        Self { size, booked_millicores: worker.usage.booked.millicores, lacks_inputs: !holds_inputs, rank: worker.rank }
+    }
+}

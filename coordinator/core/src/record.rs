@@ -1,0 +1,133 @@
+//! The journal: the one ordered stream of what happened in a run. Replaying it rebuilds the run.
+//! These types are stored, so a change to them needs a store migration.
+
+use fanwave_plan::{Micros, Name, UnitId};
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, TaskId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Since the run's submission, like every time in a record.
+    pub at: Micros,
+    pub record: Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// Only for a task that must not start twice. Other starts are learnt again from the workers.
+    Started {
+        task: TaskId,
+        placement: Placement,
+    },
+    Ended {
+        task: TaskId,
+        placement: Placement,
+        ending: Ending,
+    },
+    Reused {
+        task: TaskId,
+        result: Yield,
+    },
+    /// A batch gives way to its two halves.
+    Halved {
+        task: TaskId,
+    },
+    Approved {
+        unit: UnitId,
+    },
+    Cancelled,
+    Finished,
+}
+
+impl Record {
+    pub fn task(&self) -> Option<TaskId> {
+        match self {
+            Self::Started { task, .. }
+            | Self::Ended { task, .. }
+            | Self::Reused { task, .. }
+            | Self::Halved { task } => Some(*task),
+            Self::Approved { .. } | Self::Cancelled | Self::Finished => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub attempt: AttemptId,
+    pub worker: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runner_up: Option<Name>,
+    pub started: Micros,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Completed(Yield),
+    Failed(Failure),
+    Cancelled,
+    /// The task is ready again.
+    Again(Setback),
+}
+
+/// What the core knows of a result. The outputs themselves are its shell's business.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Yield {
+    /// Derived from the outputs' digests.
+    pub fingerprint: u64,
+    /// How many items a list task found.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub items: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setback {
+    /// Uses one of the unit's `retries`.
+    Failed(Failure),
+    WorkerLost,
+    OutOfMemory {
+        next_ram_bytes: u64,
+    },
+    InputChanged,
+    /// Drained or handed back, which costs the task nothing.
+    Moved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum FailureKind {
+    CouldNotStart,
+    Setup,
+    ExitCode,
+    Signal,
+    Timeout,
+    OutOfMemory,
+    MissingOutput,
+    /// An output exists but cannot be kept: a link that leaves, or two items' files that clash.
+    BadOutput,
+    Check,
+    DiskFull,
+    Items,
+    WorkerLost,
+    OutcomeUnknown,
+}

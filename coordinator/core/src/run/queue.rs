@@ -1,0 +1,121 @@
+//! Ready tasks, queued by what they demand. One look at a queue's head stands for all of it.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use fanwave_plan::{Importance, Micros, Resources, UnitId};
+
+use super::{Demand, Run, Slot, TaskState, Wait};
+use crate::WorkerId;
+use crate::lab::Candidates;
+
+#[derive(Clone)]
+pub(crate) struct Class {
+    pub demand: Arc<Demand>,
+    pub queue: BinaryHeap<Queued>,
+    pub candidates: Candidates,
+    pub reserved: Option<WorkerId>,
+    /// Millicores of smaller tasks that have started since one of this class did.
+    pub overtaken_by: u64,
+}
+
+/// The greatest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Queued {
+    pub urgent: bool,
+    pub rank: Micros,
+    pub importance: Importance,
+    pub slot: Reverse<Slot>,
+}
+
+impl Class {
+    pub fn new(demand: Demand) -> Self {
+        let (queue, candidates) = Default::default();
+        Self { demand: Arc::new(demand), queue, candidates, reserved: None, overtaken_by: 0 }
+    }
+}
+
+impl Run {
+    pub(super) fn enqueue(&mut self, slot: Slot) {
+        let (class, entry) = (self.class_of(slot).unwrap_or_else(|demand| self.add_class(demand)), self.queued(slot));
+        self.classes[class].queue.push(entry);
+    }
+
+    /// The class that a task queues in, or the demand for which there is none yet.
+    pub(crate) fn class_of(&self, slot: Slot) -> Result<usize, Demand> {
+        let task = &self.tasks[slot as usize];
+        let class = self.units[task.id.unit.index()].class as usize;
+        let mut demand = match task.id.part.runs_command() {
+            true if task.ram_bytes == 0 => return Ok(class),
+            true => Demand::clone(&self.classes[class].demand),
+            false => self.classes[class].demand.for_bookkeeping(self.plan[task.id.unit].settings.local_only),
+        };
+        demand.needs.resources.ram_bytes = task.ram_bytes;
+        self.classes.iter().rposition(|class| *class.demand == demand).ok_or(demand)
+    }
+
+    fn add_class(&mut self, demand: Demand) -> usize {
+        self.classes.push(Class::new(demand));
+        self.classes.len() - 1
+    }
+
+    fn queued(&self, slot: Slot) -> Queued {
+        let unit = self.tasks[slot as usize].id.unit;
+        let progress = &self.units[unit.index()];
+        let rank = self.ranks.get(unit.index()).copied().unwrap_or(progress.tail);
+        Queued { urgent: progress.urgent, rank, importance: self.plan[unit].importance, slot: Reverse(slot) }
+    }
+
+    /// Takes out of the queues the tasks that no longer wait for room.
+    pub(crate) fn drop_withdrawn(&mut self) {
+        for class in &mut self.classes {
+            class.queue.retain(|entry| self.tasks[entry.slot.0 as usize].state == TaskState::Ready(Wait::Room));
+        }
+    }
+
+    /// Works out each unit's longest remaining chain from the current estimates.
+    pub(crate) fn rerank(&mut self, (total, gpus): (Resources, u64)) {
+        let plan = self.plan.clone();
+        self.work_left = Default::default();
+        for &unit in plan.order().iter().rev() {
+            if !self.unit_state(unit).is_final() {
+                self.units[unit.index()].tail = self.span(unit, total, gpus) + self.tail_after(unit);
+                self.work_left.add(self.work_of_unit(unit));
+            }
+        }
+        self.estimates.mark_ranked();
+        self.requeue();
+    }
+
+    pub(crate) fn requeue(&mut self) {
+        for class in 0..self.classes.len() {
+            let queue = std::mem::take(&mut self.classes[class].queue);
+            self.classes[class].queue = queue.into_iter().map(|entry| self.queued(entry.slot.0)).collect();
+        }
+    }
+
+    pub(crate) fn tail_after(&self, unit: UnitId) -> Micros {
+        self.plan.readers(unit).iter().map(|reader| self.units[reader.index()].tail).max().unwrap_or_default()
+    }
+
+    /// How long a unit takes if it has the lab to itself.
+    fn span(&self, unit: UnitId, total: Resources, gpus: u64) -> Micros {
+        let (each, tasks) = (self.estimates.per_task(unit).time, u64::from(self.tasks_left(unit)));
+        if tasks <= 1 {
+            return each;
+        }
+        let needs = self.needs(unit);
+        let by_gpus = match needs.gpu {
+            fanwave_plan::GpuNeed::Whole { count, .. } => gpus / u64::from(count),
+            _ => u64::MAX,
+        };
+        let at_once = (total.millicores / needs.resources.millicores.max(1)).min(by_gpus).max(1);
+        each.times(tasks.div_ceil(at_once) as f64)
+    }
+
+    pub(super) fn tasks_left(&self, unit: UnitId) -> u32 {
+        let ended = self.items.get(&unit).map_or(0, |items| items.completed + items.failed);
+        self.estimates.tasks(unit).saturating_sub(ended / self.plan[unit].settings.batch)
+    }
+}

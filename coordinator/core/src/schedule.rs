@@ -1,0 +1,219 @@
+//! A scheduling pass: which ready task is offered a place next, and what one that fits nowhere reserves.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use fanwave_plan::{GpuNeed, Importance, Micros, Resources};
+
+use crate::lab::Reservation;
+use crate::place::{Ask, GpuQueue, Placer};
+use crate::run::{Class, Queued, Slot};
+use crate::{Core, Effect, Lab, Record, Run, RunId, WorkerId};
+
+/// A task goes first once smaller ones have filled the whole lab this many times ahead of it.
+const OVERTAKINGS: u64 = 4;
+
+/// How many workers are compared for one reservation. A larger lab is sampled.
+const COMPARED: usize = 24;
+
+/// How many of a unit's dependencies are asked where they ran.
+const HOLDERS: usize = 4;
+
+/// A queue's claim to the next turn within its run. The greatest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    urgent: bool,
+    overdue: bool,
+    rank: Micros,
+    importance: Importance,
+    /// Among equals the widest goes first, as it is the hardest to fit in later.
+    width: (u32, u64, u64),
+    slot: Reverse<Slot>,
+    class: usize,
+}
+
+impl Turn {
+    fn of(index: usize, class: &Class, lab: &Lab) -> Option<Self> {
+        let Queued { urgent, rank, importance, slot } = *class.queue.peek()?;
+        let needs = &class.demand.needs;
+        let width = (needs.gpu.devices(), needs.resources.millicores, needs.resources.ram_bytes);
+        Some(Self { urgent, overdue: is_overdue(class, lab), rank, importance, width, slot, class: index })
+    }
+}
+
+fn is_overdue(class: &Class, lab: &Lab) -> bool {
+    class.overtaken_by > OVERTAKINGS * lab.total().0.millicores
+}
+
+impl Run {
+    pub(crate) fn ask(&self, class: usize, slot: Slot, lab: &Lab) -> Ask<'_> {
+        let task = self.tasks[slot as usize].id;
+        let makers =
+            self.plan[task.unit].deps.iter().take(HOLDERS).filter_map(|&dep| self.last_task(dep).placement.as_ref());
+        Ask {
+            class: (self.id, class),
+            demand: &self.classes[class].demand,
+            estimate: self.estimate(task),
+            overdue: is_overdue(&self.classes[class], lab),
+            holders: makers.filter_map(|placement| lab.id_of(&placement.worker)).collect(),
+        }
+    }
+}
+
+impl Core {
+    /// Starts whatever can start. Call it when no more events are waiting.
+    pub fn schedule(&mut self, now: Micros) {
+        self.advance(now);
+        while std::mem::take(&mut self.stirred) {
+            self.lab.rank();
+            for run in (0..self.live.len()).rev() {
+                self.settle(run);
+            }
+            self.lab.rank();
+            self.place_all();
+        }
+    }
+
+    fn settle(&mut self, run: usize) {
+        if self.live[run].recovering {
+            self.recover(run);
+        }
+        self.stop_unwanted(run);
+        let live = &mut self.live[run];
+        if live.estimates.are_due_for_ranking(live.tasks.len()) {
+            if live.estimates.has_drifted() {
+                // The order that was searched for assumed other times.
+                live.ranks = Vec::new();
+            }
+            live.rerank(self.lab.total());
+        }
+        live.admit(&mut self.effects);
+        if live.open == 0 && !live.recovering {
+            self.record(run, self.now, Record::Finished);
+            self.effects.push(Effect::Sync);
+            (0..self.live[run].classes.len()).for_each(|class| self.unreserve(run, class));
+            let run = self.live.remove(run);
+            self.finished.insert(run.id, run);
+        }
+    }
+
+    pub(crate) fn gpu_queue(&self) -> GpuQueue {
+        let classes = self.live.iter().flat_map(|run| &run.classes);
+        let waiting = classes.filter(|class| class.demand.needs.gpu != GpuNeed::None && !class.queue.is_empty());
+        waiting.map(|class| (class.demand.clone(), class.queue.len())).collect()
+    }
+
+    fn place_all(&mut self) {
+        self.pass += 1;
+        let mut gpu_queue = self.gpu_queue();
+        let turns_of = |run: &Run| -> BinaryHeap<Turn> {
+            let classes = run.classes.iter().enumerate().filter(|_| !run.recovering);
+            classes.filter_map(|(index, class)| Turn::of(index, class, &self.lab)).collect()
+        };
+        let mut turns: Vec<_> = self.live.iter().map(turns_of).collect();
+        while let Some(run) = self.next_run(&turns) {
+            let Turn { class, slot: Reverse(slot), .. } = turns[run].pop().expect("the run has a turn");
+            if self.place(run, class, slot, &mut gpu_queue) {
+                turns[run].extend(Turn::of(class, &self.live[run].classes[class], &self.lab));
+            } else {
+                self.reserve(run, class);
+            }
+        }
+    }
+
+    /// Runs of equal priority share the lab: the one that holds the least goes next.
+    fn next_run(&self, turns: &[BinaryHeap<Turn>]) -> Option<usize> {
+        let waiting = turns.iter().zip(&self.live).enumerate().filter_map(|(index, (turns, run))| {
+            let waited = Reverse(run.last_started);
+            Some(((run.options.priority, turns.peek()?.overdue, Reverse(run.booked_millicores), waited), index))
+        });
+        waiting.max().map(|(_, index)| index)
+    }
+
+    fn place(&mut self, run: usize, class: usize, slot: Slot, gpu_queue: &mut GpuQueue) -> bool {
+        let Class { demand, candidates, .. } = &mut self.live[run].classes[class];
+        self.lab.refresh(candidates, |spec| demand.check(spec).is_ok());
+        let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
+        if !placer.has_room(candidates, &demand.needs) {
+            return false;
+        }
+        let mut candidates = std::mem::take(candidates);
+        let choice = placer.choose(&mut candidates, &self.live[run].ask(class, slot, &self.lab));
+        let taken = &mut self.live[run].classes[class];
+        taken.candidates = candidates;
+        let Some(choice) = choice else { return false };
+        taken.queue.pop();
+        taken.overtaken_by = 0;
+        if let Some((_, waiting)) =
+            gpu_queue.iter_mut().find(|(demand, _)| std::sync::Arc::ptr_eq(demand, &taken.demand))
+        {
+            *waiting -= 1;
+            // What was kept for this task may now go to tasks that have had their turn.
+            self.stirred |= *waiting < self.lab[choice.worker].spec().gpus.len();
+        }
+        self.unreserve(run, class);
+        // A reservation that did not bind this task was made on expectations that no longer hold.
+        self.lab[choice.worker].reservation.take_if(|reservation| reservation.pass != self.pass);
+        self.count_overtaking(choice.worker, choice.booking.resources);
+        self.live[run].last_started = self.next_attempt;
+        self.start(run, slot, choice.worker, choice.runner_up, choice.booking);
+        true
+    }
+
+    fn count_overtaking(&mut self, worker: WorkerId, by: Resources) {
+        let rank = self.lab[worker].rank as usize;
+        for class in self.live.iter_mut().flat_map(|run| &mut run.classes).filter(|class| !class.queue.is_empty()) {
+            let wider = class.demand.needs.resources;
+            if by.fits_in(wider) && by != wider && class.candidates.eligible.contains(rank) {
+                class.overtaken_by += by.millicores;
+            }
+        }
+    }
+
+    fn holds(&self, worker: WorkerId, holder: (RunId, usize)) -> bool {
+        self.lab[worker].reservation.as_ref().is_some_and(|held| (held.run, held.class) == holder)
+    }
+
+    fn unreserve(&mut self, run: usize, class: usize) {
+        let reserved = self.live[run].classes[class].reserved.take();
+        if let Some(worker) = reserved.filter(|&worker| self.holds(worker, (self.live[run].id, class))) {
+            self.lab[worker].reservation = None;
+            self.lab.gained_room(worker);
+        }
+    }
+
+    /// Keeps for the head of a class the worker where it will fit soonest.
+    fn reserve(&mut self, run: usize, class: usize) {
+        let (id, waiting) = (self.live[run].id, &self.live[run].classes[class]);
+        let needs = &waiting.demand.needs;
+        let can_wait_for = |worker: WorkerId| {
+            let worker = &self.lab[worker];
+            // One that is kept out by other people's load, or by anything but fanwave's attempts, holds nothing.
+            worker.is_sound() && worker.fit(needs).is_err() && worker.fit_when_idle(needs).is_ok()
+        };
+        if let Some(worker) = waiting.reserved.filter(|&worker| self.holds(worker, (id, class)) && can_wait_for(worker))
+        {
+            self.lab[worker].reservation.as_mut().expect("it is held").pass = self.pass;
+            return;
+        }
+        let eligible = &waiting.candidates.eligible;
+        let from = if self.lab.len() > COMPARED {
+            (self.pass as usize + class).wrapping_mul(7919) % self.lab.len()
+        } else {
+            0
+        };
+        let ranks = (from..self.lab.len()).chain(0..from).filter(|&rank| eligible.contains(rank)).take(COMPARED);
+        let unheld =
+            |worker: &WorkerId| self.lab[*worker].reservation.as_ref().is_none_or(|held| held.pass != self.pass);
+        let open = ranks.map(|rank| self.lab.at_rank(rank)).filter(unheld).filter(|&worker| can_wait_for(worker));
+        let soonest = open
+            .filter_map(|worker| Some((self.lab[worker].opening(needs, self.now)?.0, self.lab[worker].rank, worker)))
+            .min();
+        let demand = waiting.demand.clone();
+        self.unreserve(run, class);
+        if let Some((.., worker)) = soonest {
+            self.lab[worker].reservation = Some(Reservation { run: id, class, demand, pass: self.pass });
+            self.live[run].classes[class].reserved = Some(worker);
+        }
+    }
+}
