@@ -1,0 +1,79 @@
+//! What the shell holds for a run, beside the core's view of it.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fanwave_blobs::Artifact;
+use fanwave_core::{Run, TaskId};
+use fanwave_plan::{CriticalPath, Micros, Name, Plan, UnitId};
+use foldhash::{HashMap, HashSet};
+use tokio::sync::watch;
+
+use crate::store::{Product, ReuseKey, RunRow};
+
+/// What an earlier run offers to its retry.
+#[derive(Default)]
+pub struct Earlier {
+    pub completed: HashMap<ReuseKey, Product>,
+    pub halved: HashSet<ReuseKey>,
+}
+
+pub struct RunData {
+    pub row: RunRow,
+    pub sources: HashMap<Name, Artifact>,
+    pub planned: CriticalPath,
+    pub earlier: Earlier,
+    pub asked_at: Cell<Micros>,
+    /// By the task's slot: what its latest attempt left.
+    products: Vec<Option<Product>>,
+    /// Each listed unit's item marks, once they have been read.
+    pub(super) marks: RefCell<HashMap<UnitId, Bytes>>,
+    /// How many of the run's settled units are durably so.
+    settled: usize,
+    ended: watch::Sender<bool>,
+}
+
+impl RunData {
+    pub fn new(row: RunRow, plan: Arc<Plan>, sources: HashMap<Name, Artifact>, earlier: Earlier) -> Self {
+        let (asked_at, marks, ended) = Default::default();
+        let products = Vec::with_capacity(plan.units.len());
+        Self { row, sources, planned: CriticalPath::of(&plan), earlier, asked_at, products, marks, settled: 0, ended }
+    }
+
+    pub fn set_product(&mut self, slot: u32, product: Product) {
+        if self.products.len() <= slot as usize {
+            self.products.resize(slot as usize + 1, None);
+        }
+        self.products[slot as usize] = Some(product);
+    }
+
+    pub fn product(&self, run: &Run, task: TaskId) -> Option<&Product> {
+        self.products.get(run.slot(task)? as usize)?.as_ref()
+    }
+
+    /// One of the results of a unit's whole task or its join.
+    pub fn result(&self, unit: UnitId, slot: usize) -> Option<Artifact> {
+        self.products.get(unit.index())?.as_ref()?.results.get(slot).copied()
+    }
+
+    pub(super) fn publish(&mut self, settled: usize, has_ended: bool) {
+        self.settled = settled;
+        if has_ended {
+            self.ended.send_replace(true);
+        }
+    }
+
+    pub fn durably_settled(&self) -> usize {
+        self.settled
+    }
+
+    /// Whether its end is durable.
+    pub fn has_ended(&self) -> bool {
+        *self.ended.borrow()
+    }
+
+    pub fn ending(&self) -> watch::Receiver<bool> {
+        self.ended.subscribe()
+    }
+}

@@ -1,0 +1,199 @@
+//! The workers' streams, and what comes in over them.
+
+use fanwave_core::{AttemptId, Event, Failure, FailureKind, Hello, Outcome, Refused, Report, RunId, TaskId, WorkerId};
+use fanwave_plan::limits;
+use fanwave_proto::v1::from_worker::Message as Note;
+use fanwave_proto::v1::to_worker::Message;
+use fanwave_proto::{Malformed, PROTOCOLS, v1};
+use foldhash::HashMap;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+use super::Engine;
+use crate::convert;
+
+/// A worker that falls this many messages behind is disconnected, and catches up by its next hello.
+pub const OUTBOX: usize = 8192;
+
+/// Tells one connection of a worker's from its others.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Serial(WorkerId, u64, u64);
+
+type Outbox = mpsc::Sender<Result<v1::ToWorker, Status>>;
+
+pub struct Session {
+    serial: Serial,
+    outbox: Option<Outbox>,
+    pub version: String,
+    pub warning: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Sessions {
+    by_worker: HashMap<WorkerId, Session>,
+    releases: HashMap<WorkerId, Vec<u64>>,
+    log_queries: HashMap<u64, (WorkerId, oneshot::Sender<v1::LogData>)>,
+    queries_made: u64,
+}
+
+impl Sessions {
+    pub fn get(&self, worker: WorkerId) -> Option<&Session> {
+        self.by_worker.get(&worker)
+    }
+
+    /// Whether `session` is the secret number of the worker's process.
+    pub fn is_of(&self, worker: WorkerId, session: u64) -> bool {
+        self.get(worker).is_some_and(|known| known.serial.1 == session)
+    }
+
+    fn is_current(&self, serial: Serial) -> bool {
+        self.get(serial.0).is_some_and(|session| session.serial == serial && session.outbox.is_some())
+    }
+
+    pub fn send(&mut self, worker: WorkerId, message: Message) {
+        if let Some(session) = self.by_worker.get_mut(&worker) {
+            session.outbox.take_if(|outbox| outbox.try_send(Ok(v1::ToWorker { message: Some(message) })).is_err());
+        }
+    }
+
+    pub fn broadcast(&mut self, message: &Message) {
+        self.by_worker
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|worker| self.send(worker, message.clone()));
+    }
+
+    pub(super) fn ping(&mut self) {
+        self.broadcast(&Message::Ping(v1::Nothing {}));
+        self.log_queries.retain(|_, (_, asker)| !asker.is_closed());
+    }
+
+    pub(super) fn close(&mut self, worker: WorkerId) {
+        self.by_worker.get_mut(&worker).into_iter().for_each(|session| session.outbox = None);
+    }
+
+    pub(super) fn release(&mut self, worker: WorkerId, attempt: AttemptId) {
+        self.releases.entry(worker).or_default().push(attempt.0);
+    }
+
+    pub(super) fn send_releases(&mut self) {
+        if !self.releases.is_empty() {
+            for (worker, attempts) in std::mem::take(&mut self.releases) {
+                self.send(worker, Message::Release(v1::Release { attempts }));
+            }
+        }
+    }
+
+    pub fn read_log(&mut self, worker: WorkerId, attempt: AttemptId, offset: u64) -> oneshot::Receiver<v1::LogData> {
+        let (answer, answered) = oneshot::channel();
+        self.queries_made += 1;
+        self.log_queries.insert(self.queries_made, (worker, answer));
+        self.send(worker, Message::ReadLog(v1::LogQuery { query: self.queries_made, attempt: attempt.0, offset }));
+        answered
+    }
+}
+
+impl Engine {
+    pub fn greet(&mut self, hello: v1::Hello, wire_claims: Vec<v1::Claim>, outbox: Outbox) -> Result<Serial, Status> {
+        let mut claims = Vec::new();
+        for v1::Claim { attempt, age_micros, result } in wire_claims {
+            let mut claim = convert::claim(attempt.ok_or(Malformed("claim"))?, age_micros);
+            claim.report = result.map(|result| self.offer(&result, Some((claim.run, claim.task)))).transpose()?;
+            claims.push(claim);
+        }
+        let (spec, load) = (convert::spec(&hello), hello.load.unwrap_or_default());
+        let warning = load.warning.clone();
+        let greeting = Hello {
+            spec,
+            home: hello.home,
+            session: hello.session,
+            dial: hello.dial,
+            load: convert::load(load),
+            claims,
+        };
+        // The session must be in place before the effects of the hello are carried out.
+        self.core
+            .handle(self.clock.now(), Event::Hello(Box::new(greeting)))
+            .map_err(|Refused(why)| Status::already_exists(why))?;
+        let worker = self.core.lab().id_of(&hello.name).expect("it has just joined");
+        let serial = Serial(worker, hello.session, hello.dial);
+        self.sessions
+            .by_worker
+            .insert(worker, Session { serial, outbox: Some(outbox), version: hello.version, warning });
+        let protocol = hello.newest_protocol.min(*PROTOCOLS.end());
+        self.sessions
+            .send(worker, Message::Welcome(v1::Welcome { protocol, patience_micros: self.core.config().patience().0 }));
+        self.carry_out();
+        tracing::info!(worker = hello.name, "joined");
+        Ok(serial)
+    }
+
+    /// Takes a message, and says whether the stream goes on.
+    pub fn hear(&mut self, serial: Serial, note: Note) -> Result<bool, Malformed> {
+        let worker = serial.0;
+        if !self.sessions.is_current(serial) {
+            return Ok(false);
+        }
+        match note {
+            Note::Result(result) => {
+                let id = AttemptId(result.attempt);
+                match self.core.attempt(id).map(|attempt| (attempt.worker, attempt.run, attempt.task)) {
+                    Some((holder, ..)) if holder != worker => {}
+                    known => {
+                        let report = self.offer(&result, known.map(|(_, run, task)| (run, task)))?;
+                        self.tell(Event::Finished(worker, id, report));
+                    }
+                }
+            }
+            Note::Load(mut load) => {
+                self.sessions.by_worker.get_mut(&worker).expect("it is current").warning = load.warning.take();
+                self.tell(Event::Heard(worker, convert::load(load)));
+            }
+            Note::Remeasured(capacity) => {
+                self.tell(Event::Remeasured(worker, convert::with_capacity(Default::default(), capacity)))
+            }
+            Note::Log(data) => {
+                if let Some((_, asker)) =
+                    self.sessions.log_queries.remove(&data.query).filter(|(asked, _)| *asked == worker)
+                {
+                    asker.send(data).ok();
+                }
+            }
+            Note::Goodbye(_) => {
+                tracing::info!(worker = %self.core.lab()[worker].spec().name, "left");
+                self.sessions.close(worker);
+                self.tell(Event::Left(worker));
+                return Ok(false);
+            }
+            Note::Hello(_) | Note::Claim(_) => return Err(Malformed("place in the stream")),
+        }
+        Ok(true)
+    }
+
+    pub fn hung_up(&mut self, serial: Serial) {
+        if self.sessions.get(serial.0).is_some_and(|session| session.serial == serial) {
+            self.sessions.close(serial.0);
+            self.tell(Event::Disconnected(serial.0));
+        }
+    }
+
+    /// Keeps what a result brings until the core has decided on it.
+    fn offer(&mut self, result: &v1::Result, task: Option<(RunId, TaskId)>) -> Result<Report, Malformed> {
+        let (mut report, product) = convert::report(result)?;
+        let known = task.and_then(|(run, task)| {
+            Some((self.assigner(run).filter(|of| task.unit.index() < of.run.plan.units.len())?, task))
+        });
+        let is_misshapen = known.is_some_and(|(assigner, task)| assigner.result_count(task) != product.results.len());
+        if matches!(report.outcome, Outcome::Completed(_))
+            && (is_misshapen || u64::from(product.items) > limits::ITEMS_PER_UNIT)
+        {
+            report.outcome =
+                Outcome::Failed(Failure::new(FailureKind::BadOutput, "its worker reported other results than it has"));
+        }
+        self.changes.extend(result.inline.iter().map(|bytes| self.blobs.hold(bytes)));
+        self.offered.entry(AttemptId(result.attempt)).or_insert(product);
+        Ok(report)
+    }
+}

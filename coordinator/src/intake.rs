@@ -1,0 +1,210 @@
+//! From a submission, new or stored, to a run that the engine can take. This reads and checks
+//! whole plans, so it is done away from the engine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use fanwave_blobs::{Artifact, Digest, Source};
+use fanwave_core::{Estimates, Event, Record, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::{Items, Links, Name, Plan, Shape, Thresholds, Unit, UnitId, UnitMap, limits};
+use fanwave_proto::{digest, v1};
+use foldhash::{HashMap, HashSet};
+
+use crate::engine::{Earlier, RunData};
+use crate::store::{Line, RunRow};
+use crate::{Shared, timings};
+
+/// A run that is turned down for what it is, and not for a fault of the lab's.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct Refusal(pub Vec<String>);
+
+fn refuse<T>(reason: impl Into<String>) -> anyhow::Result<T> {
+    bail!(Refusal(vec![reason.into()]))
+}
+
+/// The fields of a plan that this version can check but not run.
+pub fn unsupported(plan: &Plan) -> Vec<String> {
+    type Test = fn(&Unit) -> bool;
+    const RULES: [(Test, &str); 4] = [
+        (|unit| unit.run.is_none(), "has no `run`, and model units cannot run yet"),
+        (|unit| unit.run.is_some() && unit.settings.prompt.is_some(), "has a `prompt`, which only model units take"),
+        (|unit| !unit.settings.schemas.is_empty(), "has `schemas`, which cannot be checked yet"),
+        (
+            |unit| {
+                unit.run.is_some() && matches!(unit.settings.dispatch_hint, Some(Shape::BulkPrompt | Shape::Subagents))
+            },
+            "has a `dispatch_hint` that only model units take",
+        ),
+    ];
+    let first_breach = |&(test, what): &(Test, &str)| {
+        let mut breaches = plan.units.iter().filter(|unit| test(unit));
+        let (first, more) = (breaches.next()?, breaches.count());
+        Some(format!(
+            "{} {what}{}",
+            first.id,
+            if more > 0 { format!(" (and so for {more} more)") } else { String::new() }
+        ))
+    };
+    RULES.iter().filter_map(first_breach).collect()
+}
+
+struct Read {
+    plan: Arc<Plan>,
+    sources: HashMap<Name, Artifact>,
+    options: RunOptions,
+}
+
+fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
+    let blob = |name: &[u8]| match digest::decode(name)? {
+        digest if digest.size > 4 * limits::MAP_BYTES => refuse("the submission is larger than any map's"),
+        digest => Ok(shared.blobs.bytes(digest)?),
+    };
+    let map = UnitMap::new(String::from_utf8(blob(&submission.map)?)?);
+    let plan = map.check(Links::Ignore, &Thresholds::default()).or_else(|problems| refuse(problems.to_string()))?;
+    drop(map);
+    let units =
+        |ids: &[String]| ids.iter().map(|id| plan.find(id).or_else(refuse)).collect::<anyhow::Result<Vec<UnitId>>>();
+    let options = RunOptions {
+        priority: submission.priority,
+        approved: units(&submission.approved)?,
+        wait_for_workers: submission.wait_for_workers,
+        cap_cpu: shared.config.embedded,
+        reuse_all: submission.retry_of.is_some(),
+        redo: units(&submission.redo)?,
+    };
+    Ok(Read { sources: serde_json::from_slice(&blob(&submission.sources)?)?, plan: Arc::new(plan), options })
+}
+
+/// Takes a new run, durably, and returns its notes.
+pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyhow::Result<Vec<String>> {
+    let id = RunId(submission.run);
+    if let Some(known) = shared.journal.run(id)? {
+        return if known.submission == submission {
+            Ok(Vec::new())
+        } else {
+            refuse(format!("there is already a run {id}"))
+        };
+    }
+    let Read { plan, sources, options } = read(shared, &submission)?;
+    let lab = shared.engine().core.lab().specs();
+    let estimates = timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?;
+    let mut run = Run::new(id, plan.clone(), options, estimates, &lab);
+    let refusals: Vec<String> = unsupported(&plan).into_iter().chain(run.refusals(&lab)).collect();
+    if !refusals.is_empty() {
+        bail!(Refusal(refusals));
+    }
+    check_sources(shared, &plan, &sources)?;
+    let earlier = earlier(shared, &submission)?;
+    let item_lists = store_item_lists(shared, &plan)?;
+    run.submitted_at = shared.clock.now();
+    look_ahead(&mut run, &lab);
+    let row = RunRow {
+        submission,
+        submitted: run.submitted_at,
+        ticket: ticket.into(),
+        item_lists,
+        summary: None,
+        fetched: false,
+    };
+    let notes = run.notes.clone();
+    if shared.journal.add_run(&row)? {
+        let data = RunData::new(row, plan, sources, earlier);
+        let mut engine = shared.engine();
+        engine.runs.insert(id, data);
+        engine.tell(Event::Submitted(Box::new(run)));
+        shared.stirred.notify_one();
+    }
+    Ok(notes)
+}
+
+fn check_sources(shared: &Shared, plan: &Plan, sources: &HashMap<Name, Artifact>) -> anyhow::Result<()> {
+    let mut checked = HashSet::default();
+    for (unit, name) in plan.units.iter().flat_map(|unit| unit.sources().map(move |name| (unit, name))) {
+        let is_private = unit.settings.local_only && !shared.config.embedded;
+        match sources.get(name) {
+            Some(&artifact) if is_private || !checked.insert(artifact) || shared.blobs.has_all(artifact) => {}
+            _ => return refuse(format!("{}: its input {name:?} did not reach the lab; submit the run again", unit.id)),
+        }
+    }
+    Ok(())
+}
+
+fn store_item_lists(shared: &Shared, plan: &Plan) -> anyhow::Result<BTreeMap<UnitId, Digest>> {
+    let (mut lists, mut digests, mut bytes) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for unit in plan.ids() {
+        let Some(Items::List(items)) = &plan[unit].settings.items else { continue };
+        let start = bytes.len();
+        bytes.extend(items.iter().flat_map(|item| item.bytes().chain([0])));
+        digests.push(*lists.entry(unit).or_insert(Digest::of(&bytes[start..])));
+    }
+    shared.blobs.insert(&digests, &mut &bytes[..])?;
+    Ok(lists)
+}
+
+/// What the run that this one retries has completed.
+fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earlier> {
+    let mut earlier = Earlier::default();
+    let Some(id) = submission.retry_of.map(RunId) else { return Ok(earlier) };
+    let journal =
+        if shared.config.embedded { &Arc::new(shared.config.paths.journal_beside(id)) } else { &shared.journal };
+    journal.replay(id, |Line(entry, product)| {
+        if let Some(product) = product {
+            match entry.record {
+                Record::Halved { .. } => _ = earlier.halved.insert(product.key),
+                _ => _ = earlier.completed.insert(product.key, product),
+            }
+        }
+        Ok(())
+    })?;
+    Ok(earlier)
+}
+
+/// Rebuilds a stored run, and gives it to the engine.
+pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<()> {
+    let (id, is_live) = (row.id(), row.summary.is_none());
+    let Read { plan, sources, options } = read(shared, &row.submission)?;
+    let estimates = if is_live {
+        timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?
+    } else {
+        Estimates::new(&plan)
+    };
+    let mut run = Run::new(id, plan.clone(), options, estimates, lab);
+    run.submitted_at = row.submitted;
+    if let Some(summary) = &row.summary {
+        run.notes.clone_from(&summary.notes);
+    }
+    let earlier = if is_live { earlier(shared, &row.submission)? } else { Earlier::default() };
+    let mut data = RunData::new(row, plan, sources, earlier);
+    shared.journal.replay(id, |Line(entry, product)| {
+        let slot = entry.record.task().and_then(|task| run.slot(task));
+        run.apply(&entry).map_err(|task| anyhow!("its journal names a task that it does not have: {task:?}"))?;
+        slot.zip(product).into_iter().for_each(|(slot, product)| data.set_product(slot, product));
+        Ok(())
+    })?;
+    if is_live && run.settled().is_empty() && !shared.config.read_only {
+        look_ahead(&mut run, lab);
+    }
+    shared.engine().restore(run, data);
+    Ok(())
+}
+
+/// Takes up the workers and the unfinished runs of earlier boots.
+pub fn restore(shared: &Shared) -> anyhow::Result<()> {
+    let workers = shared.journal.workers()?;
+    let lab: Vec<WorkerSpec> = workers.iter().map(|worker| worker.spec.clone()).collect();
+    for row in shared.journal.unfinished_runs()?.into_iter().rev() {
+        let id = row.id();
+        // One damaged run must not keep the lab from serving the others. It stays in the store.
+        match load(shared, row, &lab).with_context(|| format!("run {id} cannot be taken up")) {
+            Err(error) if !shared.config.embedded => tracing::error!("{error:#}"),
+            loaded => loaded?,
+        }
+    }
+    // Leases start now, however long the runs took to load.
+    let mut engine = shared.engine();
+    engine.tell(Event::Tick);
+    workers.into_iter().for_each(|worker| engine.core.restore_worker(worker));
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The coordinator: the core, with a store beneath it and gRPC around it.
+
+mod access;
+mod clock;
+mod convert;
+mod engine;
+mod explain;
+mod gc;
+mod intake;
+mod server;
+mod service;
+mod store;
+pub mod timings;
+pub mod views;
+
+use std::fs::File;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use fanwave_core::Core;
+use fanwave_proto::Address;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+pub use access::{Issued, LabHome};
+pub use convert::with_capacity;
+pub use gc::{Policy, collect};
+pub use intake::unsupported;
+pub use store::{Journal, Library, Paths, RunRow};
+
+use clock::Clock;
+use engine::Engine;
+use store::{Blobs, Writer};
+
+pub struct Config {
+    pub paths: Paths,
+    pub lease: Duration,
+    /// A clock that goes on during suspend.
+    pub uptime: fn() -> Duration,
+    /// The lab is the user's own machine.
+    pub embedded: bool,
+    /// Only show what is stored: take no lock, and start nothing.
+    pub read_only: bool,
+}
+
+/// What the services and the engine's tasks share.
+struct Shared {
+    engine: Mutex<Engine>,
+    /// Tells the engine that events have come in.
+    stirred: Notify,
+    journal: Arc<Journal>,
+    blobs: Arc<Blobs>,
+    writer: Arc<Writer>,
+    grants: service::Grants,
+    clock: Clock,
+    config: Config,
+    stopping: CancellationToken,
+}
+
+impl Shared {
+    fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.engine.lock().expect("no holder panics")
+    }
+}
+
+pub struct Coordinator {
+    shared: Arc<Shared>,
+    _lock: Option<File>,
+}
+
+/// Another process is serving from this store.
+#[derive(Debug, thiserror::Error)]
+#[error("another coordinator is using this state")]
+pub struct InUse;
+
+impl Coordinator {
+    /// Opens the store and takes up its unfinished runs. Call from async code.
+    pub fn open(config: Config) -> anyhow::Result<Self> {
+        let lock = (!config.read_only).then(|| lock(&config.paths)).transpose()?;
+        let journal = Arc::new(Journal::new(config.paths.journal.clone()));
+        let blobs = Arc::new(Blobs::new(&config.paths));
+        if !config.embedded {
+            blobs.library.open()?;
+        }
+        let clock = Clock::new(config.uptime);
+        let boot = if config.read_only { 0 } else { journal.next_boot()? };
+        let core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
+        let writer = Writer::start(journal.clone(), blobs.clone());
+        let engine = Mutex::new(Engine::new(core, writer.clone(), blobs.clone(), clock, config.embedded));
+        let (stirred, grants, stopping) = Default::default();
+        let shared = Arc::new(Shared { engine, stirred, journal, blobs, writer, grants, clock, config, stopping });
+        intake::restore(&shared)?;
+        if !shared.config.read_only {
+            tokio::spawn(engine::drive(shared.clone()));
+        }
+        Ok(Self { shared, _lock: lock })
+    }
+
+    /// Serves ticket holders over TLS.
+    pub fn serve_tcp(&self, listener: tokio::net::TcpListener, home: LabHome) -> anyhow::Result<()> {
+        server::serve_tcp(self.shared.clone(), listener, home)
+    }
+
+    /// Serves whoever can reach the socket, as the owner.
+    pub fn serve_socket(&self, listener: tokio::net::UnixListener) {
+        server::serve_socket(self.shared.clone(), listener);
+    }
+
+    /// An address for this process's own worker and client.
+    pub fn in_process(&self) -> Address {
+        server::serve_in_process(self.shared.clone())
+    }
+
+    /// Stops serving, and makes everything recorded durable.
+    pub async fn close(self) -> anyhow::Result<()> {
+        self.shared.stopping.cancel();
+        self.shared.writer.close().await
+    }
+}
+
+fn lock(paths: &Paths) -> anyhow::Result<File> {
+    let path = paths.journal.with_extension("lock");
+    let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    if file.try_lock().is_err() {
+        bail!(InUse);
+    }
+    Ok(file)
+}

@@ -1,0 +1,150 @@
+//! Accepting connections, and the one gate that every call passes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use fanwave_proto::v1::lab_server::LabServer;
+use fanwave_proto::{Address, Io, MESSAGE_BYTES, Secret, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tower::ServiceExt;
+
+use crate::Shared;
+use crate::access::{Caller, LabHome, roles_for};
+use crate::service::Service;
+
+/// A connection that has shown no ticket by then is closed.
+const INTRODUCTION: Duration = Duration::from_secs(10);
+const REVOCATION_CHECK: Duration = Duration::from_millis(250);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The tickets in use, each with the signal that cuts its connections.
+struct Gate {
+    home: LabHome,
+    in_use: DashMap<String, CancellationToken>,
+}
+
+impl Gate {
+    fn admit<B>(
+        &self,
+        request: &http::Request<B>,
+        ticket: &watch::Sender<Option<(String, CancellationToken)>>,
+    ) -> Result<Caller, Status> {
+        let secret = request.headers().get("authorization").and_then(|header| Secret::from_header(header.as_bytes()));
+        let issued = secret.and_then(|secret| self.home.recognise(&secret));
+        let issued = issued
+            .ok_or_else(|| Status::unauthenticated("the ticket is not one of this lab's, or has been revoked"))?;
+        ticket.send_if_modified(|known| {
+            let is_first = known.is_none();
+            known.get_or_insert_with(|| {
+                (issued.hash().into(), self.in_use.entry(issued.hash().into()).or_default().clone())
+            });
+            is_first
+        });
+        // Otherwise revoking the second would not cut the connection.
+        if ticket.borrow().as_ref().is_some_and(|(hash, _)| hash != issued.hash()) {
+            return Err(Status::permission_denied("a connection may use one ticket only"));
+        }
+        if !roles_for(request.uri().path()).contains(&issued.role) {
+            return Err(Status::permission_denied(format!("a {} ticket does not allow this", issued.role)));
+        }
+        Ok(Caller::Holder(issued))
+    }
+
+    async fn cut_revoked(&self) {
+        loop {
+            tokio::time::sleep(REVOCATION_CHECK).await;
+            self.in_use.iter().filter(|used| self.home.is_revoked(used.key())).for_each(|used| used.cancel());
+            self.in_use.retain(|_, cut| !cut.is_cancelled());
+        }
+    }
+}
+
+fn spawn(shared: &Shared, task: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(shared.stopping.clone().run_until_cancelled_owned(task));
+}
+
+pub fn serve_tcp(shared: Arc<Shared>, listener: TcpListener, home: LabHome) -> anyhow::Result<()> {
+    let acceptor = home.identity()?.acceptor()?;
+    let gate = Arc::new(Gate { home, in_use: DashMap::new() });
+    let watcher = gate.clone();
+    spawn(&shared, async move { watcher.cut_revoked().await });
+    spawn(&shared.clone(), async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let (served, acceptor, gate) = (shared.clone(), acceptor.clone(), gate.clone());
+            spawn(&shared, async move {
+                stream.set_nodelay(true).ok();
+                if let Ok(Ok(stream)) = tokio::time::timeout(INTRODUCTION, acceptor.accept(stream)).await {
+                    connection(served, stream, Some(gate)).await;
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+pub fn serve_socket(shared: Arc<Shared>, listener: UnixListener) {
+    spawn(&shared.clone(), async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => spawn(&shared, connection(shared.clone(), stream, None)),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    });
+}
+
+pub fn serve_in_process(shared: Arc<Shared>) -> Address {
+    let (address, mut streams) = mpsc::channel(8);
+    spawn(&shared.clone(), async move {
+        while let Some(stream) = streams.recv().await {
+            spawn(&shared, connection(shared.clone(), stream, None));
+        }
+    });
+    Address::InProcess(address)
+}
+
+/// Without a gate, the caller is the owner.
+async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<Arc<Gate>>) {
+    let lab = LabServer::new(Service(shared)).max_decoding_message_size(MESSAGE_BYTES);
+    let ((ticket, mut shown), is_gated) = (watch::channel(None), gate.is_some());
+    let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
+        let (caller, lab) =
+            (gate.as_ref().map_or(Ok(Caller::Owner), |gate| gate.admit(&request, &ticket)), lab.clone());
+        async move {
+            match caller {
+                Ok(caller) => {
+                    request.extensions_mut().insert(caller);
+                    lab.oneshot(request).await
+                }
+                Err(status) => Ok::<_, Infallible>(status.into_http()),
+            }
+        }
+    });
+    let cut = async {
+        let first =
+            tokio::time::timeout(INTRODUCTION, async { shown.wait_for(Option::is_some).await.ok()?.clone() }).await;
+        if let Ok(Some((_, revoked))) = first {
+            revoked.cancelled().await;
+        }
+    };
+    let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+    builder
+        .timer(TokioTimer::new())
+        .keep_alive_interval(http2::KEEP_ALIVE)
+        .keep_alive_timeout(http2::KEEP_ALIVE_TIMEOUT);
+    builder.initial_stream_window_size(http2::STREAM_WINDOW).initial_connection_window_size(http2::CONNECTION_WINDOW);
+    tokio::select! {
+        _ = builder.max_frame_size(http2::FRAME).serve_connection(TokioIo::new(io), service) => {}
+        () = cut, if is_gated => {}
+    }
+}

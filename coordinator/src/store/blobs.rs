@@ -1,0 +1,91 @@
+//! All of a coordinator's blobs as one source: large ones in files, small ones in the library.
+
+use std::io::{self, BufRead};
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use fanwave_blobs::{Artifact, Digest, Receive, Source, Store};
+
+use super::{Change, Library, Paths};
+
+/// Small blobs that arrive in one transfer are committed in groups of this many.
+const GROUP: usize = 1000;
+
+pub struct Blobs {
+    pub files: Store,
+    pub library: Library,
+    /// Small blobs that dependants can already have, though the writer has yet to commit them.
+    pub(super) unwritten: DashMap<Digest, Bytes>,
+}
+
+impl Blobs {
+    pub fn new(paths: &Paths) -> Self {
+        Self {
+            files: Store::new(paths.blobs.clone()),
+            library: Library::new(paths.library.clone()),
+            unwritten: DashMap::new(),
+        }
+    }
+
+    /// Makes a small blob available at once. It is durable when the change has been written.
+    pub fn hold(&self, bytes: &[u8]) -> Change {
+        // A copy, as a slice of a message would keep the connection's whole buffer alive.
+        let (digest, bytes) = (Digest::of(bytes), Bytes::copy_from_slice(bytes));
+        self.unwritten.insert(digest, bytes.clone());
+        Change::Blob(digest, bytes)
+    }
+
+    /// A small blob. One that is damaged counts as absent.
+    pub fn small(&self, digest: Digest) -> Option<Bytes> {
+        match self.unwritten.get(&digest) {
+            _ if digest.size == 0 => Some(Bytes::new()),
+            Some(held) => Some(held.clone()),
+            None => self.library.blob(digest).ok()?.filter(|bytes| Digest::of(bytes) == digest).map(Bytes::from),
+        }
+    }
+
+    /// Takes the blobs from `from`, end to end. They are durable on return.
+    pub fn insert(&self, digests: &[Digest], from: &mut dyn BufRead) -> anyhow::Result<()> {
+        for group in digests.chunks(GROUP) {
+            let mut small = Vec::new();
+            for &digest in group {
+                match digest.is_small() {
+                    true => small.push(Change::Blob(digest, digest.read(from)?.into())),
+                    false => self.files.insert(digest, from)?,
+                }
+            }
+            if !small.is_empty() {
+                self.library.commit(&small)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether every blob of the artifact is here. The large ones are kept from the next sweep.
+    pub fn has_all(&self, artifact: Artifact) -> bool {
+        let is_here = |digest: Digest| if digest.is_small() { self.has(digest) } else { self.files.renew(digest) };
+        artifact.blobs(self).is_ok_and(|blobs| blobs.into_iter().all(is_here))
+    }
+
+    /// Reads a blob through, and removes it if it is damaged. Says whether it is sound.
+    pub fn verify(&self, digest: Digest) -> bool {
+        let sound = self.read(&[digest], &mut |digest, from| digest.copy(from, &mut io::sink())).is_ok();
+        if !sound && self.files.remove(digest).is_ok() {
+            tracing::warn!("removed blob {digest}, which was damaged");
+        }
+        sound
+    }
+}
+
+impl Source for Blobs {
+    fn has(&self, digest: Digest) -> bool {
+        if digest.is_small() { self.small(digest).is_some() } else { self.files.has(digest) }
+    }
+
+    fn read(&self, digests: &[Digest], receive: &mut Receive<'_>) -> io::Result<()> {
+        digests.iter().try_for_each(|&digest| match digest.is_small().then(|| self.small(digest)).flatten() {
+            Some(bytes) => receive(digest, &mut &bytes[..]),
+            None => self.files.read(&[digest], receive),
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! What runs share: small blobs, cached results, and how long units have taken.
+
+use std::path::PathBuf;
+
+use fanwave_blobs::Digest;
+use fanwave_plan::Micros;
+use rusqlite::{OptionalExtension, params};
+
+use super::database::Database;
+use super::{Change, Product, ReuseKey};
+use crate::clock::wall_time;
+
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE blobs (digest BLOB NOT NULL UNIQUE, used INTEGER NOT NULL, content BLOB NOT NULL);
+    CREATE TABLE cached (key BLOB PRIMARY KEY, used INTEGER NOT NULL, product TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE timings (key INTEGER PRIMARY KEY, used INTEGER NOT NULL, micros INTEGER NOT NULL);
+"];
+
+/// A timing that no run has renewed for this long is dropped.
+const TIMINGS_KEPT: Micros = Micros::from_secs(180 * 24 * 3600);
+
+pub struct Library(Database);
+
+impl Library {
+    pub fn new(path: PathBuf) -> Self {
+        Self(Database::new(path, MIGRATIONS))
+    }
+
+    /// Finds out now whether it can be read, which would otherwise show on first use.
+    pub(crate) fn open(&self) -> anyhow::Result<()> {
+        self.0.read(|_| Ok(()))
+    }
+
+    pub(super) fn blob(&self, digest: Digest) -> anyhow::Result<Option<Vec<u8>>> {
+        self.0.read(|db| {
+            Ok(db
+                .prepare_cached("SELECT content FROM blobs WHERE digest = ?")?
+                .query_row([digest.to_bytes()], |row| row.get(0))
+                .optional()?)
+        })
+    }
+
+    pub(crate) fn cached(&self, key: ReuseKey) -> anyhow::Result<Option<Product>> {
+        self.0.read(|db| {
+            let text: Option<String> = db
+                .prepare_cached("SELECT product FROM cached WHERE key = ?")?
+                .query_row([key.0], |row| row.get(0))
+                .optional()?;
+            Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)
+        })
+    }
+
+    pub fn timings(&self, keys: &[u64]) -> anyhow::Result<Vec<Option<Micros>>> {
+        self.0.read(|db| {
+            let snapshot = db.unchecked_transaction()?;
+            let mut select = snapshot.prepare("SELECT micros FROM timings WHERE key = ?")?;
+            let one = |&key: &u64| {
+                Ok(select
+                    .query_row([key as i64], |row| row.get::<_, i64>(0))
+                    .optional()?
+                    .map(|micros| Micros(micros as u64)))
+            };
+            keys.iter().map(one).collect()
+        })
+    }
+
+    pub(super) fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
+        let now = wall_time().0 as i64;
+        self.0.write(|db| {
+            let mut blob = db.prepare_cached("INSERT INTO blobs VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET used = ?2, content = ?3")?;
+            let mut cached = db.prepare_cached("REPLACE INTO cached VALUES (?, ?, ?)")?;
+            // Each new measurement counts as much as all the earlier ones together.
+            let mut timing = db.prepare_cached("INSERT INTO timings VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET used = ?2, micros = (micros + ?3) / 2")?;
+            for change in changes {
+                match change {
+                    Change::Blob(digest, bytes) => _ = blob.execute(params![digest.to_bytes(), now, &bytes[..]])?,
+                    Change::Cached(product) => _ = cached.execute(params![product.key.0, now, serde_json::to_string(product)?])?,
+                    Change::Timings(times) => times.iter().try_for_each(|(key, time)| timing.execute([*key as i64, now, time.0 as i64]).map(drop))?,
+                    Change::Line(..) | Change::Ended(..) | Change::Worker(_) | Change::Forget(_) => {}
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Each cached result, with when it was last used.
+    pub(crate) fn all_cached(&self) -> anyhow::Result<Vec<(Product, Micros)>> {
+        self.0.scan(|db| {
+            let read = |row: &rusqlite::Row<'_>| {
+                Ok((serde_json::from_str(row.get_ref(0)?.as_str()?)?, Micros(row.get::<_, i64>(1)? as u64)))
+            };
+            db.prepare("SELECT product, used FROM cached")?.query_and_then([], read)?.collect()
+        })
+    }
+
+    pub(crate) fn all_blobs(&self) -> anyhow::Result<Vec<(Option<Digest>, Micros)>> {
+        self.0.scan(|db| {
+            let read = |row: &rusqlite::Row<'_>| {
+                Ok((Digest::from_bytes(row.get_ref(0)?.as_blob()?), Micros(row.get::<_, i64>(1)? as u64)))
+            };
+            db.prepare("SELECT digest, used FROM blobs")?.query_and_then([], read)?.collect()
+        })
+    }
+
+    /// Removes cached results that were last used before `cached_before`, and each of `blobs`
+    /// unless it has been used since the time beside it.
+    pub(crate) fn sweep(&self, blobs: &[(Digest, Micros)], cached_before: Micros) -> anyhow::Result<()> {
+        self.0.write(|db| {
+            let mut delete = db.prepare("DELETE FROM blobs WHERE digest = ? AND used <= ?")?;
+            blobs
+                .iter()
+                .try_for_each(|(digest, used)| delete.execute(params![digest.to_bytes(), used.0 as i64]).map(drop))?;
+            db.execute("DELETE FROM cached WHERE used < ?", [cached_before.0 as i64])?;
+            Ok(db.execute("DELETE FROM timings WHERE used < ?", [(wall_time() - TIMINGS_KEPT).0 as i64]).map(drop)?)
+        })?;
+        self.0.shrink()
+    }
+}

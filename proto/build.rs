@@ -1,0 +1,64 @@
+use prost::Message;
+
+/// The views that the command line prints as JSON.
+const PRINTED: &[&str] = &[
+    "Amounts",
+    "Collected",
+    "Counts",
+    "Explanation",
+    "Finding",
+    "GpuView",
+    "Identity",
+    "ItemsView",
+    "Path",
+    "RunSummary",
+    "Runs",
+    "Section",
+    "UnitView",
+    "WaveView",
+    "WorkerView",
+    "Workers",
+];
+
+/// Printed only where they say something, as most units have none of them.
+const SPARSE: &[(&str, &[&str])] = &[
+    (
+        "Option::is_none",
+        &["UnitView.failure", "UnitView.log_tail", "UnitView.phase", "UnitView.waiting_for", "UnitView.items"],
+    ),
+    (
+        "Option::is_none",
+        &[
+            "RunSummary.eta_seconds",
+            "RunSummary.limited_by",
+            "RunSummary.items",
+            "RunSummary.held_up",
+            "WaveView.items",
+        ],
+    ),
+    ("std::ops::Not::not", &["UnitView.reused", "UnitView.unverified"]),
+];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    for file in ["fanwave.proto", "views.proto", "work.proto"] {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    let descriptors = protox::compile(["fanwave.proto"], ["."])?;
+    let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let mut builder = tonic_prost_build::configure().bytes(".").build_transport(false);
+    for name in PRINTED {
+        builder = builder.type_attribute(format!(".fanwave.v1.{name}"), "#[derive(serde::Serialize)]");
+    }
+    for (test, field) in SPARSE.iter().flat_map(|(test, fields)| fields.iter().map(move |field| (test, field))) {
+        builder = builder
+            .field_attribute(format!(".fanwave.v1.{field}"), format!("#[serde(skip_serializing_if = {test:?})]"));
+    }
+    for field in ["UnitView.id", "UnitView.results", "UnitView.log"] {
+        builder = builder.field_attribute(format!(".fanwave.v1.{field}"), "#[serde(skip)]");
+    }
+    for boxed in ["ToWorker.message.start", "FromWorker.message.hello"] {
+        builder = builder.boxed(format!(".fanwave.v1.{boxed}"));
+    }
+    Ok(builder.compile_fds(descriptors)?)
+}

@@ -1,0 +1,33 @@
+//! The gRPC contract, and what both ends need to speak it: tickets, TLS, dialling and blob transfer.
+
+mod convert;
+mod dial;
+mod ticket;
+pub mod tls;
+pub mod transfer;
+
+pub use convert::{Malformed, digest};
+pub use dial::{Address, Client, Io, describe, http2, is_transient};
+pub use ticket::{Role, Secret, Ticket, TicketError, random};
+
+/// The messages and services of `fanwave.proto`.
+pub mod v1 {
+    tonic::include_proto!("fanwave.v1");
+}
+
+/// The encoded `FileDescriptorSet` of the contract.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The protocol versions that this build speaks.
+pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 1..=1;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A larger message is refused. Nothing that fanwave sends comes near it.
+pub const MESSAGE_BYTES: usize = 16 << 20;
+
+/// How many bytes of small blobs one assignment or result carries.
+pub const INLINE_BYTES: u64 = 64 << 10;
+
+/// The size of the mark that a list task gives each item.
+pub const MARK_BYTES: usize = 16;

@@ -1,0 +1,122 @@
+//! What a command is given besides its inputs: its folders for outputs, its items, its variables.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use fanwave_blobs::{Layout, at};
+use fanwave_plan::{Name, names};
+use fanwave_proto::v1::input::Role;
+use fanwave_proto::{Malformed, v1};
+
+use super::inputs::Inputs;
+use crate::process::Folders;
+
+const PLACEHOLDER: &str = "{item}";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Setup,
+    Run,
+    Check,
+    Cleanup,
+}
+
+pub struct Environment<'a> {
+    spec: &'a v1::Assignment,
+    items: Vec<Name>,
+    pub variables: Vec<(String, String)>,
+}
+
+/// What the machine that runs it adds to an attempt's environment.
+pub struct Host<'a> {
+    pub worker: &'a str,
+    pub cache: &'a Path,
+    pub gpu_mask: &'a str,
+}
+
+impl<'a> Environment<'a> {
+    /// Writes the files that the variables name, and says what else to lay out.
+    pub fn prepare(
+        spec: &'a v1::Assignment,
+        inputs: &Inputs<'_>,
+        folders: &Folders,
+        host: &Host<'_>,
+    ) -> io::Result<(Self, Layout)> {
+        let head = spec.attempt.as_ref().ok_or(Malformed("assignment"))?;
+        let range = head.first as usize..head.first as usize + head.count as usize;
+        let items = inputs.items()?.get(range).ok_or(Malformed("batch"))?.to_vec();
+        let mut layout = inputs.layout(&items)?;
+        for output in &spec.outputs {
+            let path = names::relative_path(output).ok_or(Malformed("output name"))?;
+            if items.is_empty() {
+                layout.add_folders_above(path.as_bytes())
+            } else {
+                layout.add_folder(path.as_bytes())
+            }
+        }
+        let variables =
+            [("TMPDIR".to_owned(), folders.tmp.display().to_string())].into_iter().chain(spec.env.clone()).collect();
+        let mut environment = Self { spec, items, variables };
+        environment.describe(head, folders, host);
+        environment.add_items(head, folders)?;
+        environment.add_failed_items(inputs, folders)?;
+        Ok((environment, layout))
+    }
+
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.variables.push((name.to_owned(), value.to_string()));
+    }
+
+    fn describe(&mut self, head: &v1::Attempt, folders: &Folders, host: &Host<'_>) {
+        let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
+        self.set("PWD", folders.work.display());
+        self.set("FANWAVE_RUN", format_args!("{:010x}", head.run));
+        self.set("FANWAVE_UNIT", &self.spec.unit);
+        self.set("FANWAVE_ATTEMPT", self.spec.number);
+        self.set("FANWAVE_WORKER", host.worker);
+        self.set("FANWAVE_CPUS", millicores.div_ceil(1000).max(1));
+        self.set("FANWAVE_GPUS", host.gpu_mask);
+        self.set("FANWAVE_CACHE", host.cache.display());
+        self.set("CUDA_VISIBLE_DEVICES", host.gpu_mask);
+        self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        self.set("TRACEPARENT", format_args!("00-{:032x}-{:016x}-01", head.run, head.id));
+    }
+
+    fn write_aside(&mut self, variable: &str, folders: &Folders, name: &str, content: &[u8]) -> io::Result<()> {
+        let path = folders.aside(name);
+        self.set(variable, path.display());
+        fs::write(&path, content).map_err(at(&path))
+    }
+
+    fn add_items(&mut self, head: &v1::Attempt, folders: &Folders) -> io::Result<()> {
+        let Some(first) = self.items.first().cloned() else { return Ok(()) };
+        self.set("FANWAVE_ITEM", first);
+        self.set("FANWAVE_ITEM_INDEX", head.first);
+        let ended_by = |end: &str| self.items.iter().flat_map(|item| [item, end]).collect::<String>();
+        let (lines, with_nuls) = (ended_by("\n"), self.spec.batched.then(|| ended_by("\0")));
+        self.write_aside("FANWAVE_ITEMS_FILE", folders, "items", lines.as_bytes())?;
+        with_nuls.map_or(Ok(()), |items| self.write_aside("FANWAVE_ITEMS_FILE0", folders, "items0", items.as_bytes()))
+    }
+
+    fn add_failed_items(&mut self, inputs: &Inputs<'_>, folders: &Folders) -> io::Result<()> {
+        let lists = inputs.with_role(Role::FailedItems).map(|list| inputs.source.bytes(list.content()?.digest()));
+        match &lists.collect::<io::Result<Vec<_>>>()?[..] {
+            [] => Ok(()),
+            lists => self.write_aside("FANWAVE_FAILED_ITEMS", folders, "failed-items", &lists.concat()),
+        }
+    }
+
+    /// The program and arguments of a step, if the unit has that step. An argument that holds
+    /// `{item}` is given once for each item.
+    pub fn argv(&self, step: Step) -> Option<Vec<String>> {
+        let spec = self.spec;
+        let words = [&spec.setup, &spec.run, &spec.check, &spec.cleanup][step as usize];
+        let takes_items = spec.takes_items.get(step as usize) == Some(&true) && !self.items.is_empty();
+        let expand = |word: &String| match takes_items && word.contains(PLACEHOLDER) {
+            true => self.items.iter().map(|item| word.replace(PLACEHOLDER, item)).collect(),
+            false => vec![word.clone()],
+        };
+        (!words.is_empty()).then(|| words.iter().flat_map(expand).collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! What a worker's owner decides.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use fanwave_blobs::Store;
+use fanwave_plan::bytes_from_gb;
+use serde::{Deserialize, Serialize};
+
+use crate::Hours;
+
+pub struct Config {
+    pub name: String,
+    pub state: PathBuf,
+    pub declared: Declared,
+    pub capabilities: Vec<String>,
+    pub hours: Option<Hours>,
+    /// Whether it takes any run's work.
+    pub shared: bool,
+    /// The run whose local units it takes, and where their private blobs are.
+    pub submitter_of: Option<(u64, Store)>,
+    /// It joins only to be known, and takes no work, for this reason.
+    pub paused: Option<String>,
+    pub inherit: Inherit,
+    /// The most that its cache of inputs holds, beyond what attempts are using.
+    pub cache_bytes: u64,
+    /// Becomes `FANWAVE_CACHE`.
+    pub unit_cache: PathBuf,
+    /// Where workers that share this machine's GPUs claim them from each other.
+    pub gpu_locks: Option<PathBuf>,
+}
+
+/// Capacity that is stated, and therefore not measured.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Declared {
+    pub millicores: Option<u64>,
+    pub ram_bytes: Option<u64>,
+    pub disk_bytes: Option<u64>,
+    pub gpus: Vec<DeclaredGpu>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeclaredGpu {
+    pub name: String,
+    pub vram_bytes: u64,
+}
+
+impl FromStr for DeclaredGpu {
+    type Err = &'static str;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.rsplit_once(':').and_then(|(name, gb)| Some((name, gb.trim().parse::<f64>().ok()?)));
+        let (name, gb) = parsed
+            .filter(|(name, gb)| !name.is_empty() && *gb > 0.0 && *gb < 1e6)
+            .ok_or("expected NAME:VRAM_GB, such as rtx4090:24")?;
+        Ok(Self { name: name.into(), vram_bytes: bytes_from_gb(gb) })
+    }
+}
+
+/// Which of the worker's own variables its units get.
+pub enum Inherit {
+    /// The worker is the user's own shell.
+    Everything,
+    /// The basic ones, and these.
+    Listed(Vec<String>),
+}
+
+impl Inherit {
+    pub(crate) fn variables(&self) -> Vec<(OsString, OsString)> {
+        const BASIC: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"];
+        // A unit that runs fanwave must not pass its own item on to the units that it starts.
+        const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS"];
+        let passes = |name: &str| match self {
+            _ if NEVER.iter().any(|never| name.starts_with(never)) => false,
+            Self::Everything => true,
+            Self::Listed(listed) => {
+                BASIC.contains(&name) || name.starts_with("LC_") || listed.iter().any(|listed| listed == name)
+            }
+        };
+        std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect()
+    }
+}

@@ -1,0 +1,16 @@
+//! The worker: it measures its machine, and runs the attempts that a coordinator sends it.
+
+mod attempt;
+mod cache;
+mod capacity;
+mod config;
+mod ledger;
+mod link;
+mod process;
+pub mod system;
+
+pub use attempt::lay_out;
+pub use capacity::{Hours, capacity};
+pub use config::{Config, Declared, DeclaredGpu, Inherit};
+pub use link::{Joined, Worker};
+pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};

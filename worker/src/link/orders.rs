@@ -1,0 +1,89 @@
+//! Doing what the coordinator says.
+
+use std::time::Duration;
+
+use fanwave_blobs::{Capture, Parcel, capture};
+use fanwave_proto::transfer::Remote;
+use fanwave_proto::v1::from_worker::Message;
+use fanwave_proto::v1::result::Outcome;
+use fanwave_proto::v1::to_worker::Message as Order;
+use fanwave_proto::{digest, v1};
+
+use super::{FIRST_PAUSE, Worker};
+use crate::attempt::{Attempt, Stop};
+use crate::system;
+
+impl Worker {
+    pub(super) fn obey(&mut self, order: v1::ToWorker) {
+        let link = self.link.as_mut().expect("the order came over it");
+        link.heard_at = system::uptime();
+        match order.message {
+            Some(Order::Welcome(welcome)) => {
+                (link.welcomed, self.pause) = (true, FIRST_PAUSE);
+                self.patience = Duration::from_micros(welcome.patience_micros);
+                self.joined.send_replace(true);
+                tracing::info!("{} has joined the lab", self.config.name);
+            }
+            Some(Order::Start(assignment)) => self.start(assignment),
+            Some(Order::Stop(attempt)) => {
+                self.ledger.get(attempt).into_iter().for_each(|held| held.control.request_stop(Stop::Asked))
+            }
+            Some(Order::Release(release)) => {
+                release.attempts.into_iter().for_each(|attempt| self.ledger.release(attempt))
+            }
+            Some(Order::ReadLog(query)) => self.send(Message::Log(self.read_log(query))),
+            Some(Order::Resupply(blob)) => self.resupply(&blob),
+            Some(Order::Ping(_)) | None => {}
+        }
+    }
+
+    fn start(&mut self, spec: Box<v1::Assignment>) {
+        // After a goodbye the coordinator takes it that no start arrived.
+        let Some(head) = spec.attempt.as_ref().filter(|_| !self.said_goodbye) else { return };
+        let Some(control) = self.ledger.add(head.clone()) else { return };
+        let gpus = self.meter.gpus.claim(head.booking.as_ref().map_or(&[], |booking| &booking.gpus));
+        let Some(gpus) = gpus.filter(|_| !self.leaving && !self.meter.is_closed()) else {
+            // The reason goes first, so that the task is not sent straight back.
+            self.heartbeat(None);
+            return self.report(v1::Result {
+                attempt: head.id,
+                outcome: Some(Outcome::Declined(v1::Nothing {})),
+                ..Default::default()
+            });
+        };
+        let attempt = Some(v1::AttemptRef { attempt: head.id, session: self.home.session });
+        let remote = Remote { attempt, cancel: control.transfers.clone(), ..self.remote.clone() };
+        let (site, finished) = (self.site.clone(), self.finished.0.clone());
+        self.upkeep.note_work();
+        self.threads.spawn_blocking(move || {
+            let gpu_mask = gpus.mask.clone();
+            Attempt { site: &site, spec: &spec, control: &control, remote, gpu_mask: &gpu_mask }.run(|result| {
+                drop(gpus);
+                finished.send(result).ok();
+            });
+        });
+    }
+
+    fn read_log(&self, query: v1::LogQuery) -> v1::LogData {
+        let log = self.ledger.get(query.attempt).map(|held| held.control.log());
+        let (data, offset) = log.map_or((Vec::new(), query.offset), |log| (log.since(query.offset), log.total()));
+        v1::LogData { query: query.query, data: data.into(), offset }
+    }
+
+    fn resupply(&self, blob: &[u8]) {
+        let Some((wanted, path)) =
+            digest::decode(blob).ok().and_then(|wanted| Some((wanted, self.site.cache.find(wanted)?)))
+        else {
+            return;
+        };
+        let remote = Remote { patience: Duration::ZERO, ..self.remote.clone() };
+        self.threads.spawn_blocking(move || {
+            let mut parcel = Parcel::default();
+            if let Err(error) =
+                capture(&path, Capture::within(&path), &mut parcel).and_then(|_| remote.upload(&parcel, &[wanted]))
+            {
+                tracing::warn!("could not send blob {wanted} again: {error}");
+            }
+        });
+    }
+}

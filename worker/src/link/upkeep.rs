@@ -1,0 +1,118 @@
+//! What the worker does by the clock: heartbeats, watching memory, keeping its hours, tidying.
+
+use std::time::{Duration, Instant};
+
+use fanwave_proto::v1;
+use fanwave_proto::v1::from_worker::Message;
+
+use super::Worker;
+use crate::attempt::Stop;
+use crate::capacity::{Tenant, furthest_over};
+use crate::system::{self, Processes};
+
+pub const TICK: Duration = Duration::from_millis(200);
+const HEARTBEAT: Duration = Duration::from_millis(900);
+/// For how long after its last attempt a worker still has processes and memory to give up.
+const WINDING_DOWN: Duration = Duration::from_secs(15);
+
+pub struct Upkeep {
+    pub capacity: v1::Capacity,
+    load: v1::Load,
+    beat_at: Instant,
+    worked_at: Option<Instant>,
+}
+
+impl Upkeep {
+    pub fn new((capacity, load): (v1::Capacity, v1::Load)) -> Self {
+        Self { capacity, load, beat_at: Instant::now(), worked_at: None }
+    }
+
+    pub fn note_work(&mut self) {
+        self.worked_at = Some(Instant::now());
+    }
+}
+
+impl Worker {
+    pub(super) fn load(&self) -> v1::Load {
+        let leaving = self.leaving.then(|| "it is shutting down".to_owned());
+        v1::Load {
+            paused: leaving.or_else(|| self.config.paused.clone()).or_else(|| self.upkeep.load.paused.clone()),
+            ..self.upkeep.load.clone()
+        }
+    }
+
+    pub(super) fn tick(&mut self) {
+        if self.link.as_ref().is_some_and(|link| system::uptime().saturating_sub(link.heard_at) > self.patience) {
+            self.hang_up("it has gone silent");
+        }
+        let has_long_runners = self.ledger.running().any(|held| held.age() > TICK / 2);
+        let is_beat = self.upkeep.beat_at.elapsed() >= HEARTBEAT;
+        if self.ledger.running().next().is_some() {
+            self.upkeep.note_work();
+        }
+        let memory = has_long_runners.then(|| self.meter.memory());
+        let is_tight = memory
+            .as_ref()
+            .is_some_and(|memory| self.meter.declared_ram_bytes().is_some() || memory.available < memory.total / 2);
+        let processes = (is_tight || (is_beat && self.upkeep.worked_at.is_some())).then(Processes::scan);
+        if let (Some(processes), Some(memory)) = (&processes, memory) {
+            self.relieve_memory(&self.tenants(Some(processes)), memory.is_short());
+        }
+        if is_beat {
+            self.heartbeat(processes.as_ref());
+            self.tidy();
+        }
+    }
+
+    fn tenants(&self, processes: Option<&Processes>) -> Vec<Tenant> {
+        let tenants = self.ledger.running().map(|held| {
+            let used_bytes =
+                processes.zip(held.control.supervisor()).map_or(0, |(processes, root)| processes.memory_bytes(root));
+            held.control.note_memory(used_bytes);
+            Tenant { attempt: held.head.id, booked: held.head.booking.clone().unwrap_or_default(), used_bytes }
+        });
+        tenants.collect()
+    }
+
+    /// Stops one attempt, so that its neighbours and the machine's owner are not the ones to suffer.
+    fn relieve_memory(&self, tenants: &[Tenant], machine_is_short: bool) {
+        let used: u64 = tenants.iter().map(|tenant| tenant.used_bytes).sum();
+        let is_short = machine_is_short || self.meter.declared_ram_bytes().is_some_and(|declared| used > declared);
+        let relief_is_coming = self.ledger.running().any(|held| held.control.stop() == Some(Stop::OutOfMemory));
+        if let Some(held) = furthest_over(tenants)
+            .filter(|_| is_short && !relief_is_coming)
+            .and_then(|over| self.ledger.get(over.attempt))
+        {
+            held.control.request_stop(Stop::OutOfMemory);
+        }
+    }
+
+    pub(super) fn heartbeat(&mut self, processes: Option<&Processes>) {
+        let (capacity, load) = self.meter.measure(processes, &self.tenants(processes));
+        if capacity != self.upkeep.capacity {
+            self.send(Message::Remeasured(capacity.clone()));
+        }
+        (self.upkeep.capacity, self.upkeep.load, self.upkeep.beat_at) = (capacity, load, Instant::now());
+        self.send(Message::Load(self.load()));
+    }
+
+    fn tidy(&mut self) {
+        if self.meter.is_closed() {
+            self.stop_all();
+        }
+        let is_wound_down = self.upkeep.worked_at.take_if(|at| at.elapsed() > WINDING_DOWN).is_some();
+        let needs_disk = self.meter.is_short_of_disk();
+        if self.upkeep.worked_at.is_some() || is_wound_down || needs_disk {
+            let site = self.site.clone();
+            self.threads.spawn_blocking(move || {
+                site.slots.retire(false);
+                if is_wound_down {
+                    site.memo.clear();
+                }
+                if needs_disk {
+                    site.cache.trim(0);
+                }
+            });
+        }
+    }
+}

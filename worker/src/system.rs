@@ -1,0 +1,119 @@
+//! Every call that only Linux has.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use procfs::CurrentSI;
+use rustix::process::{Pid, Resource};
+
+/// Time since the machine started, counting the time that it was suspended.
+pub fn uptime() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// This program, even if its file has since been replaced by a newer one.
+pub fn own_program() -> &'static Path {
+    Path::new("/proc/self/exe")
+}
+
+/// A short path to `name` in an open folder. A socket's path may be only about 100 bytes long.
+pub fn short_path(folder: &File, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+}
+
+/// Each attempt and each connection holds a few files, and the usual soft limit is 1,024.
+pub fn allow_many_files() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let current = Some(limit.maximum.unwrap_or(u64::MAX).min(1 << 16).max(limit.current.unwrap_or(0)));
+    rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current, ..limit }).ok();
+}
+
+/// Makes this process the parent of any descendant whose own parent dies, and names it so that
+/// killing every `fanwave` leaves it to clean up.
+pub(crate) fn adopt_orphans() -> io::Result<()> {
+    rustix::thread::set_name(c"unit-supervisor")?;
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// A view of all processes at one moment.
+pub(crate) struct Processes {
+    children: HashMap<i32, Vec<i32>>,
+    /// Each one's cpu ticks, with those of the children that it has waited for.
+    ticks: HashMap<i32, u64>,
+}
+
+impl Processes {
+    pub fn scan() -> Self {
+        let mut processes = Self { children: HashMap::new(), ticks: HashMap::new() };
+        for stat in
+            procfs::process::all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok())
+        {
+            processes.children.entry(stat.ppid).or_default().push(stat.pid);
+            processes.ticks.insert(stat.pid, stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64);
+        }
+        processes
+    }
+
+    pub fn descendants(&self, root: Pid) -> Vec<Pid> {
+        let (mut found, mut next) = (vec![root.as_raw_pid()], 0);
+        while let Some(pid) = found.get(next).filter(|_| next <= self.ticks.len()) {
+            found.extend(self.children.get(pid).into_iter().flatten());
+            next += 1;
+        }
+        found[1..].iter().filter_map(|&pid| Pid::from_raw(pid)).collect()
+    }
+
+    /// All the cpu time that `root` and its descendants, living or dead, have used.
+    pub fn cpu_time(&self, root: Pid) -> Duration {
+        let family = self.descendants(root).into_iter().chain([root]);
+        from_ticks(family.filter_map(|pid| self.ticks.get(&pid.as_raw_pid())).sum())
+    }
+
+    /// The memory of `root`'s descendants that the kernel cannot simply drop.
+    pub fn memory_bytes(&self, root: Pid) -> u64 {
+        let private = |pid: Pid| {
+            let pages = procfs::process::Process::new(pid.as_raw_pid()).ok()?.statm().ok()?;
+            Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+        };
+        self.descendants(root).into_iter().filter_map(private).sum()
+    }
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64)
+}
+
+/// How many cpus this process may run on.
+pub(crate) fn allowed_cpus() -> u64 {
+    rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count().into())
+}
+
+/// The time for which those cpus have been busy. Niced work is left out, as it gives way.
+pub(crate) fn busy_time() -> Duration {
+    let (Ok(allowed), Ok(stats)) = (rustix::thread::sched_getaffinity(None), procfs::KernelStats::current()) else {
+        return Duration::ZERO;
+    };
+    let cpus = stats.cpu_time.iter().enumerate().filter(|(cpu, _)| allowed.is_set(*cpu));
+    from_ticks(cpus.map(|(_, time)| time.user + time.system).sum())
+}
+
+/// How many processes the kernel has killed for memory.
+pub(crate) fn oom_kills() -> i64 {
+    procfs::vmstat().ok().and_then(|counters| counters.get("oom_kill").copied()).unwrap_or(0)
+}
+
+/// The folders of this process's control groups, each with the mount that it is under.
+pub(crate) fn control_groups() -> Vec<(PathBuf, PathBuf)> {
+    let groups = procfs::process::Process::myself().and_then(|process| process.cgroups());
+    let relevant = groups.into_iter().flatten().filter_map(|group| {
+        let controller =
+            ["memory", "cpu"].into_iter().find(|name| group.controllers.iter().any(|listed| listed == name));
+        let mount = Path::new("/sys/fs/cgroup").join(controller.or((group.hierarchy == 0).then_some(""))?);
+        Some((mount.join(group.pathname.trim_start_matches('/')), mount))
+    });
+    relevant.collect()
+}
