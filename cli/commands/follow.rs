@@ -1,0 +1,108 @@
+//! `status`, `watch` and `why`.
+
+use std::time::{Duration, SystemTime};
+
+use fanwave_coordinator::{Journal, views};
+use fanwave_core::RunState;
+use fanwave_plan::Micros;
+use fanwave_proto::v1;
+
+use crate::args::{Global, Why};
+use crate::exit::{self, AfterStart, Exit};
+use crate::home::{Home, RunFolder};
+use crate::lab::{Handle, Lab};
+use crate::show::progress::tally;
+use crate::show::report::Report;
+use crate::show::{self, note, table};
+use crate::submit::{self, Orders, background};
+
+const LISTED: u32 = 30;
+
+/// What to say of an embedded run that nothing is running.
+fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
+    if summary.state == RunState::InProgress.to_string() && run.is_embedded() && !background::is_attended(run) {
+        summary.held_up = Some(format!("its process has stopped; `fanwave watch {}` resumes it", run.id));
+        summary.eta_seconds = None;
+    }
+}
+
+pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, name).await?;
+    let mut report = run.ask(async |run| Report::of(run, global.json).await).await?;
+    stopped(&run.folder, &mut report.summary);
+    Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
+}
+
+pub async fn list(global: &Global) -> anyhow::Result<()> {
+    let (home, request) = (Home::find()?, v1::ListRunsRequest { limit: LISTED });
+    let mut runs = Vec::new();
+    if let Some(ticket) = home.ticket(global, false)? {
+        runs = Lab::remote(ticket).client.list_runs(request).await?.into_inner().runs;
+    }
+    for run in home.runs().into_iter().filter(RunFolder::is_embedded).take(LISTED as usize) {
+        let live =
+            async { Lab::visit(&run).await.ok()??.client.list_runs(request).await.ok()?.into_inner().runs.pop() };
+        let summary = match live.await {
+            Some(summary) => Some(summary),
+            None => Journal::new(run.store().journal).runs(1)?.first().map(views::stored_summary),
+        };
+        runs.extend(summary.map(|mut summary| {
+            stopped(&run, &mut summary);
+            summary
+        }));
+    }
+    runs.sort_by(|a, b| b.submitted.total_cmp(&a.submitted));
+    runs.truncate(LISTED as usize);
+    let row = |run: &v1::RunSummary| {
+        let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
+        let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));
+        let (age, took) = (format!("{} ago", Micros::from(age)), Micros::from_seconds(run.seconds).to_string());
+        [run.run.clone(), run.state.clone(), run.user.clone(), run.title.clone(), age, took, progress]
+    };
+    Ok(match global.json {
+        true => show::print_json(&v1::Runs { runs }),
+        false if runs.is_empty() => show::print("No runs yet."),
+        false => {
+            show::print(table(["RUN", "STATE", "USER", "MAP", "SUBMITTED", "TIME", "PROGRESS"], runs.iter().map(row)))
+        }
+    }?)
+}
+
+pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
+    let mut run = Handle::open(global, name).await?;
+    let (interrupt, id) = (submit::interrupts()?, run.id());
+    let watching = async {
+        if run.lab.embedded.is_none() {
+            // An unreachable lab is reported before a submitter is left waiting for it.
+            run.client().identify(v1::Nothing {}).await?;
+            background::resume(&run.folder, &run.lab.address).await?;
+        }
+        submit::follow(&mut run, None).await?;
+        let written = background::written(&run.folder, &run.lab.address)
+            .await
+            .map_err(|error| AfterStart(exit::message(&error)))?;
+        let orders = Orders::load(&run.folder);
+        run.ask(async |run| submit::print_closing(run, orders.as_ref(), written.clone(), global.json).await).await
+    };
+    interrupt.run_until_cancelled(watching).await.unwrap_or_else(|| {
+        note(format_args!("\nRun {id} goes on; `fanwave cancel {id}` would stop it."));
+        Ok(Exit::Interrupted)
+    })
+}
+
+pub async fn why(global: &Global, args: Why) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, &args.run).await?;
+    let request = v1::WhyRequest { task: Some(run.task(&args.unit.unwrap_or_default())), wave: args.wave };
+    let explanation = run.ask(async |run| Ok(run.client().why(request.clone()).await?.into_inner())).await?;
+    if global.json {
+        return Ok(show::print_json(&explanation)?);
+    }
+    let sections = explanation.sections.into_iter().map(|section| {
+        let rows = section
+            .findings
+            .into_iter()
+            .map(|finding| [format!("  {}", finding.subject), finding.kind, finding.detail]);
+        table([&section.title, "", ""], rows)
+    });
+    Ok(show::print([explanation.headline].into_iter().chain(sections).collect::<Vec<_>>().join("\n\n"))?)
+}

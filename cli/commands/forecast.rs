@@ -1,0 +1,236 @@
+//! `forecast`: the real scheduler, in virtual time, on a described or a live lab.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use fanwave_coordinator::{Library, timings, views, with_capacity};
+use fanwave_core::{Estimates, Forecast, Gpu, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::{
+    CriticalPath, ItemGlob, Items, Micros, Plan, Resources, bytes_from_gb, limits, millicores_from_cores, text,
+};
+use fanwave_proto::{Client, v1};
+use serde::{Deserialize, Serialize};
+
+use super::plan::{ROWS, rows_left_out};
+use crate::args::{self, Capacity, Global};
+use crate::home::{self, Home};
+use crate::lab::Lab;
+use crate::map_file::{self, Checked};
+use crate::show::report::Report;
+use crate::show::{self, chain, table};
+use crate::submit::Orders;
+
+const RUN: RunId = RunId(0);
+const KEYS_PER_CALL: usize = 50_000;
+
+#[derive(Deserialize)]
+struct LabFile {
+    workers: Vec<Described>,
+}
+
+/// A worker as `workers --json` prints it. RAM or disk that is left out is no limit.
+#[derive(Deserialize)]
+struct Described {
+    name: String,
+    cpu: f64,
+    ram_gb: Option<f64>,
+    disk_gb: Option<f64>,
+    gpus: Option<Vec<DescribedGpu>>,
+    capabilities: Option<Vec<String>>,
+    state: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct DescribedGpu {
+    #[serde(default)]
+    name: String,
+    vram_gb: f64,
+}
+
+impl LabFile {
+    fn specs(self) -> anyhow::Result<Vec<WorkerSpec>> {
+        let mut names = HashSet::new();
+        let spec = |worker: Described| {
+            if !names.insert(worker.name.clone()) || worker.cpu <= 0.0 {
+                bail!("the worker {:?} is listed twice, or has no cpu", worker.name);
+            }
+            let bytes = |gb: Option<f64>| bytes_from_gb(gb.unwrap_or(limits::AMOUNT));
+            let total = Resources {
+                millicores: millicores_from_cores(worker.cpu),
+                ram_bytes: bytes(worker.ram_gb),
+                disk_bytes: bytes(worker.disk_gb),
+            };
+            let gpu = |(position, gpu): (usize, DescribedGpu)| Gpu {
+                id: position.to_string().into(),
+                name: gpu.name,
+                vram_bytes: bytes_from_gb(gpu.vram_gb),
+            };
+            let (gpus, capabilities) = (
+                worker.gpus.into_iter().flatten().enumerate().map(gpu).collect(),
+                worker.capabilities.unwrap_or_default(),
+            );
+            Ok(WorkerSpec { name: worker.name.into(), total, gpus, capabilities, shared: true, submitter_of: None })
+        };
+        let takes_work =
+            |worker: &Described| worker.state.as_ref().is_none_or(|state| state.eq_ignore_ascii_case("online"));
+        self.workers.into_iter().filter(takes_work).map(spec).collect()
+    }
+}
+
+pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<()> {
+    let (plan, home) = (Arc::new(Checked::load(&args.map)?.plan), Home::find()?);
+    let ticket = if args.lab.is_some() { None } else { home.ticket(global, false)? };
+    let embedded = args.lab.is_none() && ticket.is_none();
+    let (mut lab, mut estimates) = match (&args.lab, ticket) {
+        (Some(path), _) => (described(path).with_context(|| path.display().to_string())?, Estimates::new(&plan)),
+        (None, Some(ticket)) => live(Lab::remote(ticket).client, &plan).await?,
+        (None, None) => (Vec::new(), remembered(&home, &plan)?),
+    };
+    if embedded || plan.units.iter().any(|unit| unit.runs_at_submitter()) {
+        lab.push(this_machine(&home, &args.capacity, embedded)?);
+    }
+    let mut notes =
+        count_items(&plan, &args.dir.unwrap_or_else(|| map_file::folder_of(&args.map.file)), &mut estimates);
+    let guessed: Vec<_> = plan.ids().filter(|&unit| !estimates.per_task(unit).known).collect();
+    let names = || show::some(guessed.iter().map(|&unit| &plan[unit].id), guessed.len());
+    notes.extend(
+        (!guessed.is_empty()).then(|| format!("{}: no minutes are stated or known, so the times are guesses", names())),
+    );
+    let mut run = Run::new(RUN, plan, RunOptions { cap_cpu: embedded, ..Default::default() }, estimates, &lab);
+    let refusals = run.refusals(&lab);
+    if !refusals.is_empty() {
+        bail!(refusals.join("\n"));
+    }
+    run.notes.extend(notes);
+    look_ahead(&mut run, &lab);
+    print(&fanwave_core::forecast(run, &lab), global.json)
+}
+
+fn described(path: &Path) -> anyhow::Result<Vec<WorkerSpec>> {
+    serde_json::from_str::<LabFile>(&text::read(path)?)?.specs()
+}
+
+async fn live(mut client: Client, plan: &Arc<Plan>) -> anyhow::Result<(Vec<WorkerSpec>, Estimates)> {
+    let workers = client.list_workers(v1::Nothing {}).await?.into_inner();
+    let lab = serde_json::from_value::<LabFile>(serde_json::to_value(workers)?)?.specs()?;
+    let (runtime, plan) = (tokio::runtime::Handle::current(), plan.clone());
+    let recall = move |keys: &[u64]| {
+        let mut known = Vec::new();
+        for keys in keys.chunks(KEYS_PER_CALL) {
+            known.extend(
+                runtime
+                    .block_on(client.recall(v1::Timings { keys: keys.into(), micros: Vec::new() }))?
+                    .into_inner()
+                    .micros,
+            );
+        }
+        anyhow::Ok(known.into_iter().map(|micros| (micros > 0).then_some(Micros(micros))).collect())
+    };
+    Ok((lab, tokio::task::spawn_blocking(move || timings::estimates(&plan, recall)).await??))
+}
+
+fn remembered(home: &Home, plan: &Plan) -> anyhow::Result<Estimates> {
+    let library = home.run(RUN).store().library;
+    if library.exists() {
+        timings::estimates(plan, |keys| Library::new(library).timings(keys))
+    } else {
+        Ok(Estimates::new(plan))
+    }
+}
+
+fn this_machine(home: &Home, capacity: &Capacity, shared: bool) -> anyhow::Result<WorkerSpec> {
+    let orders = Orders { declared: capacity.declared(), ..Default::default() };
+    let state = home.path().ancestors().find(|folder| folder.exists()).unwrap_or(home.path()).into();
+    let config = fanwave_worker::Config { state, gpu_locks: None, ..orders.worker(&home.run(RUN), shared) };
+    let name = if shared { home::host() } else { format!("{}-submitter", home::host()) };
+    let spec = WorkerSpec {
+        name: name.into(),
+        capabilities: capacity.capability.clone(),
+        shared,
+        submitter_of: Some(RUN),
+        ..Default::default()
+    };
+    Ok(with_capacity(spec, fanwave_worker::capacity(&config)?))
+}
+
+/// Counts the items that come from sources, and returns a note for those that cannot be counted.
+fn count_items(plan: &Plan, dir: &Path, estimates: &mut Estimates) -> Vec<String> {
+    let mut notes = Vec::new();
+    for id in plan.ids().filter(|&id| plan[id].settings.item_count.is_none()) {
+        let count = match &plan[id].settings.items {
+            Some(Items::Lines { lines }) => text::read(&dir.join(lines)).ok().map(|list| text::lines(&list).count()),
+            Some(Items::Glob { glob }) => ItemGlob::new(glob).ok().map(|glob| {
+                let found = walkdir::WalkDir::new(dir.join(glob.folder())).into_iter().flatten();
+                found
+                    .filter(|entry| {
+                        entry.path().strip_prefix(dir).is_ok_and(|path| glob.matches(&path.to_string_lossy()))
+                    })
+                    .count()
+            }),
+            _ => continue,
+        };
+        match count.filter(|&count| count > 0) {
+            Some(count) => estimates.count_items(id, (count as u32).div_ceil(plan[id].settings.batch)),
+            None => notes.push(format!(
+                "{}: its items do not exist yet, so it counts as one task; item_count would say how many",
+                plan[id].id
+            )),
+        }
+    }
+    notes
+}
+
+fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Printed {
+        lower_bound_seconds: f64,
+        #[serde(flatten)]
+        report: Report,
+    }
+    let (plan, path, planned) = (&run.plan, run.actual_path(), CriticalPath::of(&run.plan));
+    let as_view =
+        |units: &[_], seconds| v1::Path { units: views::names(plan, units), seconds, length: units.len() as u32 };
+    let critical_path = as_view(&path, Some(run.time_on(&path).seconds()));
+    let mut order = plan.order().to_vec();
+    order.sort_by_key(|&unit| (plan[unit].wave, run.unit_started(unit)));
+    if json {
+        let summary = v1::RunSummary {
+            run: "forecast".into(),
+            limited_by: Some(bound.limit.to_string()),
+            ..views::progress(run, *finish)
+        };
+        let (units, planned_critical_path) = (
+            order.iter().map(|&unit| views::unit(run, unit)).collect(),
+            as_view(&planned.units, views::planned_seconds(&planned)),
+        );
+        let report = Report { summary, critical_path, planned_critical_path, outputs: Vec::new(), units };
+        return Ok(show::print_json(&Printed { lower_bound_seconds: bound.time.seconds(), report })?);
+    }
+    let row = |&id: &_| {
+        let (unit, time) =
+            (views::unit(run, id), |seconds: Option<f64>| Micros::from_seconds(seconds.unwrap_or(0.0)).to_string());
+        let (machine, runner_up) = (unit.worker.unwrap_or_default(), unit.runner_up.unwrap_or_else(|| "-".into()));
+        [
+            unit.wave.to_string(),
+            unit.id,
+            unit.shape,
+            run.needs(id).to_string(),
+            machine,
+            runner_up,
+            time(unit.started),
+            time(unit.ended),
+        ]
+    };
+    let rows = table(
+        ["WAVE", "UNIT", "SHAPE", "NEEDS", "MACHINE", "RUNNER-UP", "START", "END"],
+        order.iter().take(ROWS).map(row),
+    );
+    let notes: String = run.notes.iter().map(|note| format!("Note: {note}\n")).collect();
+    let (left_out, chain) = (rows_left_out(order.len()), chain(&critical_path.units, path.len()));
+    Ok(show::print(format_args!(
+        "{rows}\n{left_out}\nFinish: {finish}\nLower bound: {}, limited by {}\nCritical path: {chain}\n{notes}",
+        bound.time, bound.limit
+    ))?)
+}

@@ -1,0 +1,97 @@
+//! `plan` and `schema`.
+
+use std::fmt::Write;
+
+use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, Thresholds, UnitId};
+
+use crate::args::{Global, MapFile};
+use crate::map_file::Checked;
+use crate::show::{self, chain, count, some, table};
+
+/// A person reads no more rows than this. `--json` has them all.
+pub const ROWS: usize = 200;
+const LINES: usize = 20;
+
+pub fn schema() -> anyhow::Result<()> {
+    Ok(show::print(format_args!("{:#}", fanwave_plan::schema()))?)
+}
+
+pub fn plan(global: &Global, args: &MapFile) -> anyhow::Result<()> {
+    // The process is about to exit, and freeing a large plan piece by piece takes a while.
+    let Checked { map, plan } = Box::leak(Box::new(Checked::load(args)?));
+    let advice = Advice::on(plan, &Thresholds::default());
+    let report = Report::new(map, plan, &advice, args.apply_patch.is_some());
+    Ok(if global.json { show::print_json(&report) } else { show::print(describe(&report)?) }?)
+}
+
+pub fn rows_left_out(units: usize) -> String {
+    Some(units.saturating_sub(ROWS))
+        .filter(|&more| more > 0)
+        .map(|more| format!("and {more} more; --json has them all\n"))
+        .unwrap_or_default()
+}
+
+fn describe(report: &Report<'_>) -> Result<String, std::fmt::Error> {
+    let (plan, mut out) = (report.plan, String::new());
+    let names = |units: &[UnitId]| some(units.iter().map(|&unit| &plan[unit].id), units.len());
+    plan.ask.iter().try_for_each(|ask| writeln!(out, "{ask}\n"))?;
+    let row = |&id: &UnitId| {
+        let (unit, settings) = (&plan[id], &plan[id].settings);
+        let marks = [
+            (settings.is_invalidator, "invalidator"),
+            (settings.irreversible, "irreversible"),
+            (settings.local_only, "local"),
+        ];
+        let marks = marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark.to_owned());
+        [
+            unit.wave.to_string(),
+            unit.id.to_string(),
+            settings.unit_type.map_or_else(|| "command".to_owned(), |unit_type| unit_type.to_string()),
+            unit.shape.to_string(),
+            unit.importance.to_string(),
+            settings.needs.to_string(),
+            unit.minutes.map(|minutes| Micros::from_minutes(minutes).to_string()).unwrap_or_default(),
+            names(&unit.deps),
+            marks.chain(settings.item_count.map(|items| count(items, "item"))).collect::<Vec<_>>().join(", "),
+        ]
+    };
+    let header = ["WAVE", "UNIT", "TYPE", "SHAPE", "IMPORTANCE", "NEEDS", "TIME", "AFTER", ""];
+    writeln!(
+        out,
+        "{}\n{}",
+        table(header, report.waves().flatten().take(ROWS).map(row)),
+        rows_left_out(plan.units.len())
+    )?;
+    let widest = report.waves().map(<[_]>::len).max().unwrap_or(0);
+    writeln!(
+        out,
+        "Waves: {} in {}, at most {widest} side by side",
+        count(plan.units.len(), "unit"),
+        count(plan.wave_count(), "wave")
+    )?;
+    let path = CriticalPath::of(plan);
+    let length = match &path.measure {
+        Measure::Minutes { serial } => {
+            format!("{}, of {} in all", Micros::from_minutes(path.length), Micros::from_minutes(*serial))
+        }
+        Measure::Units { minutes_unknown } => {
+            format!("{}; no minutes are stated for {}", count(path.units.len(), "unit"), names(minutes_unknown))
+        }
+    };
+    let ids: Vec<_> = path.units.iter().map(|&unit| &plan[unit].id).collect();
+    writeln!(out, "Critical path: {} ({length})", chain(&ids, ids.len()))?;
+    for (clause, units) in report.coverage().into_iter().take(ROWS) {
+        writeln!(out, "Clause {clause}: {}", some(&units, units.len()))?;
+    }
+    let verdict = match (report.advice.required(), plan.units.iter().all(|unit| unit.run.is_some())) {
+        (false, _) => "no review is needed",
+        (true, true) => "a review is advised",
+        (true, false) => "a review is required",
+    };
+    writeln!(out, "Advisor: {verdict}")?;
+    for reason in report.advice.reasons.iter().take(LINES) {
+        writeln!(out, "  {}. {}", reason.sentence(plan), reason.question(plan))?;
+    }
+    report.advice.warnings(plan).take(LINES).try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
+    Ok(out)
+}

@@ -1,0 +1,86 @@
+//! `coordinator` and `worker`: the two commands that run until they are told to stop.
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+use fanwave_coordinator::{Config, Coordinator, LabHome, Paths};
+use fanwave_plan::bytes_from_gb;
+use fanwave_proto::Address;
+use fanwave_worker::{Inherit, Worker, system};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{self, Global};
+use crate::home::{self, Home};
+use crate::submit::interrupts;
+
+/// Sets up a long-running process, and returns what SIGTERM and SIGINT cancel.
+fn become_service() -> anyhow::Result<CancellationToken> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    system::allow_many_files();
+    let (stop, mut terminate) = (interrupts()?, signal(SignalKind::terminate())?);
+    let on_terminate = stop.clone();
+    tokio::spawn(async move {
+        terminate.recv().await;
+        on_terminate.cancel();
+    });
+    Ok(stop)
+}
+
+pub async fn coordinator(args: args::Coordinator) -> anyhow::Result<()> {
+    let (stop, state) = (become_service()?, &args.state.state);
+    let home = LabHome::create(state)?;
+    let config = Config {
+        paths: Paths::new(state, state),
+        lease: args.lease,
+        uptime: system::uptime,
+        embedded: false,
+        read_only: false,
+    };
+    let coordinator = Coordinator::open(config).with_context(|| format!("cannot serve from {}", state.display()))?;
+    let listener = listen(&args.listen, &home).await.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let bound = listener.local_addr()?;
+    let by_name =
+        || if bound.ip().is_unspecified() { format!("{}:{}", home::host(), bound.port()) } else { bound.to_string() };
+    let advertised = args.advertise.unwrap_or_else(by_name);
+    home.advertise(&advertised)?;
+    coordinator.serve_tcp(listener, home)?;
+    tracing::info!("listening on {bound}; tickets name {advertised}");
+    stop.cancelled().await;
+    coordinator.close().await
+}
+
+/// For port 0, the port of the last start is tried first, as tickets carry it.
+async fn listen(address: &str, home: &LabHome) -> anyhow::Result<TcpListener> {
+    let asked = tokio::net::lookup_host(address).await?.next().context("it names no address")?;
+    let last_port = home.address().and_then(|last| last.rsplit_once(':')?.1.parse().ok()).filter(|_| asked.port() == 0);
+    match TcpListener::bind(SocketAddr::new(asked.ip(), last_port.unwrap_or(asked.port()))).await {
+        Err(_) if last_port.is_some() => Ok(TcpListener::bind(asked).await?),
+        bound => Ok(bound?),
+    }
+}
+
+pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
+    let (stop, home) = (become_service()?, Home::find()?);
+    let ticket = home
+        .ticket(global, true)?
+        .context("a worker needs a ticket; set FANWAVE_TICKET to what `fanwave invite worker` prints")?;
+    let name = args.name.unwrap_or_else(home::host);
+    let state = args.state.unwrap_or_else(|| home.path().join(format!("worker-{name}")));
+    let config = fanwave_worker::Config {
+        name,
+        declared: args.capacity.declared(),
+        capabilities: args.capacity.capability,
+        hours: args.hours,
+        shared: true,
+        submitter_of: None,
+        paused: None,
+        inherit: Inherit::Listed(args.pass_env),
+        cache_bytes: bytes_from_gb(args.cache_gb),
+        unit_cache: state.join("cache"),
+        gpu_locks: None,
+        state,
+    };
+    Worker::open(config, Address::Lab(ticket))?.run(stop).await
+}

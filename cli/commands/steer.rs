@@ -1,0 +1,123 @@
+//! `fetch`, `cancel`, `approve` and `debug`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use fanwave_core::RunState;
+use fanwave_plan::names;
+use fanwave_proto::v1;
+use serde_json::json;
+
+use crate::args::{Debug, Fetch, Global, TaskName};
+use crate::exit::Exit;
+use crate::lab::{Handle, Lab};
+use crate::show::report::Report;
+use crate::show::{self, count, note};
+use crate::submit::deliver::{self, DEFAULT_OUT, Destination};
+use crate::submit::{self, background};
+
+pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
+    let mut run = Handle::open(global, &args.run).await?;
+    let folder = args.out.clone().unwrap_or_else(|| Path::new(DEFAULT_OUT).join(run.id().to_string()));
+    let (written, unfinished) = run.ask(async |run| write_outputs(run, &args, folder.clone()).await).await?;
+    if global.json {
+        show::print_json(&json!({"run": run.id().to_string(), "outputs": written, "unfinished": unfinished}))?;
+    } else if folder != Path::new("-") {
+        written.iter().try_for_each(|path| show::print(path.display()))?;
+        if written.is_empty() && unfinished == 0 {
+            note(format_args!(
+                "The run declares no results; `fanwave fetch {} UNIT` gets a unit's standard output.",
+                run.id()
+            ));
+        }
+    }
+    if unfinished > 0 {
+        note(format_args!("{} not there, as not every unit has completed.", count(unfinished, "result")));
+    }
+    Ok(if unfinished > 0 { Exit::Failed } else { Exit::Done })
+}
+
+async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Vec<PathBuf>, u32)> {
+    // Asked first, as results that appear after the listing have not been fetched.
+    let has_ended = Report::of(run, false).await?.state() != RunState::InProgress;
+    let (outputs, unfinished) = deliver::list(run, args.name.as_deref().unwrap_or_default()).await?;
+    let (is_all, overwrite) = (args.name.is_none() && !outputs.is_empty(), args.overwrite);
+    let write = move |blobs: &dyn fanwave_blobs::Source| {
+        let mut written = Vec::new();
+        match folder == Path::new("-") {
+            true => deliver::to_stdout(outputs, blobs),
+            false => {
+                Destination { folder, overwrite, replaces: Default::default() }.write(&outputs, blobs, &mut written)
+            }
+        }
+        .map(|()| written)
+    };
+    let written = run.with_blobs(write).await?;
+    if has_ended && is_all {
+        // A viewer may fetch, and may not say that the results are with their owner.
+        run.client().mark_fetched(run.run()).await.ok();
+    }
+    Ok((written, unfinished))
+}
+
+/// Gives an order to a run. An embedded one that has stopped takes it without starting anything.
+async fn order(
+    run: &mut Handle,
+    give: impl AsyncFn(&Handle) -> Result<tonic::Response<v1::Nothing>, tonic::Status>,
+) -> anyhow::Result<()> {
+    if !run.lab.is_hosted() {
+        return run.ask(async |run| Ok(give(run).await.map(drop)?)).await;
+    }
+    let writable = Handle { lab: Lab::host(&run.folder, false)?, folder: run.folder.clone() };
+    let given = give(&writable).await;
+    writable.lab.close().await?;
+    given?;
+    run.reopen().await
+}
+
+pub async fn cancel(global: &Global, name: &str) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, name).await?;
+    order(&mut run, async |run| run.client().cancel(run.run()).await).await?;
+    submit::await_end(&mut run).await?;
+    if run.lab.embedded.is_some() {
+        background::written(&run.folder, &run.lab.address).await.ok();
+    }
+    let report = run.ask(async |run| Report::of(run, global.json).await).await?;
+    Ok(if global.json { show::print_json(&report) } else { show::print(report.closing()) }?)
+}
+
+pub async fn approve(global: &Global, name: &str, unit: String) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, name).await?;
+    let task = run.task(&TaskName { unit, item: None });
+    order(&mut run, async |run| run.client().approve(task.clone()).await).await?;
+    Ok(match global.json {
+        true => show::print_json(&json!({"run": run.id().to_string(), "approved": task.unit})),
+        false => show::print(format_args!("{} is approved.", task.unit)),
+    }?)
+}
+
+pub async fn debug(global: &Global, args: Debug) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, &args.run).await?;
+    let item = args.unit.item.map(|item| format!("-{item}")).unwrap_or_default();
+    let default =
+        || Path::new(DEFAULT_OUT).join(format!("{}-debug-{}{item}", run.id(), names::staged(&args.unit.unit)));
+    let root = std::path::absolute(args.out.unwrap_or_else(default))?;
+    if root.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        bail!("{} is not empty; remove it, or give another --out", root.display());
+    }
+    let lay_out = async |run: &Handle| {
+        let mut pages = run.client().describe(run.task(&args.unit)).await?.into_inner();
+        let (spec, mut inputs) =
+            (pages.message().await?.and_then(|page| page.assignment).context("the lab described nothing")?, Vec::new());
+        while let Some(page) = pages.message().await? {
+            inputs.extend(page.inputs);
+        }
+        let root = root.clone();
+        run.with_blobs(move |blobs| Ok(fanwave_worker::lay_out(&spec, &inputs, blobs, &root)?)).await
+    };
+    let (script, work) = (run.ask(lay_out).await?, root.join("work"));
+    Ok(match global.json {
+        true => show::print_json(&json!({"script": script, "folder": work})),
+        false => show::print(format_args!("Inputs: {}\nRun it: {}", work.display(), script.display())),
+    }?)
+}

@@ -1,0 +1,65 @@
+//! `workers`, `drain` and `resume`.
+
+use fanwave_proto::v1;
+
+use crate::args::Global;
+use crate::lab::Lab;
+use crate::show::{self, table};
+
+pub async fn list(global: &Global) -> anyhow::Result<()> {
+    print(global, Lab::required(global)?, None).await
+}
+
+pub async fn drain(global: &Global, worker: String, now: bool) -> anyhow::Result<()> {
+    let mut lab = Lab::required(global)?;
+    lab.client.drain(v1::DrainRequest { worker: worker.clone(), now }).await?;
+    print(global, lab, Some(&worker)).await
+}
+
+pub async fn resume(global: &Global, worker: String) -> anyhow::Result<()> {
+    let mut lab = Lab::required(global)?;
+    lab.client.resume(v1::DrainRequest { worker: worker.clone(), now: false }).await?;
+    print(global, lab, Some(&worker)).await
+}
+
+async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Result<()> {
+    let mut listed = lab.client.list_workers(v1::Nothing {}).await?.into_inner();
+    listed.workers.retain(|worker| only.is_none_or(|name| worker.name == name));
+    let header = [
+        "NAME",
+        "STATE",
+        "RUNNING",
+        "CPU FREE",
+        "RAM GB FREE",
+        "DISK GB FREE",
+        "GPU GB FREE",
+        "CAPABILITIES",
+        "VERSION",
+        "",
+    ];
+    Ok(match global.json {
+        true => show::print_json(&listed),
+        false if listed.workers.is_empty() => {
+            show::print("No workers yet. `fanwave invite worker` prints a ticket for one.")
+        }
+        false => show::print(table(header, listed.workers.into_iter().map(row))),
+    }?)
+}
+
+fn row(worker: v1::WorkerView) -> [String; 10] {
+    let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
+    let free = worker.free.unwrap_or_default();
+    let gpus = worker.gpus.iter().map(|gpu| format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)));
+    [
+        worker.name,
+        worker.state,
+        worker.running.to_string(),
+        of(free.cpu, worker.cpu),
+        of(free.ram_gb, worker.ram_gb),
+        of(free.disk_gb, worker.disk_gb),
+        gpus.chain(worker.warning.map(|warning| format!("({warning})"))).collect::<Vec<_>>().join(", "),
+        worker.capabilities.join(", "),
+        worker.version,
+        worker.reason.unwrap_or_default(),
+    ]
+}

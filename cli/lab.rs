@@ -1,0 +1,195 @@
+//! The client's hold on a coordinator: a lab's, or an embedded run's in this or another process.
+
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use fanwave_blobs::{Layered, Source};
+use fanwave_coordinator::{Config, Coordinator};
+use fanwave_core::RunId;
+use fanwave_proto::transfer::Remote;
+use fanwave_proto::{Address, Client, Ticket, v1};
+use fanwave_worker::system;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::args::{Global, TaskName};
+use crate::exit::is_unreachable;
+use crate::home::{self, Home, RunFolder};
+
+const SOCKET: &str = "socket";
+
+/// How long a transfer waits for a coordinator that has gone away.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Lab {
+    pub address: Address,
+    pub client: Client,
+    /// The folder of the embedded run that this is the lab of.
+    pub embedded: Option<RunFolder>,
+    coordinator: Option<Coordinator>,
+    /// Keeps the path to the socket valid.
+    _folder: Option<File>,
+}
+
+impl Lab {
+    fn at(address: Address) -> Self {
+        Self { client: address.client(), address, embedded: None, coordinator: None, _folder: None }
+    }
+
+    pub fn remote(ticket: Ticket) -> Self {
+        Self::at(Address::Lab(ticket))
+    }
+
+    /// The lab of the user's ticket, for a command that makes no sense without one.
+    pub fn required(global: &Global) -> anyhow::Result<Self> {
+        let ticket = Home::find()?.ticket(global, false)?;
+        Ok(Self::remote(
+            ticket.context("this needs a lab's ticket; set FANWAVE_TICKET, or see `fanwave login --help`")?,
+        ))
+    }
+
+    /// Starts an embedded run's coordinator in this process.
+    pub fn host(run: &RunFolder, read_only: bool) -> anyhow::Result<Self> {
+        let lease = fanwave_core::Config::default().lease.into();
+        let coordinator =
+            Coordinator::open(Config { paths: run.store(), lease, uptime: system::uptime, embedded: true, read_only })?;
+        if !read_only {
+            let folder = File::open(&run.path)?;
+            let socket = system::short_path(&folder, SOCKET);
+            std::fs::remove_file(&socket).ok();
+            coordinator.serve_socket(UnixListener::bind(&socket)?);
+        }
+        let address = coordinator.in_process();
+        Ok(Self { embedded: Some(run.clone()), coordinator: Some(coordinator), ..Self::at(address) })
+    }
+
+    /// The process that hosts an embedded run, if one does.
+    pub async fn visit(run: &RunFolder) -> anyhow::Result<Option<Self>> {
+        let folder = File::open(&run.path)?;
+        let socket = system::short_path(&folder, SOCKET);
+        let answers = UnixStream::connect(&socket).await.is_ok();
+        Ok(answers.then(|| Self {
+            embedded: Some(run.clone()),
+            _folder: Some(folder),
+            ..Self::at(Address::Socket(socket))
+        }))
+    }
+
+    async fn of_embedded(run: &RunFolder) -> anyhow::Result<Self> {
+        Self::visit(run).await?.map_or_else(|| Self::host(run, true), Ok)
+    }
+
+    /// Whether this process is the coordinator.
+    pub fn is_hosted(&self) -> bool {
+        self.coordinator.is_some()
+    }
+
+    pub fn blobs(&self) -> Remote {
+        Remote::new(self.client.clone(), if self.embedded.is_some() { Duration::ZERO } else { PATIENCE })
+    }
+
+    pub async fn close(self) -> anyhow::Result<()> {
+        match self.coordinator {
+            Some(coordinator) => coordinator.close().await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// One run, and the lab that has it.
+pub struct Handle {
+    pub lab: Lab,
+    pub folder: RunFolder,
+}
+
+impl Handle {
+    /// Finds the run that `name` means, among this user's embedded runs or in the lab.
+    pub async fn open(global: &Global, name: &str) -> anyhow::Result<Self> {
+        let home = Home::find()?;
+        let ticket = home.ticket(global, false)?;
+        if let Some(folder) = embedded_run(&home, name, ticket.is_some())? {
+            return Ok(Self { lab: Lab::of_embedded(&folder).await?, folder });
+        }
+        let Some(ticket) = ticket else {
+            bail!("there is no embedded run {name:?}, and no ticket for a lab; `fanwave status` lists the runs")
+        };
+        let mut lab = Lab::remote(ticket);
+        let id = match name.parse() {
+            Ok(id) => id,
+            Err(_) => {
+                let run = Some(v1::RunRef { run: name.into(), user: home::user() });
+                let mut pages = lab.client.report(v1::ReportRequest { run, everything: false }).await?.into_inner();
+                let summary = pages.message().await?.and_then(|page| page.summary).unwrap_or_default();
+                summary.run.parse().map_err(anyhow::Error::msg)?
+            }
+        };
+        Ok(Self { lab, folder: home.run(id) })
+    }
+
+    pub fn id(&self) -> RunId {
+        self.folder.id
+    }
+
+    pub fn client(&self) -> Client {
+        self.lab.client.clone()
+    }
+
+    pub fn run(&self) -> v1::RunRef {
+        v1::RunRef { run: self.id().to_string(), user: String::new() }
+    }
+
+    pub fn task(&self, task: &TaskName) -> v1::TaskRef {
+        v1::TaskRef { run: Some(self.run()), unit: task.unit.clone(), item: task.item }
+    }
+
+    /// Goes back to an embedded run's store, or to its new host.
+    pub async fn reopen(&mut self) -> anyhow::Result<()> {
+        if self.lab.embedded.is_some() {
+            self.lab = Lab::of_embedded(&self.folder).await?;
+        }
+        Ok(())
+    }
+
+    /// An embedded run's host exits when the run ends, perhaps in the middle of `ask`, which is
+    /// then put to the store.
+    pub async fn ask<T>(&mut self, ask: impl AsyncFn(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        loop {
+            match ask(self).await {
+                Err(error) if is_unreachable(&error) && self.lab.embedded.is_some() && !self.lab.is_hosted() => {
+                    self.reopen().await?
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Runs `work` on a blocking thread, with the run's blobs wherever they are.
+    pub fn with_blobs<T, W>(&self, work: W) -> impl Future<Output = anyhow::Result<T>> + use<T, W>
+    where
+        T: Send + 'static,
+        W: FnOnce(&dyn Source) -> anyhow::Result<T> + Send + 'static,
+    {
+        let (vault, remote) = (self.folder.vault(), self.lab.blobs());
+        async move { tokio::task::spawn_blocking(move || work(&Layered(vec![&vault, &remote]))).await? }
+    }
+}
+
+/// With a ticket, `last` is an embedded run only if that was the last one submitted from here.
+fn embedded_run(home: &Home, name: &str, has_ticket: bool) -> anyhow::Result<Option<RunFolder>> {
+    if let Ok(id) = name.parse() {
+        return Ok(Some(home.run(id)).filter(RunFolder::is_embedded));
+    }
+    let mut runs = home.runs().into_iter();
+    if name == "last" {
+        return Ok(if has_ticket {
+            runs.next().filter(RunFolder::is_embedded)
+        } else {
+            runs.find(RunFolder::is_embedded)
+        });
+    }
+    let mut named = runs.filter(|run| run.id.to_string().starts_with(&name.to_lowercase()) && run.is_embedded());
+    match (named.next(), named.next()) {
+        (_, Some(_)) => bail!("several runs' ids start with {name:?}"),
+        (only, None) => Ok(only),
+    }
+}

@@ -1,0 +1,164 @@
+//! A run's report: gathered from its pages, and printed as JSON or for a person.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use fanwave_core::RunState;
+use fanwave_plan::Micros;
+use fanwave_proto::{digest, v1};
+use serde::{Serialize, Serializer};
+
+use super::progress::{headline, wave_lines};
+use super::{chain, count, some, table};
+use crate::exit::Exit;
+use crate::lab::Handle;
+
+const LOGS_SHOWN: usize = 20;
+const TAIL_LINES: usize = 10;
+const TAIL_BYTES: usize = 2000;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub summary: v1::RunSummary,
+    pub critical_path: v1::Path,
+    pub planned_critical_path: v1::Path,
+    /// The results that have been written, where this process knows of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<PathBuf>,
+    #[serde(serialize_with = "by_id")]
+    pub units: Vec<v1::UnitView>,
+}
+
+fn by_id<S: Serializer>(units: &[v1::UnitView], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(units.iter().map(|unit| (&unit.id, unit)))
+}
+
+impl Report {
+    pub async fn of(run: &Handle, everything: bool) -> anyhow::Result<Self> {
+        let mut pages = run.client().report(v1::ReportRequest { run: Some(run.run()), everything }).await?.into_inner();
+        let mut report = Self::default();
+        while let Some(page) = pages.message().await? {
+            for (path, more) in [
+                (&mut report.critical_path, page.critical_path),
+                (&mut report.planned_critical_path, page.planned_path),
+            ] {
+                match (more, &page.summary) {
+                    (Some(head), Some(_)) => *path = head,
+                    (more, _) => path.units.extend(more.into_iter().flat_map(|more| more.units)),
+                }
+            }
+            report.summary = page.summary.unwrap_or(report.summary);
+            report.units.extend(page.units);
+        }
+        for unit in report.units.iter_mut().filter(|unit| unit.log.is_some()).take(LOGS_SHOWN) {
+            let log = digest::decode(&unit.log.take().unwrap_or_default())?;
+            // The log of a `local_only` unit is only on the machine that submitted it.
+            unit.log_tail = run.with_blobs(move |blobs| Ok(blobs.bytes(log)?)).await.ok().map(|log| tail(&log));
+        }
+        Ok(report)
+    }
+
+    pub fn state(&self) -> RunState {
+        self.summary.state.parse().unwrap_or(RunState::Failed)
+    }
+
+    pub fn exit(&self) -> Exit {
+        if matches!(self.state(), RunState::Failed | RunState::Cancelled) { Exit::Failed } else { Exit::Done }
+    }
+
+    fn in_state<'a>(&'a self, state: &'a str) -> impl Iterator<Item = &'a v1::UnitView> {
+        self.units.iter().filter(move |unit| unit.state == state)
+    }
+
+    /// What `status` prints: the waves and the units, then the summary.
+    pub fn status(&self) -> String {
+        let row = |unit: &v1::UnitView| {
+            let took = unit
+                .started
+                .map(|started| Micros::from_seconds(unit.ended.unwrap_or(self.summary.seconds) - started).to_string());
+            let items = unit.items.as_ref().map(|items| format!("{}/{} items", items.completed, items.total));
+            let waits = unit.waiting_for.as_ref().map(|what| format!("waits for {what}"));
+            let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
+            [
+                unit.wave.to_string(),
+                unit.id.clone(),
+                unit.state.clone(),
+                unit.worker.clone().unwrap_or_default(),
+                took.unwrap_or_default(),
+                detail.unwrap_or_default(),
+            ]
+        };
+        let mut parts = vec![wave_lines(&self.summary).collect::<Vec<_>>().join("\n")];
+        parts.extend(
+            (!self.units.is_empty())
+                .then(|| table(["WAVE", "UNIT", "STATE", "WORKER", "TIME", ""], self.units.iter().map(row))),
+        );
+        parts.push(self.closing());
+        parts.join("\n\n")
+    }
+
+    /// What `run` and `watch` end with.
+    pub fn closing(&self) -> String {
+        let mut text = String::new();
+        self.write_closing(&mut text).expect("a string takes any text");
+        text
+    }
+
+    fn write_closing(&self, out: &mut String) -> std::fmt::Result {
+        let (summary, counts) = (&self.summary, self.summary.counts.unwrap_or_default());
+        writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
+        summary.held_up.iter().try_for_each(|why| writeln!(out, "Held up: {why}"))?;
+        self.units.iter().try_for_each(|unit| write_failure(out, unit))?;
+        if let Some(more @ 1..) = (counts.failed as usize).checked_sub(self.in_state("failed").count()) {
+            writeln!(out, "{} more failed; `fanwave status {} --json` has them all", count(more, "unit"), summary.run)?;
+        }
+        for (label, state, total) in
+            [("Blocked", "blocked", counts.blocked), ("Cancelled", "cancelled", counts.cancelled)]
+        {
+            if total > 0 && self.state() != RunState::InProgress {
+                writeln!(out, "{label}: {}", some(self.in_state(state).map(|unit| &unit.id), total as usize))?;
+            }
+        }
+        let unverified: Vec<_> = self.units.iter().filter(|unit| unit.unverified).map(|unit| &unit.id).collect();
+        if !unverified.is_empty() {
+            writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
+        }
+        summary.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))?;
+        if !self.outputs.is_empty() {
+            writeln!(out, "Outputs: {}", some(self.outputs.iter().map(|path| path.display()), self.outputs.len()))?;
+        }
+        let actual = if self.state() == RunState::InProgress { "expected" } else { "actual" };
+        for (label, path) in [("planned", &self.planned_critical_path), (actual, &self.critical_path)]
+            .into_iter()
+            .filter(|(_, path)| path.length > 0)
+        {
+            let length = path
+                .seconds
+                .map_or_else(|| count(path.length, "unit"), |seconds| Micros::from_seconds(seconds).to_string());
+            writeln!(out, "Critical path, {label}: {} ({length})", chain(&path.units, path.length as usize))?;
+        }
+        if self.state() == RunState::Failed {
+            writeln!(out, "`fanwave retry {}` redoes only what did not complete.", summary.run)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {
+    if let Some((error, kind)) = unit.error.as_ref().zip(unit.failure.as_ref()) {
+        let on = unit.worker.as_ref().filter(|_| unit.items.is_none()).map(|worker| format!(" on {worker}"));
+        writeln!(out, "Failed: {}{} [{kind}] {error}", unit.id, on.unwrap_or_default())?;
+    }
+    if let Some(items) = unit.items.as_ref().filter(|items| items.failed > 0) {
+        let names = items.failed_indices.iter().map(|index| format!("{}[{index}]", unit.id));
+        writeln!(out, "Failed items: {}", some(names, items.failed as usize))?;
+    }
+    unit.log_tail.iter().flat_map(|tail| tail.lines()).try_for_each(|line| writeln!(out, "  | {line}"))
+}
+
+fn tail(log: &[u8]) -> String {
+    let end = String::from_utf8_lossy(&log[log.len().saturating_sub(TAIL_BYTES)..]);
+    let lines: Vec<&str> = end.lines().collect();
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+}

@@ -1,0 +1,182 @@
+//! Seeing a run through: running its local units, writing its results, and closing with its report.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use fanwave_core::RunState;
+use fanwave_proto::{Ticket, v1};
+use fanwave_worker::{Worker, system};
+use futures_util::future::OptionFuture;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::follow::{REDIAL, follow};
+use super::orders::{self, Orders};
+use super::{background, deliver};
+use crate::exit::{self, AfterStart, Exit, is_unreachable};
+use crate::home::RunFolder;
+use crate::lab::{Handle, Lab};
+use crate::show::report::Report;
+use crate::show::{self, note};
+
+pub struct Submitter {
+    pub run: Handle,
+    pub orders: Orders,
+    worker: Option<JoinHandle<anyhow::Result<()>>>,
+    leave: CancellationToken,
+    _lock: File,
+}
+
+impl Submitter {
+    /// With no ticket, starts the run's embedded lab. With `idle` its worker takes no work.
+    pub async fn start(folder: &RunFolder, ticket: Option<Ticket>, orders: Orders, idle: bool) -> anyhow::Result<Self> {
+        let lock = orders::lock_file(folder)?;
+        lock.lock()?;
+        let embedded = ticket.is_none();
+        let mut lab = ticket.map_or_else(|| Lab::host(folder, false), |ticket| Ok(Lab::remote(ticket)))?;
+        if !embedded && !folder.orders().exists() {
+            let role = lab.client.identify(v1::Nothing {}).await?.into_inner().role;
+            if role != fanwave_proto::Role::Client.to_string() {
+                bail!("a {role} ticket cannot submit runs; that needs one from `fanwave invite client`");
+            }
+        }
+        let (leave, mut worker) = (CancellationToken::new(), None);
+        if embedded || orders.has_local_units {
+            system::allow_many_files();
+            let paused = idle.then(|| "its submitter is moving to the background".to_owned());
+            let opened = Worker::open(
+                fanwave_worker::Config { paused, ..orders.worker(folder, embedded) },
+                lab.address.clone(),
+            )?;
+            let mut joined = opened.joined();
+            let running = tokio::spawn(opened.run(leave.clone()));
+            if joined.wait_for(|&joined| joined).await.is_err() {
+                return Err(running.await?.err().context("the local worker ended")?);
+            }
+            worker = Some(running);
+        }
+        Ok(Self { run: Handle { lab, folder: folder.clone() }, orders, worker, leave, _lock: lock })
+    }
+
+    pub async fn stop(self) -> anyhow::Result<()> {
+        self.leave.cancel();
+        OptionFuture::from(self.worker).await.transpose()?.transpose()?;
+        self.run.lab.close().await
+    }
+
+    pub async fn attend(mut self, json: bool, interrupt: &CancellationToken) -> anyhow::Result<Exit> {
+        let (id, folder) = (self.run.id(), self.run.folder.clone());
+        let place = if self.run.lab.embedded.is_some() { "this machine" } else { "the lab" };
+        if self.orders.each_allows.is_none() {
+            note(format_args!("Run {id} on {place}"));
+        }
+        let (results, to_write) = mpsc::unbounded_channel();
+        let writing = tokio::spawn(self.run.with_blobs(deliver::as_they_come(self.orders.destination(id), to_write)));
+        let cancelling = cancel_on(interrupt.clone(), self.run.client(), self.run.run());
+        tokio::select! {
+            followed = follow(&mut self.run, Some(results)) => followed.map_err(|error| AfterStart(exit::message(&error)))?,
+            error = cancelling => {
+                note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
+                return Ok(Exit::Interrupted);
+            }
+        }
+        let (written, trouble) = writing.await??;
+        let closed = close(&self.run, &self.orders, written, trouble.is_none(), json).await;
+        self.stop().await?;
+        fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
+        match trouble {
+            Some(error) => bail!(AfterStart(format!(
+                "{}\nNothing is lost: `fanwave fetch {id} --out DIR` writes the results.",
+                exit::message(&error)
+            ))),
+            None if interrupt.is_cancelled() => closed.map(|_| Exit::Interrupted),
+            None => closed,
+        }
+    }
+}
+
+/// Ends only if the run could not be cancelled.
+async fn cancel_on(interrupt: CancellationToken, mut client: fanwave_proto::Client, run: v1::RunRef) -> tonic::Status {
+    interrupt.cancelled().await;
+    note("\nCancelling. Ctrl-C again leaves at once.");
+    match client.cancel(run).await {
+        Err(status) if status.code() != tonic::Code::FailedPrecondition => status,
+        _ => std::future::pending().await,
+    }
+}
+
+/// Notes that the submitter's part is done, and prints the report.
+async fn close(
+    run: &Handle,
+    orders: &Orders,
+    written: Vec<PathBuf>,
+    all_written: bool,
+    json: bool,
+) -> anyhow::Result<Exit> {
+    // In the background nobody sees a standard output, so `each` has not delivered its result.
+    let is_unseen = background::is_this_process() && (orders.each_allows.is_some() || written.is_empty());
+    let remote = run.lab.blobs();
+    let marking = (all_written && !is_unseen).then(|| {
+        let asked = run.run();
+        tokio::task::spawn_blocking(move || {
+            remote.persist(|| remote.call(remote.client.clone().mark_fetched(asked.clone())))
+        })
+    });
+    if all_written {
+        std::fs::write(orders::receipt(&run.folder), serde_json::to_vec(&written)?)?;
+    }
+    let exit = print_closing(run, Some(orders), written, json).await;
+    OptionFuture::from(marking).await.transpose()?.transpose()?;
+    exit
+}
+
+pub async fn print_closing(
+    run: &Handle,
+    orders: Option<&Orders>,
+    written: Vec<PathBuf>,
+    json: bool,
+) -> anyhow::Result<Exit> {
+    let mut report = loop {
+        match Report::of(run, json).await {
+            Err(error) if is_unreachable(&error) && run.lab.embedded.is_none() => tokio::time::sleep(REDIAL).await,
+            report => break report?,
+        }
+    };
+    let here = std::env::current_dir().unwrap_or_default();
+    report.outputs = written
+        .into_iter()
+        .map(|path| path.strip_prefix(&here).ok().filter(|_| !json).map_or(path.clone(), Into::into))
+        .collect();
+    let each_allows = orders.and_then(|orders| orders.each_allows);
+    let failed_items = report.summary.items.as_ref().map_or(0, |items| items.failed);
+    let exit = if each_allows.is_some_and(|allowed| failed_items > allowed) { Exit::Failed } else { report.exit() };
+    let printed = match each_allows {
+        _ if json => show::print_json(&report).map_err(Into::into),
+        None => show::print(report.closing()).map_err(Into::into),
+        Some(_) => print_each(run, &report, failed_items > 0).await,
+    };
+    // The run's outcome matters more than a reader that has left.
+    printed.or_else(|error| if exit == Exit::Done { Err(error) } else { Ok(()) }).map(|()| exit)
+}
+
+async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow::Result<()> {
+    let printed = async {
+        if report.state() == RunState::Completed && !background::is_this_process() {
+            let (outputs, _) = deliver::list(run, &report.units.first().context("the run has no unit")?.id).await?;
+            let stdout = outputs.into_iter().filter(|output| !output.declared).collect();
+            run.with_blobs(move |blobs| deliver::to_stdout(stdout, blobs)).await?;
+        }
+        anyhow::Ok(io::stdout().flush()?)
+    };
+    let printed = printed.await;
+    if has_failures
+        || report.state() != RunState::Completed
+        || (io::stderr().is_terminal() && !report.outputs.is_empty())
+    {
+        note(report.closing().trim_end());
+    }
+    printed
+}

@@ -1,0 +1,98 @@
+//! A submitter in the background: after `--detach`, or when `watch` finds that the first has died.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use fanwave_proto::Address;
+use fanwave_worker::system;
+use tokio_util::sync::CancellationToken;
+
+use super::Submitter;
+use super::orders::{self, Orders};
+use crate::args::Global;
+use crate::exit::Exit;
+use crate::home::{Home, RunFolder, TICKET_VARIABLE};
+use crate::lab::Lab;
+
+const LOOK_AGAIN: Duration = Duration::from_millis(5);
+
+static IN_BACKGROUND: AtomicBool = AtomicBool::new(false);
+
+pub fn is_this_process() -> bool {
+    IN_BACKGROUND.load(Ordering::Relaxed)
+}
+
+pub fn is_attended(run: &RunFolder) -> bool {
+    orders::lock_file(run).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
+fn log_path(run: &RunFolder) -> PathBuf {
+    run.path.join("submitter.log")
+}
+
+/// Starts a submitter for a run of this user's that lacks one and still needs it.
+pub async fn resume(run: &RunFolder, lab: &Address) -> anyhow::Result<()> {
+    if !run.orders().exists() || orders::receipt(run).exists() || is_attended(run) {
+        return Ok(());
+    }
+    let log = File::create(log_path(run))?;
+    let mut command = Command::new(system::own_program());
+    command.arg0("fanwave").args(["attend", &run.id.to_string()]).env("FANWAVE_HOME", run.home.path());
+    match lab {
+        Address::Lab(ticket) => command.env(TICKET_VARIABLE, ticket.reveal()),
+        Address::Socket(_) | Address::InProcess(_) => command.arg("--local"),
+    };
+    let mut child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+    while !(is_attended(run) && (!run.is_embedded() || Lab::visit(run).await?.is_some())) {
+        match child.try_wait()? {
+            Some(_) if orders::receipt(run).exists() => break,
+            Some(_) => bail!("{}", last_words(run)),
+            None => tokio::time::sleep(LOOK_AGAIN).await,
+        }
+    }
+    Ok(())
+}
+
+fn last_words(run: &RunFolder) -> String {
+    let log = fs::read_to_string(log_path(run)).unwrap_or_default();
+    let errors: Vec<&str> = log.lines().filter_map(|line| line.strip_prefix("error: ")).collect();
+    if errors.is_empty() {
+        "the run's submitter stopped before it had written the results".to_owned()
+    } else {
+        errors.join("\n")
+    }
+}
+
+/// Waits for the submitter of a run that has ended, and returns what it wrote.
+pub async fn written(run: &RunFolder, lab: &Address) -> anyhow::Result<Vec<PathBuf>> {
+    if !run.orders().exists() {
+        return Ok(Vec::new());
+    }
+    // The second round is for a submitter that died while the run went on.
+    for resumed in [false, true] {
+        if resumed {
+            resume(run, lab).await?;
+        }
+        while is_attended(run) {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+    let receipt = fs::read(orders::receipt(run)).ok().with_context(|| last_words(run))?;
+    Ok(serde_json::from_slice(&receipt)?)
+}
+
+/// The background process itself.
+pub async fn attend(global: &Global, id: &str) -> anyhow::Result<Exit> {
+    IN_BACKGROUND.store(true, Ordering::Relaxed);
+    rustix::process::setsid().ok();
+    let home = Home::find()?;
+    let run = home.run(id.parse().map_err(anyhow::Error::msg)?);
+    let orders = Orders::load(&run).context("the run was not submitted from here")?;
+    let submitter = Submitter::start(&run, home.ticket(global, false)?, orders, false).await?;
+    submitter.attend(false, &CancellationToken::new()).await
+}

@@ -1,0 +1,92 @@
+//! What the submitter must know to carry on in another process.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use fanwave_core::RunId;
+use fanwave_plan::bytes_from_gb;
+use fanwave_worker::{Config, Declared, Inherit};
+use serde::{Deserialize, Serialize};
+
+use super::deliver::{DEFAULT_OUT, Destination};
+use crate::args::{Capacity, DEFAULT_CACHE_GB, Submit};
+use crate::home::{self, RunFolder};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    /// The real path of the folder that sources are in.
+    pub dir: PathBuf,
+    /// Of a source that holds this glob's matches, only they are sent.
+    pub only: Option<String>,
+    /// Where the command was given.
+    pub cwd: PathBuf,
+    pub out: Option<PathBuf>,
+    pub overwrite: bool,
+    /// Results that may be replaced even without `overwrite`.
+    pub replaces: HashSet<String>,
+    pub declared: Declared,
+    pub capabilities: Vec<String>,
+    pub has_local_units: bool,
+    /// For `each`, which prints its unit's standard output: how many items may fail.
+    pub each_allows: Option<u64>,
+}
+
+impl Orders {
+    pub fn new(args: &Submit, default_dir: &Path, capacity: &Capacity) -> anyhow::Result<Self> {
+        let dir = args.dir.as_deref().unwrap_or(default_dir);
+        Ok(Self {
+            dir: dir.canonicalize().with_context(|| format!("cannot use the folder {}", dir.display()))?,
+            cwd: std::env::current_dir()?,
+            out: args.out.as_ref().map(std::path::absolute).transpose()?,
+            overwrite: args.overwrite,
+            declared: capacity.declared(),
+            capabilities: capacity.capability.clone(),
+            ..Self::default()
+        })
+    }
+
+    pub fn load(run: &RunFolder) -> Option<Self> {
+        serde_json::from_slice(&fs::read(run.orders()).ok()?).ok()
+    }
+
+    pub fn save(&self, run: &RunFolder) -> anyhow::Result<()> {
+        fs::write(run.orders(), serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot write {}", run.orders().display()))
+    }
+
+    pub fn destination(&self, run: RunId) -> Destination {
+        let folder = self.out.clone().unwrap_or_else(|| self.cwd.join(DEFAULT_OUT).join(run.to_string()));
+        Destination { folder, overwrite: self.overwrite, replaces: self.replaces.clone() }
+    }
+
+    /// The worker in the submitter's process. In an embedded lab it is the only one.
+    pub fn worker(&self, run: &RunFolder, embedded: bool) -> Config {
+        Config {
+            name: if embedded { home::host() } else { format!("{}-{}", home::host(), run.id) },
+            state: run.path.join("worker"),
+            declared: self.declared.clone(),
+            capabilities: self.capabilities.clone(),
+            hours: None,
+            shared: embedded,
+            submitter_of: Some((run.id.0, run.vault())),
+            paused: None,
+            inherit: Inherit::Everything,
+            cache_bytes: bytes_from_gb(DEFAULT_CACHE_GB),
+            unit_cache: run.home.path().join("cache"),
+            gpu_locks: Some(run.home.path().join("gpus")),
+        }
+    }
+}
+
+/// Held by the process that is a run's submitter.
+pub fn lock_file(run: &RunFolder) -> std::io::Result<File> {
+    File::create(run.path.join("submitter.lock"))
+}
+
+/// Exists once the run has ended and its submitter has done its part. Lists what that wrote.
+pub fn receipt(run: &RunFolder) -> PathBuf {
+    run.path.join("written.json")
+}
