@@ -43,7 +43,8 @@ impl Secret {
         blake3::hash(&self.0).to_hex().to_string()
     }
 
-    pub(crate) fn header(&self) -> String {
+    /// The value of the `authorization` header.
+    pub fn header(&self) -> String {
         format!("Bearer {}", URL_SAFE_NO_PAD.encode(self.0))
     }
 

@@ -23,9 +23,9 @@ pub fn forecast(run: Run, lab: &[WorkerSpec]) -> Forecast {
     simulate(run, lab, |unit| estimates.per_task(unit).time)
 }
 
-pub(crate) fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> Micros) -> Forecast {
-    let chain = run.units.iter().map(|unit| unit.tail).max().unwrap_or_default();
-    let bound = run.bound(chain, run.work_left, WorkerSpec::sum(lab.iter()));
+/// Likewise, if each task of a unit really `takes` this long, whatever was estimated.
+pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> Micros) -> Forecast {
+    let bound = run.lower_bound(lab);
     let (id, plan, estimates) = (run.id, run.plan.clone(), run.estimates.clone());
     run.approved.extend(plan.ids().filter(|&unit| plan[unit].settings.irreversible));
     run.submitted_at = Micros::ZERO;

@@ -45,7 +45,7 @@ impl AttemptId {
         Self(u64::from(boot) << Self::COUNTER_BITS | 1)
     }
 
-    pub(crate) fn boot(self) -> u32 {
+    pub fn boot(self) -> u32 {
         (self.0 >> Self::COUNTER_BITS) as u32
     }
 }

@@ -20,7 +20,7 @@ mod why;
 
 pub use attempts::Attempt;
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
-pub use forecast::{Forecast, forecast};
+pub use forecast::{Forecast, forecast, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
 pub use lab::{Booking, Gpu, GpuBooking, Lab, Load, Presence, Shortage, Worker, WorkerRecord, WorkerSpec};
 pub use lookahead::look_ahead;

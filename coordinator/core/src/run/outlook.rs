@@ -3,7 +3,7 @@
 use fanwave_plan::{GpuNeed, Micros, Resources, UnitId};
 
 use super::{Run, TaskState, UnitState};
-use crate::{Core, RunState, TaskId};
+use crate::{Core, RunState, TaskId, WorkerSpec};
 
 /// Resources multiplied by the seconds for which they are booked.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,7 +65,13 @@ impl Run {
         self.work_of_one(unit).times(self.tasks_left(unit).into())
     }
 
-    pub(crate) fn bound(&self, chain: Micros, work: Work, (total, gpus): (Resources, u64)) -> Bound {
+    /// For a run that has not started.
+    pub fn lower_bound(&self, lab: &[WorkerSpec]) -> Bound {
+        let chain = self.units.iter().map(|unit| unit.tail).max().unwrap_or_default();
+        self.bound(chain, self.work_left, WorkerSpec::sum(lab.iter()))
+    }
+
+    fn bound(&self, chain: Micros, work: Work, (total, gpus): (Resources, u64)) -> Bound {
         let spread =
             |work: f64, over: u64| if over == 0 { Micros::ZERO } else { Micros::from_seconds(work / over as f64) };
         let bounds = [

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::json::{self, Field};
 use crate::problem::Collector;
-use crate::{Name, NeedsSpec, UnitSpec};
+use crate::{Name, NeedsSpec, UnitSpec, limits};
 
 pub struct ReadUnit {
     pub spec: UnitSpec,
@@ -84,7 +84,11 @@ fn sound_fields<'t, T: DeserializeOwned + Default>(
     let (mut sound, mut faulty) = (Vec::new(), Vec::new());
     for Field { name, key, value } in fields {
         let entry = format!("{key}:{value}");
-        match json::parse::<T>(&format!("{{{entry}}}")) {
+        let too_deep = || format!("this is nested deeper than the limit of {}", limits::NESTING);
+        // The JSON library has a limit of its own, which is not the one to name.
+        match json::parse::<T>(&format!("{{{entry}}}"))
+            .map_err(|message| if message.starts_with("recursion limit") { too_deep() } else { message })
+        {
             Ok(_) => sound.push(entry),
             Err(message) => {
                 problems.add(unit, value, format!("{prefix}{name}: {message}"));

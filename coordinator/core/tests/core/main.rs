@@ -1,0 +1,9 @@
+//! Tests of the core. Every step of each one checks the core's invariants.
+
+mod items;
+mod order;
+mod placement;
+mod properties;
+mod recovery;
+mod simulator;
+mod story;

@@ -1,0 +1,74 @@
+//! The examples, run as the docs say.
+
+use std::collections::HashSet;
+use std::process::Command;
+
+use crate::rig::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+#[test]
+fn the_readmes_example_counts_the_words_of_the_manual() {
+    let rig = Rig::new();
+    let run = Process::start(rig.command("run --json --out out").args([
+        &format!("{ROOT}/examples/words.json"),
+        "--dir",
+        ROOT,
+    ]));
+    assert_eq!(run.wait().exits(0).json()["wave_count"], 3);
+    let manual: String = files(format!("{ROOT}/docs").as_ref())
+        .iter()
+        .map(|page| std::fs::read_to_string(page).unwrap().to_lowercase())
+        .collect();
+    let uses = manual.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| *word == "worker").count();
+    assert!(rig.read("out/report.txt").contains(&format!(" {uses} worker\n")), "{}", rig.read("out/report.txt"));
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn the_video_is_transcoded_on_three_unlike_workers_and_plays() {
+    let rig = Rig::lab(&["small --cpu 1 --ram-gb 2", "medium --cpu 2 --ram-gb 4", "large --cpu 4 --ram-gb 16"]);
+    let report = Process::start(rig.command("run --json --out out").arg(format!("{ROOT}/examples/video/map.json")))
+        .wait()
+        .exits(0)
+        .json();
+    let workers: HashSet<_> = (0..12)
+        .map(|item| {
+            rig.call(&format!("why last transcode[{item}] --json")).json()["sections"][0]["findings"][0]["subject"]
+                .to_string()
+        })
+        .collect();
+    assert_eq!(
+        (workers.len(), &report["units"]["transcode"]["items"]["completed"], rig.read("out/frames.txt").as_str()),
+        (3, &12.into(), "300\n")
+    );
+    let played = Process::start(
+        Command::new("ffmpeg")
+            .args(["-v", "error", "-xerror", "-i"])
+            .arg(rig.path("out/video.mp4"))
+            .args(["-f", "null", "-"]),
+    );
+    assert_eq!(played.wait().exits(0).err, "");
+}
+
+#[test]
+#[ignore = "needs python3 with timm and scikit-image, and downloads a model"]
+fn the_vision_example_recognises_a_cat_and_a_coffee() {
+    let rig = Rig::new();
+    let samples = "import pathlib, skimage.data as d, PIL.Image as i; pathlib.Path('images').mkdir(); [i.fromarray(getattr(d, n)()).save(f'images/{n}.png') for n in ('chelsea', 'coffee')]";
+    Process::start(Command::new("python3").args(["-c", samples]).current_dir(rig.path(""))).wait().exits(0);
+    for name in ["map.json", "label.py", "download.py"] {
+        std::fs::copy(format!("{ROOT}/examples/vision/{name}"), rig.path(name)).unwrap();
+    }
+    // The download needs to know how this machine reaches the hub, and nothing else of the environment.
+    let reach = std::env::vars().filter(|(name, _)| {
+        name.starts_with("HF_HUB_") || ["HF_ENDPOINT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].contains(&name.as_str())
+    });
+    Process::start(rig.command("run map.json --out out").envs(reach)).wait().exits(0);
+    let labels = rig.read("out/labels.tsv");
+    let lines: Vec<&str> = labels.lines().collect();
+    assert!(
+        lines.len() == 3 && lines[1].contains("cat") && (lines[2].contains("espresso") || lines[2].contains("cup")),
+        "{labels}"
+    );
+}

@@ -1,0 +1,19 @@
+//! End-to-end tests, which drive the real binary. Those marked `ignore` need root, ffmpeg or a
+//! model, and `.ci/run` runs them.
+
+mod access;
+mod crashes;
+mod data;
+mod examples;
+mod items;
+mod limits;
+mod namespaces;
+mod placement;
+mod plan;
+mod processes;
+mod reuse;
+mod rig;
+mod runs;
+mod store;
+mod submitter;
+mod wire;
