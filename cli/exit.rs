@@ -2,6 +2,7 @@
 
 use std::io;
 
+use fanwave_core::RunId;
 use fanwave_proto::{describe, is_transient, transfer};
 use tonic::Status;
 
@@ -19,7 +20,18 @@ pub enum Exit {
 /// Marks an error that came after units had started, and so is no refusal.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct AfterStart(pub String);
+pub struct AfterStart(String);
+
+impl AfterStart {
+    pub fn from(error: anyhow::Error, run: RunId) -> anyhow::Error {
+        if is_broken_pipe(&error) { error } else { Self(format!("run {run}: {}", message(&error))).into() }
+    }
+}
+
+/// Whoever read the output has had enough of it, as `head` does.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
 
 fn status_of(error: &anyhow::Error) -> Option<&Status> {
     error.downcast_ref::<Status>().or_else(|| error.downcast_ref().and_then(transfer::status_in))
@@ -40,8 +52,7 @@ pub fn message(error: &anyhow::Error) -> String {
 }
 
 pub fn report(error: &anyhow::Error) -> Exit {
-    // Whoever read the output has had enough of it, as `head` does.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if is_broken_pipe(error) {
         return Exit::Done;
     }
     let (exit, lead) = match is_unreachable(error) {

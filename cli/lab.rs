@@ -21,6 +21,8 @@ const SOCKET: &str = "socket";
 /// How long a transfer waits for a coordinator that has gone away.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+pub const REDIAL: Duration = Duration::from_millis(200);
+
 pub struct Lab {
     pub address: Address,
     pub client: Client,
@@ -153,13 +155,15 @@ impl Handle {
     /// An embedded run's host exits when the run ends, perhaps in the middle of `ask`, which is
     /// then put to the store.
     pub async fn ask<T>(&mut self, ask: impl AsyncFn(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        loop {
-            match ask(self).await {
-                Err(error) if is_unreachable(&error) && self.lab.embedded.is_some() && !self.lab.is_hosted() => {
-                    self.reopen().await?
-                }
-                answer => return answer,
+        match ask(self).await {
+            Err(error) if is_unreachable(&error) && self.lab.embedded.is_some() && !self.lab.is_hosted() => {
+                tokio::time::sleep(REDIAL / 10).await;
+                self.reopen().await?;
+                ask(self)
+                    .await
+                    .with_context(|| format!("the process of run {} does not answer; is it suspended?", self.id()))
             }
+            answer => answer,
         }
     }
 

@@ -1,1 +1,81 @@
-fn main() {}
+//! Times fanwave beside its peers. Each figure is a median, and each target a ratio within one run.
+
+mod dispatch;
+mod hyperqueue;
+mod lab;
+mod measure;
+mod scale;
+mod schedules;
+mod transfer;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+/// Times fanwave beside its peers. A peer that is not given is left out.
+#[derive(Parser)]
+pub struct Options {
+    /// [default: all]
+    benchmarks: Vec<Benchmark>,
+    #[arg(long)]
+    fanwave: PathBuf,
+    /// A standalone release build of HyperQueue
+    #[arg(long)]
+    hq: Option<PathBuf>,
+    /// A Python that has Dask's `distributed`
+    #[arg(long)]
+    python: Option<PathBuf>,
+    /// A folder of maps whose units sleep for their minutes (NAME.json), each with a lab
+    /// (NAME.lab.json), and optionally baselines.json
+    #[arg(long)]
+    workloads: Option<PathBuf>,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// How many workloads run live at once
+    #[arg(long, default_value_t = 1)]
+    parallel: usize,
+    /// For the generated inputs
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    NoOps,
+    Chain,
+    Embedded,
+    Idle,
+    Plan,
+    Core,
+    Million,
+    BigFile,
+    SmallFiles,
+    Forecasts,
+    Live,
+    /// Only parses a file as plain JSON, as the floor for `plan`
+    #[value(hide = true)]
+    ParseOnly,
+}
+
+fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    let all = Benchmark::value_variants().split_last().map_or(&[][..], |(_, shown)| shown);
+    for benchmark in if options.benchmarks.is_empty() { all } else { &options.benchmarks } {
+        let run = match benchmark {
+            Benchmark::NoOps => dispatch::no_ops,
+            Benchmark::Chain => dispatch::chain,
+            Benchmark::Embedded => dispatch::embedded,
+            Benchmark::Idle => dispatch::idle,
+            Benchmark::Plan => scale::plan,
+            Benchmark::Core => scale::core,
+            Benchmark::Million => scale::million,
+            Benchmark::BigFile => transfer::big_file,
+            Benchmark::SmallFiles => transfer::small_files,
+            Benchmark::Forecasts => schedules::forecasts,
+            Benchmark::Live => schedules::live,
+            Benchmark::ParseOnly => scale::parse_only,
+        };
+        run(&options)?;
+    }
+    Ok(())
+}

@@ -8,7 +8,7 @@ use fanwave_plan::Micros;
 use fanwave_proto::v1;
 
 use crate::args::{Global, Why};
-use crate::exit::{self, AfterStart, Exit};
+use crate::exit::{AfterStart, Exit};
 use crate::home::{Home, RunFolder};
 use crate::lab::{Handle, Lab};
 use crate::show::progress::tally;
@@ -78,9 +78,8 @@ pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
             background::resume(&run.folder, &run.lab.address).await?;
         }
         submit::follow(&mut run, None).await?;
-        let written = background::written(&run.folder, &run.lab.address)
-            .await
-            .map_err(|error| AfterStart(exit::message(&error)))?;
+        let written =
+            background::written(&run.folder, &run.lab.address).await.map_err(|error| AfterStart::from(error, id))?;
         let orders = Orders::load(&run.folder);
         run.ask(async |run| submit::print_closing(run, orders.as_ref(), written.clone(), global.json).await).await
     };

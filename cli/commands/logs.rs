@@ -7,9 +7,8 @@ use fanwave_proto::{digest, v1};
 
 use crate::args::{Global, Logs, TaskName};
 use crate::exit::is_unreachable;
-use crate::lab::Handle;
+use crate::lab::{Handle, REDIAL};
 use crate::show::{self, note, plain};
-use crate::submit::REDIAL;
 
 /// How far one task's log has been printed.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +46,10 @@ pub async fn logs(global: &Global, args: Logs) -> anyhow::Result<()> {
             break piece.state;
         }
         tokio::time::sleep(REDIAL).await;
+        if printer.run.lab.is_hosted() {
+            // The store of a stopped run, which may since have been resumed.
+            printer.run.reopen().await?;
+        }
     };
     Ok(printer.gathered.map_or(Ok(()), |pieces| {
         show::print_json(&serde_json::json!({"unit": args.unit.unit, "state": state, "log": pieces}))

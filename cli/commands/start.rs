@@ -115,6 +115,11 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     job.submission.wait_for_workers |= before.wait_for_workers;
     (job.submission.retry_of, job.submission.redo, job.replaces) = (Some(before.run), args.redo, replaces);
     let Handle { lab, folder } = earlier;
+    if !folder.orders().exists() {
+        // Their private results are on the machine that submitted them.
+        let private = job.checked.plan.units.iter().filter(|unit| unit.settings.local_only);
+        job.submission.redo.extend(private.map(|unit| unit.id.to_string()));
+    }
     lab.close().await?;
     submit::run(global, job, args.submit.detach, Some(&folder)).await
 }

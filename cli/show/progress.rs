@@ -1,6 +1,8 @@
 //! A run's progress: bars by wave on a terminal, and plain lines in a pipe.
 
 use std::io::IsTerminal;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use fanwave_plan::Micros;
@@ -61,27 +63,78 @@ pub fn wave_lines(summary: &v1::RunSummary) -> impl Iterator<Item = String> {
     })
 }
 
+/// Draws on a thread of its own, so that a terminal or pipe that is not being read holds up no unit.
 pub struct Progress {
+    news: Option<SyncSender<News>>,
+    drawing: Option<JoinHandle<()>>,
+}
+
+enum News {
+    Line(String),
+    Settled(Vec<v1::UnitView>, bool),
+    Summary(Box<v1::RunSummary>),
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        let (news, received) = sync_channel(64);
+        let drawing = std::thread::spawn(move || {
+            let mut screen = Screen::new();
+            received.into_iter().for_each(|news| match news {
+                News::Line(line) => screen.say(line),
+                News::Settled(units, is_small_run) => units.iter().for_each(|unit| screen.settled(unit, is_small_run)),
+                News::Summary(summary) => screen.update(&summary),
+            });
+            screen.bar.iter().for_each(ProgressBar::finish_and_clear);
+        });
+        Self { news: Some(news), drawing: Some(drawing) }
+    }
+
+    /// What cannot be shown is dropped; the closing report has it all.
+    fn tell(&self, news: News) {
+        if let Some(sender) = &self.news {
+            sender.try_send(news).ok();
+        }
+    }
+
+    pub fn say(&self, line: String) {
+        self.tell(News::Line(line));
+    }
+
+    pub fn show(&self, update: v1::Update) {
+        self.tell(News::Settled(update.settled, update.has_every_unit));
+        update.summary.into_iter().for_each(|summary| self.tell(News::Summary(Box::new(summary))));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.news = None;
+        self.drawing.take().map(JoinHandle::join);
+    }
+}
+
+struct Screen {
     bar: Option<ProgressBar>,
     last_line: (Instant, String),
     held_up: Option<String>,
 }
 
-impl Progress {
-    pub fn new() -> Self {
+impl Screen {
+    fn new() -> Self {
         let style = || ProgressStyle::with_template("{msg}").expect("the template is valid");
         let bar = std::io::stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style()));
         Self { bar, last_line: (Instant::now(), String::new()), held_up: None }
     }
 
-    pub fn say(&self, line: impl std::fmt::Display) {
+    fn say(&self, line: impl std::fmt::Display) {
         match &self.bar {
             Some(bar) => bar.suspend(|| note(line)),
             None => note(line),
         }
     }
 
-    pub fn settled(&self, unit: &v1::UnitView, is_small_run: bool) {
+    fn settled(&self, unit: &v1::UnitView, is_small_run: bool) {
         let on = unit.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
         let took = Micros::from_seconds(unit.ended.unwrap_or(0.0) - unit.started.unwrap_or(0.0));
         match &unit.error {
@@ -92,7 +145,7 @@ impl Progress {
         }
     }
 
-    pub fn update(&mut self, summary: &v1::RunSummary) {
+    fn update(&mut self, summary: &v1::RunSummary) {
         if let Some(bar) = &self.bar {
             let lines: Vec<String> =
                 wave_lines(summary).chain([headline(summary)]).chain(summary.held_up.clone()).collect();
@@ -107,11 +160,5 @@ impl Progress {
             note(headline(summary));
             self.last_line = (Instant::now(), line);
         }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
 }

@@ -10,8 +10,8 @@ use serde::{Serialize, Serializer};
 
 use super::progress::{headline, wave_lines};
 use super::{chain, count, some, table};
-use crate::exit::Exit;
-use crate::lab::Handle;
+use crate::exit::{Exit, is_unreachable};
+use crate::lab::{Handle, REDIAL};
 
 const LOGS_SHOWN: usize = 20;
 const TAIL_LINES: usize = 10;
@@ -57,6 +57,16 @@ impl Report {
             unit.log_tail = run.with_blobs(move |blobs| Ok(blobs.bytes(log)?)).await.ok().map(|log| tail(&log));
         }
         Ok(report)
+    }
+
+    /// Waits for a lab that has gone away.
+    pub async fn eventually(run: &Handle, everything: bool) -> anyhow::Result<Self> {
+        loop {
+            match Self::of(run, everything).await {
+                Err(error) if is_unreachable(&error) && run.lab.embedded.is_none() => tokio::time::sleep(REDIAL).await,
+                report => return report,
+            }
+        }
     }
 
     pub fn state(&self) -> RunState {

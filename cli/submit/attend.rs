@@ -13,10 +13,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::follow::{REDIAL, follow};
+use super::follow::follow;
 use super::orders::{self, Orders};
 use super::{background, deliver};
-use crate::exit::{self, AfterStart, Exit, is_unreachable};
+use crate::exit::{self, Exit};
 use crate::home::RunFolder;
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
@@ -77,7 +77,7 @@ impl Submitter {
         let writing = tokio::spawn(self.run.with_blobs(deliver::as_they_come(self.orders.destination(id), to_write)));
         let cancelling = cancel_on(interrupt.clone(), self.run.client(), self.run.run());
         tokio::select! {
-            followed = follow(&mut self.run, Some(results)) => followed.map_err(|error| AfterStart(exit::message(&error)))?,
+            followed = follow(&mut self.run, Some(results)) => followed?,
             error = cancelling => {
                 note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
                 return Ok(Exit::Interrupted);
@@ -88,10 +88,9 @@ impl Submitter {
         self.stop().await?;
         fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
         match trouble {
-            Some(error) => bail!(AfterStart(format!(
-                "{}\nNothing is lost: `fanwave fetch {id} --out DIR` writes the results.",
-                exit::message(&error)
-            ))),
+            Some(error) => {
+                bail!("{}\nNothing is lost: `fanwave fetch {id} --out DIR` writes the results.", exit::message(&error))
+            }
             None if interrupt.is_cancelled() => closed.map(|_| Exit::Interrupted),
             None => closed,
         }
@@ -139,12 +138,7 @@ pub async fn print_closing(
     written: Vec<PathBuf>,
     json: bool,
 ) -> anyhow::Result<Exit> {
-    let mut report = loop {
-        match Report::of(run, json).await {
-            Err(error) if is_unreachable(&error) && run.lab.embedded.is_none() => tokio::time::sleep(REDIAL).await,
-            report => break report?,
-        }
-    };
+    let mut report = Report::eventually(run, json).await?;
     let here = std::env::current_dir().unwrap_or_default();
     report.outputs = written
         .into_iter()

@@ -1,21 +1,17 @@
 //! Following a run's progress over a connection that may break.
 
-use std::time::Duration;
-
 use fanwave_core::RunState;
 use fanwave_proto::v1;
 use tokio::sync::mpsc;
 
 use super::background;
 use crate::exit::{self, is_unreachable};
-use crate::lab::Handle;
+use crate::lab::{Handle, REDIAL};
 use crate::show::progress::Progress;
-
-pub const REDIAL: Duration = Duration::from_millis(200);
 
 /// Shows progress until the run has ended. Results are passed to `results` as they appear.
 pub async fn follow(run: &mut Handle, results: Option<mpsc::UnboundedSender<v1::Output>>) -> anyhow::Result<()> {
-    Follower { progress: Some(Progress::new()), results, ..Follower::default() }.follow(run).await
+    Follower { progress: Some(Progress::start()), results, ..Follower::default() }.follow(run).await
 }
 
 pub async fn await_end(run: &mut Handle) -> anyhow::Result<()> {
@@ -42,10 +38,10 @@ impl Follower {
                 Err(error) if std::mem::take(&mut self.connected) => {
                     let line =
                         format!("Lost the coordinator ({}); the run goes on, and so will this.", exit::message(&error));
-                    self.progress.iter().for_each(|progress| progress.say(&line));
+                    self.progress.iter().for_each(|progress| progress.say(line.clone()));
                 }
                 Err(_) => tokio::time::sleep(REDIAL).await,
-                Ok(false) => {}
+                Ok(false) => tokio::time::sleep(REDIAL / 4).await,
             }
             if self.results.is_none() && run.lab.embedded.is_some() {
                 background::resume(&run.folder, &run.lab.address).await?;
@@ -60,21 +56,24 @@ impl Follower {
         let mut updates = run.client().watch(request).await?.into_inner();
         while let Some(update) = updates.message().await? {
             (self.seen, self.connected) = (update.seen, run.lab.embedded.is_none());
-            for unit in update.settled {
-                self.progress.iter().for_each(|progress| progress.settled(&unit, update.has_every_unit));
-                self.results
+            if let Some(results) = &self.results {
+                update
+                    .settled
                     .iter()
-                    .for_each(|results| unit.results.iter().for_each(|result| _ = results.send(result.clone())));
+                    .flat_map(|unit| &unit.results)
+                    .for_each(|result| _ = results.send(result.clone()));
             }
-            let Some(summary) = update.summary else { continue };
-            if summary.state != RunState::InProgress.to_string() {
-                return Ok(true);
-            } else if self.results.is_none() && run.lab.is_hosted() {
-                // This is only the store of an embedded run that nothing is running.
-                tokio::time::sleep(REDIAL).await;
-                break;
+            let is_live = update.summary.as_ref().map(|summary| summary.state == RunState::InProgress.to_string());
+            // Without a submitter in this process, a hosted lab is only the store of a stopped run.
+            let is_stopped = self.results.is_none() && run.lab.is_hosted();
+            if let Some(progress) = &self.progress {
+                progress.show(v1::Update { summary: update.summary.filter(|_| !is_stopped), ..update });
             }
-            self.progress.iter_mut().for_each(|progress| progress.update(&summary));
+            match is_live {
+                Some(false) => return Ok(true),
+                Some(true) if is_stopped => break,
+                _ => {}
+            }
         }
         Ok(false)
     }

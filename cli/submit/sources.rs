@@ -1,14 +1,16 @@
 //! Capturing the user's files that a plan reads, and sending them with the map.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use fanwave_blobs::{Artifact, Capture, Digest, Parcel, Source, capture};
-use fanwave_plan::{ItemGlob, Name, Plan, Unit, UnitMap, names};
+use fanwave_plan::{Input, ItemGlob, Name, Origin, Plan, Unit, UnitId, UnitMap, names, real_path};
 use fanwave_proto::transfer::Remote;
 
+use super::Orders;
 use super::deliver::DEFAULT_OUT;
 use crate::home::RunFolder;
 
@@ -51,22 +53,24 @@ pub fn missing(plan: &Plan, dir: &Path) -> Vec<String> {
 pub fn upload(
     map: UnitMap,
     plan: &Plan,
-    dir: &Path,
-    only: Option<&ItemGlob>,
+    orders: &Orders,
     run: &RunFolder,
     remote: &Remote,
 ) -> anyhow::Result<(Digest, Digest)> {
     let (mut sent, mut kept, mut table) = (Parcel::default(), Parcel::default(), BTreeMap::<&Name, Artifact>::new());
-    let (embedded, home) = (run.is_embedded(), run.home.path().canonicalize()?);
+    let (dir, embedded, only) =
+        (&orders.dir, run.is_embedded(), orders.only.as_deref().and_then(|glob| ItemGlob::new(glob).ok()));
+    // Neither fanwave's own state, which holds tickets, nor earlier results are part of a folder.
+    let out = real_path(&orders.destination(run.id).folder);
+    let results = plan.ids().flat_map(|unit| plan.results(unit)).map(|(_, name)| out.join(name));
+    let own: HashSet<PathBuf> =
+        results.chain([real_path(run.home.path()), real_path(&orders.cwd.join(DEFAULT_OUT))]).collect();
     for (name, reader) in sources(plan) {
         let path = dir.join(name);
-        let only = only.filter(|glob| glob.folder() == name);
-        // Neither fanwave's own state, which holds tickets, nor earlier results are part of a folder.
-        let home_within = path.canonicalize().ok().and_then(|real| Some(home.strip_prefix(real).ok()?.to_owned()));
+        let (only, real) = (only.as_ref().filter(|glob| glob.folder() == name), real_path(&path));
         let keeps = |within: &[u8], is_folder: bool| {
-            let is_own = within == DEFAULT_OUT.as_bytes()
-                || home_within.as_ref().is_some_and(|home| home.as_os_str().as_bytes() == within);
-            !is_own && only.is_none_or(|glob| glob.selects(&String::from_utf8_lossy(within), is_folder))
+            !own.contains(&real.join(OsStr::from_bytes(within)))
+                && only.is_none_or(|glob| glob.selects(&String::from_utf8_lossy(within), is_folder))
         };
         let parcel = if reader.settings.local_only && !embedded { &mut kept } else { &mut sent };
         let captured = capture(&path, Capture { boundary: dir, keeps: &keeps }, parcel);
@@ -88,4 +92,41 @@ pub fn inherit_vault(earlier: &RunFolder, run: &RunFolder) -> std::io::Result<()
         std::fs::hard_link(path, link)?;
     }
     Ok(())
+}
+
+/// Where a unit on the lab would take along what a `local_only` unit keeps to this machine.
+pub fn leaks(plan: &Plan) -> Vec<String> {
+    let sources = sources(plan);
+    let mut leaks = Vec::new();
+    for unit in plan.units.iter().filter(|unit| unit.settings.local_only) {
+        for name in unit.sources().filter(|name| sources[name].settings.local_only) {
+            let folders = Path::new(name.as_str())
+                .ancestors()
+                .skip(1)
+                .filter_map(|folder| names::relative_path(folder.to_str()?));
+            let sent = folders
+                .filter_map(|folder| sources.get_key_value(&folder))
+                .find(|(_, reader)| !reader.settings.local_only);
+            leaks.extend(sent.map(|(folder, reader)| {
+                format!(
+                    "{} reads {folder:?}, which would upload {name:?}, an input of the local_only unit {}",
+                    reader.id, unit.id
+                )
+            }));
+        }
+    }
+    let reads_private = |&reader: &UnitId| {
+        !plan[reader].settings.local_only && plan[reader].deps.iter().any(|&dep| plan[dep].settings.local_only)
+    };
+    for (reader, Input { name, origin }) in
+        plan.ids().filter(reads_private).flat_map(|reader| plan.inputs(reader).map(move |input| (reader, input)))
+    {
+        let Origin::Output { unit, slot } = origin else { continue };
+        let whole = &plan[unit].output_names()[slot as usize];
+        if plan[unit].settings.local_only && name != whole {
+            leaks.push(format!("{} reads {name:?}, which would upload all of the local_only output {whole:?}; make it an output of its own", plan[reader].id));
+        }
+    }
+    leaks.truncate(MISSING_SHOWN);
+    leaks
 }

@@ -54,6 +54,7 @@ pub fn head(start: &Start) -> v1::Attempt {
         count: items.len() as u32,
         basis: start.basis,
         booking: Some(v1::Booking { resources: Some(start.booking.resources.into()), gpus: gpus.collect() }),
+        starts_once: false,
     }
 }
 

@@ -61,7 +61,7 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     let reasons: Vec<_> = nearest.map(|(id, obstacle)| Some((*id, obstacle.as_ref()?))).collect::<Option<_>>()?;
     match reasons.first() {
         _ if reasons.iter().any(|(_, obstacle)| {
-            matches!(obstacle, Obstacle::Busy(_) | Obstacle::Reserved | Obstacle::KeptForGpus)
+            matches!(obstacle, Obstacle::Busy(_) | Obstacle::Reserved(_) | Obstacle::KeptForGpus)
         }) =>
         {
             None
@@ -100,16 +100,20 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
         Some(Obstacle::Paused) => {
             ("paused", format!("takes no work: {}", worker.load().paused.as_deref().unwrap_or_default()))
         }
-        Some(Obstacle::Closing) => {
-            ("closing", format!("closes in {}, before this would end", worker.load().open_for.unwrap_or_default()))
-        }
+        Some(Obstacle::Closing(left)) => ("closing", format!("closes in {left}, before this would end")),
         Some(Obstacle::KeptForGpus) => {
             ("kept-for-gpus", "keeps its cores and RAM for GPU units that are waiting".to_owned())
         }
-        Some(Obstacle::Reserved) => {
+        Some(Obstacle::Reserved(left)) => {
             let holder =
                 engine.core.reserved_for(id).map(|(run, unit)| format!(" for {} of run {}", run.plan[unit].id, run.id));
-            ("reserved", format!("is reserved{}, which this would delay", holder.unwrap_or_default()))
+            (
+                "reserved",
+                format!(
+                    "is reserved{}, which expects to start in {left} and would be delayed",
+                    holder.unwrap_or_default()
+                ),
+            )
         }
         Some(Obstacle::Outside(short)) => {
             let vram = most(&|device| worker.load().outside_vram_bytes.get(device).copied().unwrap_or(0));

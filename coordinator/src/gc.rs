@@ -12,7 +12,7 @@ use crate::clock::wall_time;
 use crate::store::{Blobs, Journal, Line, Paths, RunRow};
 
 /// A blob that no run names may belong to a submission that is still arriving.
-const UNCLAIMED_FOR: Micros = Micros::from_secs(6 * 3600);
+const UNCLAIMED_FOR: Micros = Micros::from_secs(24 * 3600);
 
 pub struct Policy {
     pub dry_run: bool,
@@ -55,7 +55,7 @@ pub fn collect(journals: &[&Journal], paths: &Paths, policy: &Policy) -> anyhow:
         if used < cutoff { free(&mut freed, of_product, used) } else { needed.extend(of_product) }
     }
     // A live run's workers may have sent blobs that its journal does not name yet.
-    let quiet_since = live().map(|row| row.submitted).min().unwrap_or(now);
+    let quiet_since = live().map(|row| row.submitted).min().unwrap_or(now).max(now - UNCLAIMED_FOR);
     let is_garbage = |digest: Option<Digest>, used: Micros| {
         let last_use = digest.and_then(|digest| freed.get(&digest)).map(|&ended| ended + Micros::from_secs(1));
         !digest.is_some_and(|digest| needed.contains(&digest))

@@ -15,6 +15,8 @@ use crate::engine::{Earlier, RunData};
 use crate::store::{Line, RunRow};
 use crate::{Shared, timings};
 
+const RETRIES_FOLLOWED: usize = 10;
+
 /// A run that is turned down for what it is, and not for a fault of the lab's.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.join("\n"))]
@@ -143,21 +145,33 @@ fn store_item_lists(shared: &Shared, plan: &Plan) -> anyhow::Result<BTreeMap<Uni
     Ok(lists)
 }
 
-/// What the run that this one retries has completed.
+/// What the run that this one retries has completed, and so on back through its own earlier runs,
+/// as one that ended early may not have taken over all that they offered.
 fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earlier> {
-    let mut earlier = Earlier::default();
-    let Some(id) = submission.retry_of.map(RunId) else { return Ok(earlier) };
-    let journal =
-        if shared.config.embedded { &Arc::new(shared.config.paths.journal_beside(id)) } else { &shared.journal };
-    journal.replay(id, |Line(entry, product)| {
-        if let Some(product) = product {
-            match entry.record {
-                Record::Halved { .. } => _ = earlier.halved.insert(product.key),
-                _ => _ = earlier.completed.insert(product.key, product),
+    let (mut earlier, mut next) = (Earlier::default(), submission.retry_of.map(RunId));
+    for _ in 0..RETRIES_FOLLOWED {
+        let Some(id) = next else { break };
+        let journal = if shared.config.embedded {
+            shared.config.paths.journal_beside(id).map(Arc::new)
+        } else {
+            Some(shared.journal.clone())
+        };
+        let Some(journal) = journal else { break };
+        journal.replay(id, |Line(entry, product)| {
+            match (entry.record, product) {
+                (Record::Halved { .. }, Some(product)) => _ = earlier.halved.insert(product.key),
+                (_, Some(product)) => _ = earlier.completed.entry(product.key).or_insert(product),
+                (_, None) => {}
             }
-        }
-        Ok(())
-    })?;
+            Ok(())
+        })?;
+        // What a run was told to redo must not come back from the one before it.
+        next = journal
+            .run(id)?
+            .filter(|row| row.submission.redo.is_empty())
+            .and_then(|row| row.submission.retry_of)
+            .map(RunId);
+    }
     Ok(earlier)
 }
 

@@ -19,6 +19,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// How many chunks wait between a file and the network.
 pub const CHUNKS_AHEAD: usize = 8;
 const DIGESTS_PER_CALL: usize = 20_000;
+/// A try that lasted longer than any timeout had reached the coordinator, so the wait starts anew.
+const GOT_THROUGH: Duration = Duration::from_secs(25);
 const PAUSE: Duration = Duration::from_millis(200);
 /// How often a blob that arrives damaged, or is being sent to the store again, is asked for.
 const TRIES_WHEN_DAMAGED: u32 = 10;
@@ -138,8 +140,10 @@ impl Remote {
     pub fn persist<T>(&self, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut first_failure = None;
         loop {
+            let started = Instant::now();
             match work() {
                 Err(error) if status_in(&error).is_some_and(is_transient) => {
+                    first_failure.take_if(|_| started.elapsed() > GOT_THROUGH);
                     if first_failure.get_or_insert_with(Instant::now).elapsed() >= self.patience {
                         return Err(error);
                     }

@@ -102,3 +102,13 @@ fn gc_during_a_run_removes_nothing_that_it_or_its_retry_needs() {
         assert_eq!(ran(&rig), ["make"]);
     }
 }
+
+#[test]
+fn the_readers_of_an_in_place_writer_are_redone_with_it() {
+    let rig = Rig::new();
+    rig.map(json!([{"id": "writer", "paths": ["$HERE/site"], "run": NOTE}, {"id": "reader", "deps": ["writer"], "run": NOTE}])).run("", 0);
+    for (flags, expected) in [("", 2), ("", 0), ("--redo writer", 2)] {
+        rig.call(&format!("retry last {flags}")).exits(0);
+        assert_eq!(ran(&rig).len(), expected);
+    }
+}

@@ -194,3 +194,16 @@ fn debug_lays_out_a_failed_attempt_to_run_by_hand() {
     let script = rig.call("debug last b --json").exits(0).json()["script"].as_str().unwrap().to_owned();
     assert_eq!(Process::start(&mut std::process::Command::new(script)).wait().exits(1).out, "it's 41\n");
 }
+
+#[test]
+fn old_copies_inside_an_input_pass_for_no_output() {
+    let rig = Rig::new();
+    ["result", "build/stale"].iter().for_each(|name| rig.write(name, "old"));
+    rig.map(json!([
+        {"id": "idle", "inputs": ["."], "outputs": ["result"], "run": "true"},
+        {"id": "make", "outputs": ["build"], "setup": "(sleep 0.1; echo noise) &", "run": "mkdir build; touch build/fresh"},
+        {"id": "list", "inputs": [".", "build"], "setup": "(sleep 0.1; echo noise) &", "run": "sleep 0.3; ls build"},
+    ]));
+    assert_eq!(rig.run("", 1)["units"]["idle"]["failure"], "missing-output");
+    assert_eq!(rig.call("fetch last list --out -").out, "fresh\n");
+}

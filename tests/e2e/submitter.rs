@@ -92,3 +92,16 @@ fn embedded_runs_overlap_and_take_turns_on_a_gpu() {
     let runs: Vec<_> = (0..3).map(|_| rig.start("run map.json --gpu card:8")).collect();
     runs.into_iter().for_each(|run| drop(run.wait().exits(0)));
 }
+
+#[test]
+fn a_lab_unit_that_would_take_private_data_along_is_refused() {
+    let rig = Rig::lab(&["w"]);
+    rig.write("data/secret.csv", "");
+    let private = json!({"id": "private", "needs": {"local_only": true}, "inputs": ["data/secret.csv"], "outputs": ["o"], "run": "true"});
+    for input in ["data", ".", "o/summary"] {
+        rig.map(json!([private, {"id": "public", "inputs": [input], "run": "true"}]))
+            .call("run map.json")
+            .exits(2)
+            .says("would upload");
+    }
+}

@@ -14,6 +14,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use fanwave_blobs::{Digest, Source, Target, at, create_file, pack};
+use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -89,7 +90,9 @@ impl Entry {
         let untouched = |target: &Target| {
             let metadata = fs::metadata(self.file(target));
             metadata.is_ok_and(|file| {
-                file.mtime() as u64 == self.key.stamp() && file.mode() & 0o777 == mode(target.executable)
+                file.mtime() as u64 == self.key.stamp()
+                    && file.mode() & 0o777 == mode(target.executable)
+                    && file.len() == target.size
             })
         };
         let hash_matches =
@@ -134,7 +137,13 @@ impl Cache {
 
     /// Makes each target a link to a cached file, or with `private` a copy of one. What is not
     /// cached is fetched once, however many attempts want it.
-    pub fn stage(&self, files: HashMap<Digest, Vec<Target>>, source: &dyn Source, private: bool) -> io::Result<Lease> {
+    pub fn stage(
+        &self,
+        files: HashMap<Digest, Vec<Target>>,
+        source: &dyn Source,
+        private: bool,
+        stop: &CancellationToken,
+    ) -> io::Result<Lease> {
         let mut wanted: HashMap<Key, Vec<Target>> = HashMap::new();
         for (digest, target) in
             files.into_iter().flat_map(|(digest, targets)| targets.into_iter().map(move |target| (digest, target)))
@@ -143,6 +152,9 @@ impl Cache {
         }
         let mut lease = Lease::default();
         while !wanted.is_empty() {
+            if stop.is_cancelled() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
             let (here, absent) = self.claim(&wanted);
             let fetched = self.fetch(&absent, source);
             if fetched.is_err() {
@@ -160,12 +172,15 @@ impl Cache {
         Ok(if private { Lease::default() } else { lease })
     }
 
-    /// The wanted entries that are here, and those that the caller must now fetch. Waits while
+    /// The wanted entries that are here, and those that the caller must now fetch. Waits a while if
     /// all of them are on their way for other attempts.
     fn claim(&self, wanted: &HashMap<Key, Vec<Target>>) -> (Vec<Arc<Entry>>, HashMap<Digest, Key>) {
         let all_arriving =
             |entries: &mut Entries| wanted.keys().all(|key| matches!(entries.get(key), Some(State::Arriving)));
-        let mut entries = self.arrived.wait_while(self.entries(), all_arriving).expect("no holder panics");
+        let (mut entries, _) = self
+            .arrived
+            .wait_timeout_while(self.entries(), Duration::from_millis(100), all_arriving)
+            .expect("no holder panics");
         let (mut here, mut absent) = (Vec::new(), HashMap::new());
         for &key in wanted.keys() {
             match entries.get_mut(&key) {

@@ -44,14 +44,16 @@ pub(crate) struct Processes {
     children: HashMap<i32, Vec<i32>>,
     /// Each one's cpu ticks, with those of the children that it has waited for.
     ticks: HashMap<i32, u64>,
+    sessions: Vec<(i32, i32)>,
 }
 
 impl Processes {
     pub fn scan() -> Self {
-        let mut processes = Self { children: HashMap::new(), ticks: HashMap::new() };
+        let mut processes = Self { children: HashMap::new(), ticks: HashMap::new(), sessions: Vec::new() };
         for stat in
             procfs::process::all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok())
         {
+            processes.sessions.push((stat.pid, stat.session));
             processes.children.entry(stat.ppid).or_default().push(stat.pid);
             processes.ticks.insert(stat.pid, stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64);
         }
@@ -65,6 +67,13 @@ impl Processes {
             next += 1;
         }
         found[1..].iter().filter_map(|&pid| Pid::from_raw(pid)).collect()
+    }
+
+    pub fn in_session(&self, leader: Pid) -> impl Iterator<Item = Pid> {
+        self.sessions
+            .iter()
+            .filter(move |(_, session)| *session == leader.as_raw_pid())
+            .filter_map(|&(pid, _)| Pid::from_raw(pid))
     }
 
     /// All the cpu time that `root` and its descendants, living or dead, have used.

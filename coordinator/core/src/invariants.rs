@@ -100,7 +100,6 @@ impl Run {
         queued.sort_unstable();
         let waiting = (0..).zip(&self.tasks).filter(|(_, task)| task.state == TaskState::Ready(Wait::Room));
         let waiting: Vec<u32> = waiting.map(|(slot, _)| slot).collect();
-        // Adopted tasks leave the queues together, when recovery ends.
-        assert!(self.recovering || queued == waiting, "the queues hold the tasks that wait for room");
+        assert_eq!(queued, waiting, "the queues hold the tasks that wait for room");
     }
 }

@@ -24,17 +24,18 @@ pub enum Obstacle {
     /// It would not fit beside other people's load even if fanwave had nothing there.
     Outside(Shortage),
     Busy(Shortage),
-    /// It would still be running when the worker's hours end.
-    Closing,
-    /// It would delay the waiting task that has reserved this worker.
-    Reserved,
+    /// It would still be running when the worker's hours end, this long from now.
+    Closing(Micros),
+    /// It would delay the waiting task that has reserved this worker, and expects it this long from now.
+    Reserved(Micros),
     /// It would take the cores or RAM that waiting GPU units need there.
     KeptForGpus,
 }
 
 /// One task's question.
 pub(crate) struct Ask<'a> {
-    pub class: (RunId, usize),
+    /// The queue that it is at the head of, whose reservation is its own.
+    pub heads: Option<(RunId, usize)>,
     pub demand: &'a Demand,
     pub estimate: Estimate,
     /// It has been passed over for too long, and nothing is kept from it.
@@ -53,6 +54,9 @@ pub(crate) struct Placer<'a> {
     pub gpu_queue: &'a GpuQueue,
 }
 
+/// No worker takes the task. One might take a task like it that is no longer than this.
+pub(crate) struct Gap(pub Option<Micros>);
+
 pub(crate) struct Choice {
     pub worker: WorkerId,
     pub runner_up: Option<WorkerId>,
@@ -65,23 +69,23 @@ impl Placer<'_> {
         let needs = &ask.demand.needs;
         self.is_available(worker)?;
         let devices = worker.fit(needs).map_err(Obstacle::Busy)?;
-        if worker
-            .load
-            .open_for
-            .is_some_and(|left| ask.estimate.known && self.now + ask.estimate.time > worker.heard_at + left)
-        {
-            return Err(Obstacle::Closing);
+        let overruns = |left: &Micros| ask.estimate.known && ask.estimate.time > *left;
+        if let Some(left) = worker.load.open_for.map(|left| worker.heard_at + left - self.now).filter(overruns) {
+            return Err(Obstacle::Closing(left));
         }
         if needs.resources == Resources::default() {
             return Ok(devices);
         }
-        let binding =
-            worker.reservation.as_ref().filter(|held| held.pass == self.pass && (held.run, held.class) != ask.class);
-        if binding.is_some_and(|reservation| self.would_delay(worker, reservation, ask, &devices)) {
-            return Err(Obstacle::Reserved);
-        }
         if needs.gpu == GpuNeed::None && !ask.overdue && !self.leaves_room_for_gpus(worker, needs) {
             return Err(Obstacle::KeptForGpus);
+        }
+        let binding = worker
+            .reservation
+            .as_ref()
+            .filter(|held| held.pass == self.pass && Some((held.run, held.class)) != ask.heads);
+        if let Some(opening) = binding.and_then(|reservation| self.delayed_opening(worker, reservation, ask, &devices))
+        {
+            return Err(Obstacle::Reserved(opening - self.now));
         }
         Ok(devices)
     }
@@ -98,13 +102,20 @@ impl Placer<'_> {
         }
     }
 
-    fn would_delay(&self, worker: &Worker, reservation: &Reservation, ask: &Ask<'_>, devices: &Devices) -> bool {
-        let Some((opening, mut usage)) = worker.opening(&reservation.demand.needs, self.now) else { return false };
+    /// When the reservation's holder expects to start, if the task would make that later.
+    fn delayed_opening(
+        &self,
+        worker: &Worker,
+        reservation: &Reservation,
+        ask: &Ask<'_>,
+        devices: &Devices,
+    ) -> Option<Micros> {
+        let (opening, mut usage) = worker.opening(&reservation.demand.needs, self.now)?;
         if ask.estimate.known && self.now + ask.estimate.time <= opening {
-            return false;
+            return None;
         }
         usage.add(worker.spec(), &Booking::new(worker.spec(), &ask.demand.needs, devices));
-        usage.fit(worker.spec(), &worker.load, &reservation.demand.needs).is_err()
+        usage.fit(worker.spec(), &worker.load, &reservation.demand.needs).is_err().then_some(opening)
     }
 
     /// Whether every GPU here could still be fed after `needs` is booked. What running GPU units
@@ -144,8 +155,8 @@ impl Placer<'_> {
     }
 
     /// The smallest worker that takes the task, or with `scale_up` the largest, and the next best.
-    pub fn choose(&self, candidates: &mut Candidates, ask: &Ask<'_>) -> Option<Choice> {
-        let needs = &ask.demand.needs;
+    pub fn choose(&self, candidates: &mut Candidates, ask: &Ask<'_>) -> Result<Choice, Gap> {
+        let (needs, mut gap) = (&ask.demand.needs, None);
         let mut best: SmallVec<[(Preference, WorkerId, Devices); 3]> = SmallVec::new();
         let mut ruled_out: SmallVec<[usize; 16]> = SmallVec::new();
         for rank in candidates.maybe.ones() {
@@ -164,15 +175,17 @@ impl Placer<'_> {
                     best.insert(best.partition_point(|(other, ..)| *other < preference), (preference, id, devices));
                     best.truncate(2);
                 }
-                Err(Obstacle::Closing) => {}
-                Err(Obstacle::Reserved | Obstacle::KeptForGpus) if self.lab.len() <= SMALL_LAB => {}
+                Err(Obstacle::Closing(left)) => gap = gap.max(Some(left)),
+                Err(Obstacle::Reserved(left)) if self.lab.len() <= SMALL_LAB => gap = gap.max(Some(left)),
+                // No attempt would end there to bring it back.
+                Err(Obstacle::KeptForGpus) if self.lab.len() <= SMALL_LAB || worker.tenants.is_empty() => {}
                 Err(_) => ruled_out.push(rank),
             }
         }
         ruled_out.into_iter().for_each(|rank| candidates.maybe.remove(rank));
-        let (_, worker, devices) = best.first()?;
+        let (_, worker, devices) = best.first().ok_or(Gap(gap))?;
         let booking = Booking::new(self.lab[*worker].spec(), needs, devices);
-        Some(Choice { worker: *worker, runner_up: best.get(1).map(|(_, id, _)| *id), booking })
+        Ok(Choice { worker: *worker, runner_up: best.get(1).map(|(_, id, _)| *id), booking })
     }
 }
 

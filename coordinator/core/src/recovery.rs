@@ -83,7 +83,7 @@ impl Core {
         let lost: Vec<_> =
             self.live[run].tasks.iter().filter(|task| unaccounted(task.state)).map(|task| task.id).collect();
         lost.into_iter().for_each(|task| self.conclude(run, task, End::WorkerLost, self.now));
-        self.live[run].drop_withdrawn();
+
         self.live[run].recovering = false;
     }
 

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use fanwave_plan::{GpuNeed, Importance, Micros, Resources};
 
 use crate::lab::Reservation;
-use crate::place::{Ask, GpuQueue, Placer};
+use crate::place::{Ask, Gap, GpuQueue, Placer};
 use crate::run::{Class, Queued, Slot};
 use crate::{Core, Effect, Lab, Record, Run, RunId, WorkerId};
 
@@ -15,6 +15,9 @@ const OVERTAKINGS: u64 = 4;
 
 /// How many workers are compared for one reservation. A larger lab is sampled.
 const COMPARED: usize = 24;
+
+/// How far behind a task that is too long for a gap a shorter one is looked for.
+const BACKFILL_DEPTH: usize = 200;
 
 /// How many of a unit's dependencies are asked where they ran.
 const HOLDERS: usize = 4;
@@ -30,14 +33,37 @@ struct Turn {
     width: (u32, u64, u64),
     slot: Reverse<Slot>,
     class: usize,
+    /// Otherwise it is a shorter task from further back, which may fit where the head would not.
+    is_head: bool,
 }
 
 impl Turn {
     fn of(index: usize, class: &Class, lab: &Lab) -> Option<Self> {
-        let Queued { urgent, rank, importance, slot } = *class.queue.peek()?;
+        let Queued { urgent, rank, importance, slot } = *class.queue.last()?;
         let needs = &class.demand.needs;
         let width = (needs.gpu.devices(), needs.resources.millicores, needs.resources.ram_bytes);
-        Some(Self { urgent, overdue: is_overdue(class, lab), rank, importance, width, slot, class: index })
+        Some(Self {
+            urgent,
+            overdue: is_overdue(class, lab),
+            rank,
+            importance,
+            width,
+            slot,
+            class: index,
+            is_head: true,
+        })
+    }
+
+    /// The turn of the next task in the same queue that would end `within` this time.
+    fn of_shorter(self, run: &Run, within: Micros) -> Option<Self> {
+        let own = Queued { urgent: self.urgent, rank: self.rank, importance: self.importance, slot: self.slot };
+        let is_short = |entry: &&Queued| {
+            let estimate = run.estimate(run.tasks[entry.slot.0 as usize].id);
+            estimate.known && estimate.time <= within
+        };
+        let &Queued { urgent, rank, importance, slot } =
+            run.classes[self.class].queue.range(..own).rev().take(BACKFILL_DEPTH).find(is_short)?;
+        Some(Self { urgent, overdue: false, rank, importance, slot, is_head: false, ..self })
     }
 }
 
@@ -46,15 +72,15 @@ fn is_overdue(class: &Class, lab: &Lab) -> bool {
 }
 
 impl Run {
-    pub(crate) fn ask(&self, class: usize, slot: Slot, lab: &Lab) -> Ask<'_> {
+    pub(crate) fn ask(&self, class: usize, slot: Slot, is_head: bool, lab: &Lab) -> Ask<'_> {
         let task = self.tasks[slot as usize].id;
         let makers =
             self.plan[task.unit].deps.iter().take(HOLDERS).filter_map(|&dep| self.last_task(dep).placement.as_ref());
         Ask {
-            class: (self.id, class),
+            heads: is_head.then_some((self.id, class)),
             demand: &self.classes[class].demand,
             estimate: self.estimate(task),
-            overdue: is_overdue(&self.classes[class], lab),
+            overdue: is_head && is_overdue(&self.classes[class], lab),
             holders: makers.filter_map(|placement| lab.id_of(&placement.worker)).collect(),
         }
     }
@@ -112,12 +138,18 @@ impl Core {
         };
         let mut turns: Vec<_> = self.live.iter().map(turns_of).collect();
         while let Some(run) = self.next_run(&turns) {
-            let Turn { class, slot: Reverse(slot), .. } = turns[run].pop().expect("the run has a turn");
-            if self.place(run, class, slot, &mut gpu_queue) {
-                turns[run].extend(Turn::of(class, &self.live[run].classes[class], &self.lab));
-            } else {
-                self.reserve(run, class);
-            }
+            let turn = turns[run].pop().expect("the run has a turn");
+            let next = match self.place(run, &turn, &mut gpu_queue) {
+                Ok(()) if turn.is_head => Turn::of(turn.class, &self.live[run].classes[turn.class], &self.lab),
+                Ok(()) => turn.of_shorter(&self.live[run], Micros::NEVER),
+                Err(Gap(longest)) => {
+                    if turn.is_head {
+                        self.reserve(run, turn.class);
+                    }
+                    longest.and_then(|within| turn.of_shorter(&self.live[run], within))
+                }
+            };
+            turns[run].extend(next);
         }
     }
 
@@ -130,20 +162,19 @@ impl Core {
         waiting.max().map(|(_, index)| index)
     }
 
-    fn place(&mut self, run: usize, class: usize, slot: Slot, gpu_queue: &mut GpuQueue) -> bool {
+    fn place(&mut self, run: usize, turn: &Turn, gpu_queue: &mut GpuQueue) -> Result<(), Gap> {
+        let (class, slot) = (turn.class, turn.slot.0);
         let Class { demand, candidates, .. } = &mut self.live[run].classes[class];
         self.lab.refresh(candidates, |spec| demand.check(spec).is_ok());
         let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
         if !placer.has_room(candidates, &demand.needs) {
-            return false;
+            return Err(Gap(None));
         }
         let mut candidates = std::mem::take(candidates);
-        let choice = placer.choose(&mut candidates, &self.live[run].ask(class, slot, &self.lab));
+        let choice = placer.choose(&mut candidates, &self.live[run].ask(class, slot, turn.is_head, &self.lab));
         let taken = &mut self.live[run].classes[class];
         taken.candidates = candidates;
-        let Some(choice) = choice else { return false };
-        taken.queue.pop();
-        taken.overtaken_by = 0;
+        let choice = choice?;
         if let Some((_, waiting)) =
             gpu_queue.iter_mut().find(|(demand, _)| std::sync::Arc::ptr_eq(demand, &taken.demand))
         {
@@ -151,13 +182,16 @@ impl Core {
             // What was kept for this task may now go to tasks that have had their turn.
             self.stirred |= *waiting < self.lab[choice.worker].spec().gpus.len();
         }
-        self.unreserve(run, class);
+        if turn.is_head {
+            taken.overtaken_by = 0;
+            self.unreserve(run, class);
+        }
         // A reservation that did not bind this task was made on expectations that no longer hold.
         self.lab[choice.worker].reservation.take_if(|reservation| reservation.pass != self.pass);
         self.count_overtaking(choice.worker, choice.booking.resources);
         self.live[run].last_started = self.next_attempt;
         self.start(run, slot, choice.worker, choice.runner_up, choice.booking);
-        true
+        Ok(())
     }
 
     fn count_overtaking(&mut self, worker: WorkerId, by: Resources) {

@@ -32,7 +32,7 @@ impl Run {
 
     /// The task whose turn is next.
     pub fn first_queued(&self) -> Option<&Task> {
-        Some(&self.tasks[self.classes.iter().filter_map(|class| class.queue.peek()).max()?.slot.0 as usize])
+        Some(&self.tasks[self.classes.iter().filter_map(|class| class.queue.last()).max()?.slot.0 as usize])
     }
 
     pub fn waiting(&self, task: &Task) -> Option<Waiting> {
@@ -60,7 +60,10 @@ impl Core {
         let slot = run.slot(task.id).unwrap_or(task.id.unit.0);
         let own = run.units[task.id.unit.index()].class as usize;
         let class = run.class_of(slot).ok().filter(|_| task.state != TaskState::Blocked).unwrap_or(own);
-        let (ask, gpu_queue) = (run.ask(class, slot, &self.lab), self.gpu_queue());
+        let (ask, gpu_queue) = (
+            run.ask(class, slot, run.classes[class].queue.last().is_some_and(|head| head.slot.0 == slot), &self.lab),
+            self.gpu_queue(),
+        );
         let placer = Placer { lab: &self.lab, now, pass: self.pass, gpu_queue: &gpu_queue };
         let able = |worker: &crate::Worker| ask.demand.check(worker.spec());
         let has_sound = self.lab.iter().any(|(_, worker)| worker.is_sound() && able(worker).is_ok());
@@ -84,6 +87,6 @@ impl Core {
     pub fn reserved_for(&self, worker: WorkerId) -> Option<(&Run, UnitId)> {
         let reservation = self.lab[worker].reservation.as_ref()?;
         let run = self.run(reservation.run)?;
-        Some((run, run.tasks[run.classes[reservation.class].queue.peek()?.slot.0 as usize].id.unit))
+        Some((run, run.tasks[run.classes[reservation.class].queue.last()?.slot.0 as usize].id.unit))
     }
 }

@@ -57,7 +57,10 @@ impl Assigner<'_> {
             Items::Lines { lines } => Some(Listing::Lines(lines.clone())),
         });
         v1::Assignment {
-            attempt: Some(convert::head(start)),
+            attempt: Some(v1::Attempt {
+                starts_once: task.part.runs_command() && unit.starts_once(),
+                ..convert::head(start)
+            }),
             unit: unit.id.to_string(),
             number: start.number,
             setup,
@@ -83,6 +86,7 @@ impl Assigner<'_> {
         match unit.keeps_stdout() {
             false => v1::Stdout::Logged,
             true if unit.settings.items.is_none() && self.run.plan.readers(id).is_empty() => v1::Stdout::Capped,
+            true if !unit.outputs.is_empty() => v1::Stdout::Capped,
             true => v1::Stdout::Whole,
         }
     }
@@ -105,8 +109,7 @@ impl Assigner<'_> {
     pub(super) fn kept_results(self, task: TaskId) -> Vec<u32> {
         let plan = &self.run.plan;
         let stays = |&slot: &u32| match task.part {
-            // The marks are hashes, which give nothing away.
-            Part::List => slot == 0,
+            Part::List => true,
             Part::Join if slot as usize == plan[task.unit].outputs.len() + 1 => {
                 plan.readers(task.unit).iter().all(|&reader| self.is_private(reader))
             }

@@ -70,9 +70,9 @@ impl Assigner<'_> {
             }
             None => self.inputs(task).for_each(|input| key.add_input(input)),
         }
-        // What a dependency wrote in place is in no digest, so its own key stands for that.
+        // What a dependency wrote in place is in no digest, so each time that it runs counts as a change.
         for &writer in unit.deps.iter().filter(|&&dep| !plan[dep].paths.is_empty()) {
-            key.add(&self.data.product(self.run, self.run.last_task(writer).id).map(|product| product.key));
+            key.add(&self.data.product(self.run, self.run.last_task(writer).id).map(|product| product.written_in));
         }
         key.finish()
     }

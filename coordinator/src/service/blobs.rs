@@ -112,10 +112,14 @@ fn send(
     send: impl FnMut(v1::Chunk) -> io::Result<()>,
 ) -> Result<(), Status> {
     let lost = |digest: Digest| {
+        let message =
+            format!("the coordinator's copy of blob {digest} is damaged or gone; `fanwave retry` makes it again");
+        // Workers keep no small blobs, so there is nothing to wait for.
+        if digest.is_small() {
+            return Status::not_found(message);
+        }
         shared.engine().sessions.broadcast(&Message::Resupply(digest::encode(digest)));
-        Status::data_loss(format!(
-            "the coordinator's copy of blob {digest} is damaged or gone; `fanwave retry` makes it again"
-        ))
+        Status::data_loss(message)
     };
     if let Some(&first) = digests.first().filter(|&&first| suspect && !shared.blobs.verify(first)) {
         return Err(lost(first));

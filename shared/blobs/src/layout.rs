@@ -15,17 +15,17 @@ use crate::{Artifact, Digest, Entry, Manifest, Node, Source, at, pack};
 pub struct Target {
     pub path: PathBuf,
     pub executable: bool,
+    pub size: u64,
     /// Its position in the blob, if that is a pack.
     pub member: Option<u32>,
 }
 
 enum Leaf {
     Link(Vec<u8>),
-    File { blob: Digest, executable: bool, member: Option<u32> },
+    File { blob: Digest, size: u64, executable: bool, member: Option<u32> },
 }
 
-/// Paths are relative to the folder that the layout is written into. A later one replaces an
-/// earlier one.
+/// Paths are relative to the folder that the layout is written into.
 #[derive(Default)]
 pub struct Layout {
     folders: BTreeSet<Vec<u8>>,
@@ -46,10 +46,22 @@ impl Layout {
         Ok(())
     }
 
+    /// Takes out whatever is at `path` or inside it.
+    pub fn remove(&mut self, path: &[u8]) {
+        let inside = [path, b"/"].concat()..[path, &[b'/' + 1]].concat();
+        self.leaves.remove(path);
+        self.leaves.extract_if(inside.clone(), |_, _| true).for_each(drop);
+        self.folders.remove(path);
+        self.folders.extract_if(inside, |_| true).for_each(drop);
+    }
+
     pub fn add_file(&mut self, path: &[u8], file: Artifact) {
         self.add_folders_above(path);
         let executable = matches!(file, Artifact::Executable(_));
-        self.leaves.insert(path.into(), Leaf::File { blob: file.digest(), executable, member: None });
+        self.leaves.insert(
+            path.into(),
+            Leaf::File { blob: file.digest(), size: file.digest().size, executable, member: None },
+        );
     }
 
     pub fn add_folder(&mut self, path: &[u8]) {
@@ -104,7 +116,12 @@ impl Layout {
             Node::File(file) => {
                 let packed = file.packed.filter(|_| file.content.size > 0);
                 let blob = packed.map_or(file.content, |(pack, _)| manifest.packs[pack as usize]);
-                Leaf::File { blob, executable: file.executable, member: packed.map(|(_, member)| member) }
+                Leaf::File {
+                    blob,
+                    size: file.content.size,
+                    executable: file.executable,
+                    member: packed.map(|(_, member)| member),
+                }
             }
         };
         self.leaves.insert(path, leaf);
@@ -125,8 +142,8 @@ impl Layout {
         for (path, leaf) in self.leaves {
             match leaf {
                 Leaf::Link(target) => links.push((target, under_root(&path))),
-                Leaf::File { blob, executable, member } => {
-                    files.entry(blob).or_default().push(Target { path: under_root(&path), executable, member });
+                Leaf::File { blob, size, executable, member } => {
+                    files.entry(blob).or_default().push(Target { path: under_root(&path), size, executable, member });
                 }
             }
         }

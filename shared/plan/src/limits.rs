@@ -10,7 +10,7 @@ pub const ITEMS_PER_UNIT: u64 = 5_000_000;
 /// Linux passes at most 128 KiB in one argument or variable.
 pub const ITEM_BYTES: usize = 100_000;
 pub const BATCH: u64 = 100_000;
-/// The commands and environment of one unit, which travel in one message.
+/// The commands, environment and output names of one unit, which travel in one message.
 pub const COMMAND_BYTES: usize = 1 << 20;
 pub const OUTPUTS_PER_UNIT: usize = 10_000;
 pub const MINUTES: f64 = 1e7;

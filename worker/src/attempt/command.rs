@@ -103,7 +103,7 @@ impl Attempt<'_> {
         let mut lease = Lease::default();
         layout.create(&folders.work, |mut files| {
             let large = files.extract_if(|digest, _| !digest.is_small()).collect();
-            lease = self.site.cache.stage(large, inputs.source, self.spec.private_inputs)?;
+            lease = self.site.cache.stage(large, inputs.source, self.spec.private_inputs, &self.control.transfers)?;
             Layout::fill(&files, inputs.source, false)
         })?;
         Ok((environment, lease))
@@ -147,8 +147,13 @@ impl Attempt<'_> {
         let is_last =
             self.spec.cleanup.is_empty() && (step == Step::Check || (step == Step::Run && self.spec.check.is_empty()));
         let program = argv[0].clone();
-        let launch =
-            Launch { argv, env: environment.variables.clone(), folder: slot.folders.work.clone(), sweep: is_last };
+        let launch = Launch {
+            argv,
+            env: environment.variables.clone(),
+            folder: slot.folders.work.clone(),
+            has_result: step == Step::Run,
+            sweep: is_last,
+        };
         let ending = slot.run(launch, limit, &mut Watcher { control: self.control, stdout, stoppable: true });
         self.judge(step, &program, ending.map_err(failed_by(Kind::CouldNotStart))?)
     }
@@ -165,8 +170,8 @@ impl Attempt<'_> {
                 ));
             }
             Exit::Code(0) => return Ok(()),
-            Exit::Signal(KILLED) if self.site.kernel_killed_one() => return Err(self.control.out_of_memory()),
-            Exit::Code(code) if code == 128 + KILLED && self.site.kernel_killed_one() => {
+            Exit::Signal(KILLED) if self.kernel_killed_one() => return Err(self.control.out_of_memory()),
+            Exit::Code(code) if code == 128 + KILLED && self.kernel_killed_one() => {
                 return Err(self.control.out_of_memory());
             }
             Exit::Code(code) => (Kind::ExitCode, format!("exit code {code}")),
@@ -222,8 +227,13 @@ impl Attempt<'_> {
             Watcher { control: self.control, stdout: &mut Stdout::Logged, stoppable: self.control.stop().is_none() };
         if let Some(argv) = environment.argv(Step::Cleanup) {
             let limit = if watcher.stoppable { CLEANUP_LIMIT } else { CLEANUP_LIMIT_AFTER_STOP };
-            let launch =
-                Launch { argv, env: environment.variables.clone(), folder: slot.folders.work.clone(), sweep: true };
+            let launch = Launch {
+                argv,
+                env: environment.variables.clone(),
+                folder: slot.folders.work.clone(),
+                has_result: false,
+                sweep: true,
+            };
             let exit = slot.run(launch, Some(limit), &mut watcher).map(|ending| ending.exit);
             if !matches!(exit, Ok(Exit::Code(0))) {
                 self.control.log().push(b"[fanwave: cleanup failed]\n");

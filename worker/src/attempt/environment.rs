@@ -49,6 +49,8 @@ impl<'a> Environment<'a> {
         let mut layout = inputs.layout(&items)?;
         for output in &spec.outputs {
             let path = names::relative_path(output).ok_or(Malformed("output name"))?;
+            // An old copy inside an input must not pass for the output.
+            layout.remove(path.as_bytes());
             if items.is_empty() {
                 layout.add_folders_above(path.as_bytes())
             } else {

@@ -141,6 +141,7 @@ impl<'a> Inputs<'a> {
         let mut layout = Layout::default();
         for input in self.staged()? {
             let named: Vec<_> = items.iter().filter_map(|item| input.locate(item)).collect();
+            layout.remove(input.path().as_bytes());
             let exists = match &input.manifest {
                 None if input.within.is_empty() => {
                     layout.add_file(input.path().as_bytes(), input.artifact);

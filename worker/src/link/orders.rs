@@ -1,5 +1,6 @@
 //! Doing what the coordinator says.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fanwave_blobs::{Capture, Parcel, capture};
@@ -32,8 +33,9 @@ impl Worker {
                 release.attempts.into_iter().for_each(|attempt| self.ledger.release(attempt))
             }
             Some(Order::ReadLog(query)) => self.send(Message::Log(self.read_log(query))),
-            Some(Order::Resupply(blob)) => self.resupply(&blob),
-            Some(Order::Ping(_)) | None => {}
+            // A submitter's cache holds private inputs.
+            Some(Order::Resupply(blob)) if self.config.shared => self.resupply(&blob),
+            Some(Order::Ping(_) | Order::Resupply(_)) | None => {}
         }
     }
 
@@ -56,11 +58,13 @@ impl Worker {
         let (site, finished) = (self.site.clone(), self.finished.0.clone());
         self.upkeep.note_work();
         self.threads.spawn_blocking(move || {
-            let gpu_mask = gpus.mask.clone();
-            Attempt { site: &site, spec: &spec, control: &control, remote, gpu_mask: &gpu_mask }.run(|result| {
-                drop(gpus);
-                finished.send(result).ok();
-            });
+            let (gpu_mask, oom_kills) = (gpus.mask.clone(), site.oom_kills.load(Ordering::Relaxed));
+            Attempt { site: &site, spec: &spec, control: &control, remote, gpu_mask: &gpu_mask, oom_kills }.run(
+                |result| {
+                    drop(gpus);
+                    finished.send(result).ok();
+                },
+            );
         });
     }
 

@@ -1,5 +1,6 @@
 //! What the worker does by the clock: heartbeats, watching memory, keeping its hours, tidying.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use fanwave_proto::v1;
@@ -98,8 +99,12 @@ impl Worker {
 
     fn tidy(&mut self) {
         if self.meter.is_closed() {
-            self.stop_all();
+            self.ledger
+                .running()
+                .filter(|held| !held.head.starts_once)
+                .for_each(|held| held.control.request_stop(Stop::Asked));
         }
+        self.site.oom_kills.store(system::oom_kills(), Ordering::Relaxed);
         let is_wound_down = self.upkeep.worked_at.take_if(|at| at.elapsed() > WINDING_DOWN).is_some();
         let needs_disk = self.meter.is_short_of_disk();
         if self.upkeep.worked_at.is_some() || is_wound_down || needs_disk {

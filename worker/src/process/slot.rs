@@ -16,10 +16,10 @@ use std::time::{Duration, Instant};
 use fanwave_blobs::at;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 
 use super::{Exit, Launch, Request, SUPERVISE, receive, remove_tree, send};
-use crate::system;
+use crate::system::{self, Processes};
 
 const KEPT_IDLE: Duration = Duration::from_secs(10);
 
@@ -98,7 +98,7 @@ impl Slot {
         }
         waker.set_nonblocking(true)?;
         let mut command = Command::new(system::own_program());
-        command.arg0("fanwave").arg(SUPERVISE).env_clear().envs(env.iter().map(|(name, value)| (name, value)));
+        command.arg0("unit-supervisor").arg(SUPERVISE).env_clear().envs(env.iter().map(|(name, value)| (name, value)));
         let supervisor = command.stdin(OwnedFd::from(theirs)).stdout(stdout_end).stderr(stderr_end).spawn()?;
         let (pipes, waker, buffer) = ([stdout, stderr], Arc::new(waker), vec![0; 64 << 10].into());
         Ok(Self { supervisor, control, pipes, woken, waker, folders, buffer, unswept: false, broken: false })
@@ -123,6 +123,12 @@ impl Slot {
     fn exchange(&mut self, request: &Request, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
         let ending = send(&self.control, request).and_then(|()| self.follow(limit, watch));
         self.broken = ending.is_err();
+        if self.broken {
+            // Its orphans have gone to init, but all that have not left its session can still be found.
+            Processes::scan()
+                .in_session(self.pid())
+                .for_each(|pid| _ = rustix::process::kill_process(pid, Signal::KILL));
+        }
         ending.map_err(|error| io::Error::new(error.kind(), format!("its supervisor ended: {error}")))
     }
 

@@ -97,6 +97,9 @@ impl Supervisor {
         let mut command = Command::new(if own_path { name.into() } else { self.resolve(name) });
         command.arg0(name).args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
         command.current_dir(&launch.folder).stdin(Stdio::null()).process_group(0);
+        if !launch.has_result {
+            command.stdout(io::stderr());
+        }
         let deadline = Instant::now() + SHORT_GRACE;
         loop {
             match command.spawn() {

@@ -25,7 +25,6 @@ impl Run {
                 self.unapproved.insert(id.unit);
                 Wait::Approval
             } else {
-                self.enqueue(slot);
                 Wait::Room
             };
             self.set_task(slot, TaskState::Ready(wait));

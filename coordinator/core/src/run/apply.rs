@@ -26,7 +26,6 @@ impl Run {
                 let all_done = self.counts[UnitState::Completed] == self.counts.total();
                 self.state = if all_done { RunState::Completed } else { self.stopping.unwrap_or(RunState::Failed) };
                 self.ended = Some(at);
-                self.classes.iter_mut().for_each(|class| class.queue = Default::default());
             }
         }
         Ok(())
@@ -141,7 +140,7 @@ impl Run {
         if self.stopping.is_none() {
             self.stopping = Some(as_state);
             (0..self.tasks.len() as Slot).for_each(|slot| self.withdraw(slot));
-            self.classes.iter_mut().for_each(|class| class.queue.clear());
+
             self.gated.clear();
         }
     }

@@ -177,7 +177,6 @@ impl Run {
             let message = format!("{failed} of {total} items failed{rest}{}", first.unwrap_or_default());
             self.fail(unit.0, Failure::new(FailureKind::Items, message), at);
             self.slots_of(unit).collect::<Vec<_>>().into_iter().for_each(|slot| self.withdraw(slot));
-            self.drop_withdrawn();
         } else if all_ended {
             self.make_ready(unit.0, at);
         }

@@ -113,7 +113,7 @@ impl Core {
             let spent = (now - attempt.started).min(run.estimates.per_task(attempt.task.unit).time);
             (tail(attempt.task.unit) - spent, attempt.task.unit)
         });
-        let queued = run.classes.iter().filter_map(|class| Some(class.queue.peek()?.slot.0));
+        let queued = run.classes.iter().filter_map(|class| Some(class.queue.last()?.slot.0));
         let held = run.gated.values().flatten().copied().take(10_000);
         let waiting = queued.chain(held).map(|slot| run.tasks[slot as usize].id.unit);
         running.chain(waiting.map(|unit| (tail(unit), unit))).max()

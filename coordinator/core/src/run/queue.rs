@@ -1,19 +1,19 @@
-//! Ready tasks, queued by what they demand. One look at a queue's head stands for all of it.
+//! Ready tasks, queued by what they demand. If a queue's head fits nowhere, none of it does.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fanwave_plan::{Importance, Micros, Resources, UnitId};
 
-use super::{Demand, Run, Slot, TaskState, Wait};
+use super::{Demand, Run, Slot};
 use crate::WorkerId;
 use crate::lab::Candidates;
 
 #[derive(Clone)]
 pub(crate) struct Class {
     pub demand: Arc<Demand>,
-    pub queue: BinaryHeap<Queued>,
+    pub queue: BTreeSet<Queued>,
     pub candidates: Candidates,
     pub reserved: Option<WorkerId>,
     /// Millicores of smaller tasks that have started since one of this class did.
@@ -39,7 +39,12 @@ impl Class {
 impl Run {
     pub(super) fn enqueue(&mut self, slot: Slot) {
         let (class, entry) = (self.class_of(slot).unwrap_or_else(|demand| self.add_class(demand)), self.queued(slot));
-        self.classes[class].queue.push(entry);
+        self.classes[class].queue.insert(entry);
+    }
+
+    pub(super) fn dequeue(&mut self, slot: Slot) {
+        let (class, entry) = (self.class_of(slot).expect("a queued task has a class"), self.queued(slot));
+        self.classes[class].queue.remove(&entry);
     }
 
     /// The class that a task queues in, or the demand for which there is none yet.
@@ -65,13 +70,6 @@ impl Run {
         let progress = &self.units[unit.index()];
         let rank = self.ranks.get(unit.index()).copied().unwrap_or(progress.tail);
         Queued { urgent: progress.urgent, rank, importance: self.plan[unit].importance, slot: Reverse(slot) }
-    }
-
-    /// Takes out of the queues the tasks that no longer wait for room.
-    pub(crate) fn drop_withdrawn(&mut self) {
-        for class in &mut self.classes {
-            class.queue.retain(|entry| self.tasks[entry.slot.0 as usize].state == TaskState::Ready(Wait::Room));
-        }
     }
 
     /// Works out each unit's longest remaining chain from the current estimates.

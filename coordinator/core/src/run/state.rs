@@ -146,8 +146,13 @@ impl Run {
         self.open = self.open + usize::from(state.is_open()) - usize::from(before.is_open());
         self.lookups += usize::from(state == TaskState::Ready(Wait::Lookup));
         self.lookups -= usize::from(before == TaskState::Ready(Wait::Lookup));
-        if state == TaskState::Ready(Wait::Admission) {
-            self.fresh.push(slot);
+        if before == TaskState::Ready(Wait::Room) {
+            self.dequeue(slot);
+        }
+        match state {
+            TaskState::Ready(Wait::Admission) => self.fresh.push(slot),
+            TaskState::Ready(Wait::Room) => self.enqueue(slot),
+            _ => {}
         }
         if let Part::Batch { count, .. } = id.part {
             self.items.get_mut(&id.unit).expect("a batch has a list").count_change(count, before, state);

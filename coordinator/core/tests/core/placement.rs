@@ -76,10 +76,10 @@ fn a_reservation_admits_only_backfill_that_will_not_delay_it() {
     let run = story.submit(json!([
         {"id": "wide", "needs": {"cpu": 4, "minutes": 60}},
         {"id": "long", "needs": {"minutes": 20}},
-        {"id": "short", "needs": {"cpu": 0.5, "minutes": 5}},
+        {"id": "short", "needs": {"minutes": 5}},
     ]));
     assert_eq!(story.started(), ["first@w", "short@w"]);
-    assert_eq!(story.why(run, "long"), [Some(Obstacle::Reserved)]);
+    assert_eq!(story.why(run, "long"), [Some(Obstacle::Reserved(Micros::from_secs(600)))]);
     story.complete("short");
     story.complete("first");
     assert_eq!(story.started(), ["wide@w"]);
@@ -189,7 +189,7 @@ fn nothing_starts_that_would_overrun_a_workers_hours() {
     story.tell(Event::Heard(story.id("w"), Load { open_for: Some(Micros::from_secs(600)), ..Default::default() }));
     let run = story.submit(json!([{"id": "long", "needs": {"minutes": 30}}, {"id": "short", "needs": {"minutes": 5}}]));
     assert_eq!(story.started(), ["short@w"]);
-    assert_eq!(story.why(run, "long"), [Some(Obstacle::Closing)]);
+    assert_eq!(story.why(run, "long"), [Some(Obstacle::Closing(Micros::from_secs(600)))]);
 }
 
 #[test]
