@@ -11,6 +11,10 @@ mod submit;
 
 use clap::Parser;
 
+/// Plans and messages are millions of small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     // Supervisors are started by the hundred, and need none of what follows.
     if std::env::args_os().nth(1).is_some_and(|first| first == fanwave_worker::SUPERVISE) {

@@ -21,7 +21,7 @@ pub fn plan(global: &Global, args: &MapFile) -> anyhow::Result<()> {
     let Checked { map, plan } = Box::leak(Box::new(Checked::load(args)?));
     let advice = Advice::on(plan, &Thresholds::default());
     let report = Report::new(map, plan, &advice, args.apply_patch.is_some());
-    Ok(if global.json { show::print_json(&report) } else { show::print(describe(&report)?) }?)
+    Ok(if global.json { show::print_with(|out| report.write_json(out)) } else { show::print(describe(&report)?) }?)
 }
 
 pub fn rows_left_out(units: usize) -> String {

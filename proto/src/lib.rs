@@ -8,7 +8,7 @@ pub mod transfer;
 
 pub use convert::{Malformed, digest};
 pub use dial::{Address, Client, Io, describe, http2, is_transient};
-pub use ticket::{Role, Secret, Ticket, TicketError, random};
+pub use ticket::{Fingerprint, Role, Secret, Ticket, TicketError, random};
 
 /// The messages and services of `fanwave.proto`.
 pub mod v1 {

@@ -7,8 +7,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::tls::Fingerprint;
-
 const PREFIX: &str = "fanwave1-";
 const LONGEST: usize = 1024;
 const CHECK_BYTES: usize = 4;
@@ -27,6 +25,16 @@ pub enum Role {
     Worker,
     Client,
     Viewer,
+}
+
+/// The hash of a coordinator's certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(certificate: &[u8]) -> Self {
+        Self(blake3::hash(certificate).into())
+    }
 }
 
 /// Has no `Display`, and its `Debug` hides it, so that it reaches no log.
@@ -79,7 +87,11 @@ pub enum TicketError {
 impl Ticket {
     /// The line to hand to the ticket's holder. It contains the secret.
     pub fn reveal(&self) -> String {
-        let mut bytes = postcard::to_stdvec(self).expect("a vector grows as needed");
+        Self::line_of(postcard::to_stdvec(self).expect("a vector grows as needed"))
+    }
+
+    /// Wraps a ticket's encoded fields with the prefix and a checksum.
+    pub(crate) fn line_of(mut bytes: Vec<u8>) -> String {
         bytes.extend_from_slice(&blake3::hash(&bytes).as_bytes()[..CHECK_BYTES]);
         format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
     }

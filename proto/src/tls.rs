@@ -9,17 +9,10 @@ use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::ticket::Fingerprint;
+
 pub(crate) const SERVER_NAME: &str = "fanwave";
 pub(crate) const WRONG_CERTIFICATE: &str = "the coordinator's certificate is not the one in the ticket";
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub fn of(certificate: &[u8]) -> Self {
-        Self(blake3::hash(certificate).into())
-    }
-}
 
 /// A coordinator's certificate and private key.
 #[derive(Serialize, Deserialize)]

@@ -73,12 +73,14 @@ pub fn send_blobs(
     let mut append = |digest: Digest, from: &mut dyn BufRead| {
         let mut left = digest.size;
         while left > 0 {
-            let wanted = left.min((CHUNK_BYTES - data.len()) as u64);
-            data.reserve(wanted as usize);
-            if io::copy(&mut from.take(wanted), &mut data)? < wanted {
+            let available = from.fill_buf()?;
+            let taken = available.len().min(CHUNK_BYTES - data.len()).min(left.try_into().unwrap_or(usize::MAX));
+            if taken == 0 {
                 return Err(Damaged(digest).into());
             }
-            left -= wanted;
+            data.extend_from_slice(&available[..taken]);
+            from.consume(taken);
+            left -= taken as u64;
             if data.len() == CHUNK_BYTES {
                 flush(&mut data)?;
             }

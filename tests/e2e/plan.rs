@@ -43,7 +43,7 @@ fn every_recorded_case_agrees_and_its_output_reads_back() {
     let rig = Rig::new();
     let cases: Vec<Value> =
         include_str!("../data/conformance.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!(cases.len(), 0);
+    assert_eq!(cases.len(), 102);
     for case in cases {
         let (name, expected) = (case["name"].as_str().unwrap(), &case["expect"]);
         rig.write("map.json", case["input"].as_str().unwrap());

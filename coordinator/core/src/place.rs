@@ -142,18 +142,6 @@ impl Placer<'_> {
         needs.resources.millicores <= spare.millicores && needs.resources.ram_bytes <= spare.ram_bytes
     }
 
-    /// Drops the leading candidates that are full, and says whether any is left. In a full lab this
-    /// spares the work of putting a task's whole question together.
-    pub fn has_room(&self, candidates: &mut Candidates, needs: &Needs) -> bool {
-        while let Some(rank) = candidates.maybe.minimum() {
-            if self.lab[self.lab.at_rank(rank)].fit(needs).is_ok() {
-                return true;
-            }
-            candidates.maybe.remove(rank);
-        }
-        false
-    }
-
     /// The smallest worker that takes the task, or with `scale_up` the largest, and the next best.
     pub fn choose(&self, candidates: &mut Candidates, ask: &Ask<'_>) -> Result<Choice, Gap> {
         let (needs, mut gap) = (&ask.demand.needs, None);

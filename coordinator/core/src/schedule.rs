@@ -131,6 +131,13 @@ impl Core {
 
     fn place_all(&mut self) {
         self.pass += 1;
+        let classes = |(index, run): (usize, &Run)| {
+            (0..if run.recovering { 0 } else { run.classes.len() }).map(move |class| (index, class))
+        };
+        let mut hopeful: Vec<(usize, usize)> = self.live.iter().enumerate().flat_map(classes).collect();
+        if !self.any_has_room(&mut hopeful) {
+            return;
+        }
         let mut gpu_queue = self.gpu_queue();
         let turns_of = |run: &Run| -> BinaryHeap<Turn> {
             let classes = run.classes.iter().enumerate().filter(|_| !run.recovering);
@@ -150,7 +157,17 @@ impl Core {
                 }
             };
             turns[run].extend(next);
+            // Reservations only keep later tasks out, so the pass is over once none could start.
+            if !self.any_has_room(&mut hopeful) {
+                return;
+            }
         }
+    }
+
+    /// Takes off the end of `classes` those that cannot start a task in this pass.
+    fn any_has_room(&mut self, classes: &mut Vec<(usize, usize)>) -> bool {
+        while classes.pop_if(|&mut (run, class)| !self.live[run].classes[class].has_room(&self.lab)).is_some() {}
+        !classes.is_empty()
     }
 
     /// Runs of equal priority share the lab: the one that holds the least goes next.
@@ -164,13 +181,11 @@ impl Core {
 
     fn place(&mut self, run: usize, turn: &Turn, gpu_queue: &mut GpuQueue) -> Result<(), Gap> {
         let (class, slot) = (turn.class, turn.slot.0);
-        let Class { demand, candidates, .. } = &mut self.live[run].classes[class];
-        self.lab.refresh(candidates, |spec| demand.check(spec).is_ok());
-        let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
-        if !placer.has_room(candidates, &demand.needs) {
+        if !self.live[run].classes[class].has_room(&self.lab) {
             return Err(Gap(None));
         }
-        let mut candidates = std::mem::take(candidates);
+        let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
+        let mut candidates = std::mem::take(&mut self.live[run].classes[class].candidates);
         let choice = placer.choose(&mut candidates, &self.live[run].ask(class, slot, turn.is_head, &self.lab));
         let taken = &mut self.live[run].classes[class];
         taken.candidates = candidates;

@@ -110,16 +110,18 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
 
 /// The first few units in each state, or all the units of a small run.
 fn of_interest(run: &Run) -> Vec<UnitId> {
-    let mut shown = [0; 6];
-    let is_small = run.plan.units.len() <= 2 * SHOWN;
-    let has_room = |&unit: &UnitId| {
-        let (state, count) = (run.unit_state(unit), &mut shown[run.unit_state(unit) as usize]);
-        let is_notable = state != UnitState::Completed
-            || (run.plan[unit].settings.items.is_some() && run.failures_of(unit).next().is_some());
-        *count += usize::from(is_notable);
-        is_small || (is_notable && *count <= SHOWN)
+    if run.plan.units.len() <= 2 * SHOWN {
+        return run.plan.order().to_vec();
+    }
+    let states =
+        [UnitState::InProgress, UnitState::Failed, UnitState::Pending, UnitState::Blocked, UnitState::Cancelled];
+    let first_in = |state| {
+        run.plan.ids().filter(move |&unit| run.unit_state(unit) == state).take(SHOWN.min(run.counts()[state] as usize))
     };
-    let mut units: Vec<UnitId> = run.plan.ids().filter(has_room).collect();
+    let lenient =
+        run.all_items().filter(|(unit, items)| items.failed > 0 && run.unit_state(*unit) == UnitState::Completed);
+    let mut units: Vec<UnitId> =
+        states.into_iter().flat_map(first_in).chain(lenient.map(|(unit, _)| unit).take(SHOWN)).collect();
     units.sort_by_key(|&unit| run.plan[unit].wave);
     units
 }

@@ -11,6 +11,7 @@ pub mod pack;
 mod parcel;
 mod source;
 mod store;
+mod streamed;
 
 pub use capture::{Capture, capture};
 pub use digest::{Damaged, Digest};

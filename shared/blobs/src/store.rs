@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use crate::streamed::Streamed;
 use crate::{Digest, Receive, Source, at};
 
 const INCOMING: &str = "incoming-";
@@ -19,7 +20,7 @@ pub(crate) fn missing(digest: Digest) -> io::Error {
 }
 
 pub(crate) fn buffer_for(digest: Digest) -> usize {
-    digest.size.clamp(1, 512 << 10) as usize
+    digest.size.clamp(1, 256 << 10) as usize
 }
 
 impl Store {
@@ -42,8 +43,8 @@ impl Store {
                 fs::create_dir_all(shard)?;
                 File::open(&self.root)?.sync_all()?;
             }
-            let mut file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(shard)?;
-            digest.copy(from, file.as_file_mut())?;
+            let file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(shard)?;
+            digest.copy(from, &mut Streamed::new(file.as_file(), digest))?;
             file.as_file().sync_data()?;
             file.persist(&path)?;
             File::open(shard)?.sync_all()
@@ -74,9 +75,9 @@ impl Store {
         })
     }
 
-    fn open(path: &Path, digest: Digest) -> io::Result<BufReader<File>> {
+    fn open(path: &Path, digest: Digest) -> io::Result<BufReader<Streamed<File>>> {
         match File::open(path) {
-            Ok(file) => Ok(BufReader::with_capacity(buffer_for(digest), file)),
+            Ok(file) => Ok(BufReader::with_capacity(buffer_for(digest), Streamed::new(file, digest))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(missing(digest)),
             Err(error) => Err(at(path)(error)),
         }

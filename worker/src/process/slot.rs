@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use fanwave_blobs::at;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -20,6 +20,9 @@ use rustix::process::{Pid, Signal};
 
 use super::{Exit, Launch, Request, SUPERVISE, receive, remove_tree, send};
 use crate::system::{self, Processes};
+
+/// The modification time of an empty folder, in 2001.
+const UNTOUCHED: Duration = Duration::from_secs(987_654_322);
 
 const KEPT_IDLE: Duration = Duration::from_secs(10);
 
@@ -45,8 +48,16 @@ impl Folders {
         self.root.join(name)
     }
 
+    /// Leaves them as they were made. A folder that still has its stamp has not been touched, which
+    /// takes one call to find out where reading it takes five.
     fn empty(&self) -> io::Result<()> {
-        for folder in [&self.root, &self.work, &self.tmp] {
+        for folder in [&self.work, &self.tmp, &self.root] {
+            let metadata = folder.symlink_metadata()?;
+            if !metadata.is_dir() || metadata.mode() & 0o777 != 0o700 {
+                return Err(io::ErrorKind::InvalidData.into());
+            } else if metadata.modified()? == UNIX_EPOCH + UNTOUCHED {
+                continue;
+            }
             for entry in folder.read_dir()? {
                 let entry = entry?;
                 match (entry.file_type()?.is_dir(), entry.path()) {
@@ -55,6 +66,7 @@ impl Folders {
                     (false, path) => fs::remove_file(path)?,
                 }
             }
+            fs::File::open(folder)?.set_modified(UNIX_EPOCH + UNTOUCHED)?;
         }
         Ok(())
     }
@@ -146,21 +158,18 @@ impl Slot {
                 continue;
             }
             let [stdout, stderr] = &self.pipes;
-            let input = PollFlags::IN;
-            let mut waited = [
-                PollFd::new(stdout, input),
-                PollFd::new(stderr, input),
-                PollFd::new(&self.woken, input),
-                PollFd::new(&self.control, input),
-            ];
+
+            // The answer is looked for first, so whatever was written before it is seen in the pipes.
+            let mut waited = [self.control.as_fd(), stdout.as_fd(), stderr.as_fd(), self.woken.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let _interrupted = poll(&mut waited, left.and_then(|time| Timespec::try_from(time).ok()).as_ref());
-            let [out, err, woken, answered] = waited.map(|fd| !fd.revents().is_empty());
+            let [answered, out, err, woken] = waited.map(|fd| !fd.revents().is_empty());
             if woken {
                 let _wakes = self.woken.read(&mut self.buffer)?;
             }
-            // What was written before the answer is in the pipes by now, and they hold at most 1 MB.
+            // A pipe holds at most 1 MB, and something left in the background may never stop writing.
             let reads = if answered { 16 } else { 1 };
-            for (pipe, ready) in [out || answered, err || answered].into_iter().enumerate() {
+            for (pipe, ready) in [out, err].into_iter().enumerate() {
                 (0..reads).take_while(|_| ready && self.pass_on(pipe, watch)).for_each(drop);
             }
             if answered {

@@ -1,13 +1,14 @@
-//! The supervisor process. Its standard input is a socket to the worker. Its standard output and
+//! The supervisor process. It is started with a socket to the worker as standard input. Its standard output and
 //! error are pipes to the worker, which its commands inherit.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,8 @@ pub fn supervise() -> io::Result<()> {
     let (child_ended, notifier) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(SIGCHLD, notifier)?;
     let worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // Commands inherit this, which spares opening it for each.
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let mut supervisor = Supervisor { worker, child_ended, programs: HashMap::new(), running: None, exit: None };
     let _closed = supervisor.serve();
     supervisor.stop_all(SHORT_GRACE);
@@ -96,7 +99,7 @@ impl Supervisor {
         let own_path = launch.env.iter().any(|(variable, _)| variable == "PATH");
         let mut command = Command::new(if own_path { name.into() } else { self.resolve(name) });
         command.arg0(name).args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
-        command.current_dir(&launch.folder).stdin(Stdio::null()).process_group(0);
+        command.current_dir(&launch.folder).process_group(0);
         if !launch.has_result {
             command.stdout(io::stderr());
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use fanwave_plan::{Importance, Micros, Resources, UnitId};
 
 use super::{Demand, Run, Slot};
-use crate::WorkerId;
 use crate::lab::Candidates;
+use crate::{Lab, WorkerId};
 
 #[derive(Clone)]
 pub(crate) struct Class {
@@ -33,6 +33,26 @@ impl Class {
     pub fn new(demand: Demand) -> Self {
         let (queue, candidates) = Default::default();
         Self { demand: Arc::new(demand), queue, candidates, reserved: None, overtaken_by: 0 }
+    }
+
+    /// Whether a task waits here and some worker has room for it. Drops the full workers that it
+    /// comes across, so in a full lab it costs next to nothing.
+    pub fn has_room(&mut self, lab: &Lab) -> bool {
+        if self.queue.is_empty() {
+            return false;
+        }
+        lab.refresh(&mut self.candidates, &self.demand.needs, |spec| self.demand.check(spec).is_ok());
+        if self.candidates.exhausted {
+            return false;
+        }
+        while let Some(rank) = self.candidates.maybe.minimum() {
+            if lab[lab.at_rank(rank)].fit(&self.demand.needs).is_ok() {
+                return true;
+            }
+            self.candidates.maybe.remove(rank);
+        }
+        self.candidates.exhausted = true;
+        false
     }
 }
 

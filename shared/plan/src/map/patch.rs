@@ -33,8 +33,7 @@ impl UnitMap {
         links: Links,
         thresholds: &Thresholds,
     ) -> Result<(UnitMap, Plan), Problems> {
-        let specs = self.unit_texts().into_iter().filter_map(|text| json::parse(text).ok());
-        let units = plan.ids().zip(specs).map(|(unit, spec)| with_edges_spelt_out(plan, unit, spec)).collect();
+        let units = plan.ids().map(|unit| with_edges_spelt_out(plan, unit, self.spec(unit))).collect();
         let mut patcher = Patcher { units, problems: Collector::new(patch) };
         patcher.apply(patch);
         patcher.problems.finish()?;

@@ -3,12 +3,12 @@
 
 use std::cmp::Reverse;
 use std::fmt::Display;
+use std::io::{self, Write};
 
 use foldhash::HashMap;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::json;
 use crate::{Advice, Amount, CriticalPath, Importance, Measure, Plan, Shape, UnitId, UnitMap, UnitSpec};
 
 pub struct Report<'a> {
@@ -18,6 +18,8 @@ pub struct Report<'a> {
     pub patched: bool,
     /// Wave by wave; within a wave invalidators, then the most read, then by id.
     order: Vec<UnitId>,
+    /// Where each wave starts in `order`, and where the last ends.
+    bounds: Vec<usize>,
 }
 
 impl<'a> Report<'a> {
@@ -26,17 +28,20 @@ impl<'a> Report<'a> {
         order.sort_by_cached_key(|&id| {
             (plan[id].wave, !plan[id].settings.is_invalidator, Reverse(plan.readers(id).len() as u32))
         });
-        Self { map, plan, advice, patched, order }
+        let mut bounds = vec![0; plan.wave_count() + 1];
+        plan.units.iter().for_each(|unit| bounds[unit.wave as usize + 1] += 1);
+        (1..bounds.len()).for_each(|wave| bounds[wave] += bounds[wave - 1]);
+        Self { map, plan, advice, patched, order, bounds }
     }
 
     pub fn waves(&self) -> impl Iterator<Item = &[UnitId]> + Clone {
-        self.order.chunk_by(|&a, &b| self.plan[a].wave == self.plan[b].wave)
+        self.bounds.windows(2).map(|wave| &self.order[wave[0]..wave[1]])
     }
 
     /// Each clause's id with the units that cite it.
     pub fn coverage(&self) -> Vec<(&str, Vec<&str>)> {
         let mut citing: HashMap<&str, Vec<&str>> = HashMap::default();
-        for unit in self.order.iter().map(|&id| &self.plan[id]) {
+        for unit in self.order.iter().filter(|_| !self.plan.clauses.is_empty()).map(|&id| &self.plan[id]) {
             for clause in &unit.settings.clauses {
                 citing.entry(clause).or_default().push(&unit.id);
             }
@@ -57,7 +62,7 @@ impl<'a> Report<'a> {
         Each(units.iter().map(move |&id| &plan[id].id))
     }
 
-    fn unit(&self, id: UnitId, text: &str, wave_size: usize) -> impl Serialize + use<> {
+    fn unit(&self, id: UnitId, wave_size: usize) -> impl Serialize + use<> {
         #[derive(Serialize)]
         struct Row<G, R> {
             #[serde(flatten)]
@@ -70,9 +75,9 @@ impl<'a> Report<'a> {
             shape_reason: R,
         }
         let unit = &self.plan[id];
-        let mut given: UnitSpec = json::parse(text).unwrap_or_default();
+        let mut given = self.map.spec(id);
         given.importance = None;
-        // Inferred edges are shown, except where inputs were inferred from `items` and are not.
+        // Edges that were inferred from `inputs` are shown.
         if given.deps.is_none() && (given.inputs.is_some() || unit.deps.is_empty()) {
             given.deps = Some(unit.deps.iter().map(|&dep| self.plan[dep].id.clone()).collect());
         }
@@ -105,32 +110,57 @@ impl<'a> Report<'a> {
     }
 }
 
-impl Serialize for Report<'_> {
+impl Report<'_> {
+    /// Writes the JSON object. Its parts are worked out side by side, a batch of units at a time.
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        const BATCH: usize = 20_000;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let units: Vec<(UnitId, usize)> =
+            self.waves().flat_map(|wave| wave.iter().map(|&id| (id, wave.len()))).collect();
+        let list = |units: &[(UnitId, usize)]| {
+            serde_json::to_vec(&Each(units.iter().map(|&(id, wave_size)| self.unit(id, wave_size))))
+        };
+        std::thread::scope(|scope| {
+            let rest = scope.spawn(|| serde_json::to_vec(&Summary(self)));
+            let mut opening: &[u8] = b"{\"units\":[";
+            for round in units.chunks(BATCH * threads) {
+                for batch in round.chunks(BATCH).map(|batch| scope.spawn(move || list(batch))).collect::<Vec<_>>() {
+                    let list = batch.join().expect("serialising does not panic")?;
+                    out.write_all(std::mem::replace(&mut opening, b","))?;
+                    out.write_all(&list[1..list.len() - 1])?;
+                }
+            }
+            out.write_all(b"],")?;
+            out.write_all(&rest.join().expect("serialising does not panic")?[1..])
+        })
+    }
+}
+
+/// Every key but `units`.
+struct Summary<'a>(&'a Report<'a>);
+
+impl Serialize for Summary<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Advisor<R> {
             required: bool,
             reasons: R,
         }
-        let (plan, reasons) = (self.plan, self.advice.reasons.iter());
-        let (texts, path) = (&self.map.unit_texts(), CriticalPath::of(plan));
-        let units =
-            self.waves().flat_map(|wave| wave.iter().map(move |&id| self.unit(id, texts[id.index()], wave.len())));
+        let Self(report @ Report { plan, advice, .. }) = self;
         let mut out = serializer.serialize_map(None)?;
         out.serialize_entry("ask", &plan.ask)?;
         // An empty `clauses` is refused when read, and null is not.
         let clauses = Pairs(plan.clauses.iter().map(|clause| (&clause.id, &clause.text)));
         out.serialize_entry("clauses", &(!plan.clauses.is_empty()).then_some(clauses))?;
-        out.serialize_entry("patched", &self.patched)?;
-        out.serialize_entry("units", &Each(units))?;
-        out.serialize_entry("waves", &Each(self.waves().map(|wave| self.names(wave))))?;
-        out.serialize_entry("critical_path", &self.critical_path(&path))?;
-        let sentences = Each(reasons.clone().map(|reason| Text(reason.sentence(plan))));
-        out.serialize_entry("advisor", &Advisor { required: self.advice.required(), reasons: sentences })?;
-        out.serialize_entry("warnings", &Each(self.advice.warnings(plan)))?;
-        out.serialize_entry("questions", &Each(reasons.map(|reason| Text(reason.question(plan)))))?;
-        out.serialize_entry("coverage", &Pairs(self.coverage().iter().map(|(id, units)| (id, units))))?;
-        out.serialize_entry("steps", &self.steps())?;
+        out.serialize_entry("patched", &report.patched)?;
+        out.serialize_entry("waves", &Each(report.waves().map(|wave| report.names(wave))))?;
+        out.serialize_entry("critical_path", &report.critical_path(&CriticalPath::of(plan)))?;
+        let reasons = Each(advice.reasons.iter().map(|reason| Text(reason.sentence(plan))));
+        out.serialize_entry("advisor", &Advisor { required: advice.required(), reasons })?;
+        out.serialize_entry("warnings", &Each(advice.warnings(plan)))?;
+        out.serialize_entry("questions", &Each(advice.reasons.iter().map(|reason| Text(reason.question(plan)))))?;
+        out.serialize_entry("coverage", &Pairs(report.coverage().iter().map(|(id, units)| (id, units))))?;
+        out.serialize_entry("steps", &report.steps())?;
         out.end()
     }
 }
