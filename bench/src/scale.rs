@@ -128,7 +128,7 @@ pub fn core(options: &Options) -> anyhow::Result<()> {
 /// A worker that reports every unit as completed without running it.
 async fn pretend(address: Address, number: u64) -> anyhow::Result<()> {
     let (outbox, notes) = tokio::sync::mpsc::unbounded_channel();
-    let send = |message| outbox.send(v1::FromWorker { message: Some(message) });
+    let send = |message| outbox.send(v1::FromWorker { message: Some(message) }).ok().context("the stream has closed");
     let capacity = Some(v1::Capacity {
         total: Some(v1::Resources { millicores: 1000 << (number % 4), ..Default::default() }),
         gpus: Vec::new(),

@@ -30,7 +30,10 @@ fn no_worker_is_ever_overbooked() {
     rig.map(many(150, |n| json!({"id": format!("u{n}"), "run": run, "needs": {"cpu": 1 + n * n % 5}}))).run("", 0);
     for (worker, cpus) in [("small", 1), ("medium", 2), ("large", 8)] {
         let changes = rig.read(worker);
-        let in_use = changes.lines().scan(0, |sum, change| Some(*sum += change.parse::<i32>().unwrap()).map(|()| *sum));
+        let in_use = changes.lines().scan(0, |sum, change| {
+            *sum += change.parse::<i32>().unwrap();
+            Some(*sum)
+        });
         assert!((1..=cpus).contains(&in_use.max().unwrap()), "{worker}");
     }
 }

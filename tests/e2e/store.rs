@@ -40,7 +40,7 @@ fn every_stored_format_opens_whole() {
         };
         let (ended, waiting) = (id("ended.json"), id("waiting.json"));
         rig.call(&format!("status {ended}")).says("| it broke").says("squares[2]").says("Blocked: after");
-        rig.call(&format!("fetch {ended} --out out")).exits(1);
+        rig.call(&format!("fetch {ended} --out out")).exits(0);
         assert_eq!([rig.read("out/squares/3"), rig.read("out/long.txt").lines().count().to_string()], ["9\n", "5000"]);
         rig.add_worker("w");
         assert_eq!(rig.call(&format!("retry {ended} --json")).exits(1).json()["units"]["long"]["reused"], true);

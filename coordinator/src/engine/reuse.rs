@@ -33,7 +33,7 @@ impl KeyHasher {
     }
 
     fn finish(self) -> ReuseKey {
-        let hash = self.0.into_inner().ok().expect("hashing cannot fail").finalize();
+        let hash = self.0.into_inner().expect("hashing cannot fail").finalize();
         ReuseKey(*hash.as_bytes().first_chunk().expect("a hash is longer"))
     }
 }

@@ -51,7 +51,7 @@ fn near_misses(plan: &Plan) -> Vec<String> {
         if sources.is_empty() {
             break;
         }
-        let similar = lengths.contains(&output.len()).then(|| shortenings(output)).unwrap_or_default();
+        let similar = if lengths.contains(&output.len()) { shortenings(output) } else { Vec::new() };
         let slips = similar.iter().filter_map(|key| near.get(key).copied()).filter(|source| is_slip(source, output));
         let stem = output.rsplit_once('.').filter(|_| !plan[maker].outputs.is_empty()).map(|(stem, _)| stem);
         for source in slips.chain(stem).chain(names::folders_of(output)) {
