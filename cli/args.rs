@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use fanwave_plan::{bytes_from_gb, limits, millicores_from_cores, names};
+use fanwave_plan::{Budget, Spend, bytes_from_gb, limits, millicores_from_cores, names};
 use fanwave_proto::Role;
 use fanwave_worker::{Declared, DeclaredGpu, Hours};
 
@@ -37,12 +37,15 @@ pub struct Global {
     /// Use this machine, even with a ticket
     #[arg(long, global = true)]
     pub local: bool,
+    /// This machine's runners [default: fanwave/fanwave.toml in the user's configuration folder]
+    #[arg(long, global = true, value_name = "FILE", env = "FANWAVE_CONFIG")]
+    pub config: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Check a map, and show its waves, shapes and critical path
-    Plan(MapFile),
+    Plan(Plan),
     /// Simulate a map on a lab: where each unit would run, and when all would end
     Forecast(Forecast),
     /// Run a map
@@ -94,6 +97,10 @@ pub enum Command {
     Resume { name: String },
     /// Remove old runs, and the data that only they used
     Gc(Gc),
+    /// Print a starter fanwave.toml, which names a machine's agents, endpoints and programs
+    Config,
+    /// Try each of this machine's runners with one small unit
+    Doctor(Doctor),
     /// Print the JSON Schema of a unit map, for editors
     Schema,
     /// Be a run's submitter, in the background
@@ -117,6 +124,54 @@ pub struct MapFile {
 }
 
 #[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub map: MapFile,
+    /// Have a model review the map, and apply its patch
+    #[arg(long, conflicts_with = "apply_patch")]
+    pub review: bool,
+    #[command(flatten)]
+    pub models: Models,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Also try this preset
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Models")]
+pub struct Models {
+    /// The runner for model units. On this machine claude, codex, gemini and opencode need no configuration
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// The most model calls that the whole run makes. An agent's session is one
+    #[arg(long, value_name = "N")]
+    pub max_calls: Option<u64>,
+    /// Likewise for tokens, in and out
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<u64>,
+    /// Likewise for dollars
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub max_usd: Option<f64>,
+    /// Let local_only units go to models that are not on this machine
+    #[arg(long)]
+    pub allow_remote_models: bool,
+}
+
+impl Models {
+    pub fn budget(&self) -> Budget {
+        Budget {
+            calls: self.max_calls,
+            tokens: self.max_tokens,
+            nanodollars: self.max_usd.map(Spend::nanodollars_from),
+        }
+    }
+}
+
+#[derive(Args)]
 pub struct Forecast {
     #[command(flatten)]
     pub map: MapFile,
@@ -126,6 +181,9 @@ pub struct Forecast {
     /// The folder that inputs are in [default: the map's]
     #[arg(long)]
     pub dir: Option<PathBuf>,
+    /// The runner for model units
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
     #[command(flatten)]
     pub capacity: Capacity,
 }
@@ -137,13 +195,34 @@ pub struct Run {
     /// Say that the map has had the review that the advisor asks for
     #[arg(long)]
     pub reviewed: bool,
+    /// Have a model review the map first, and run it with that model's patch
+    #[arg(long, conflicts_with_all = ["apply_patch", "reviewed"])]
+    pub review: bool,
     #[command(flatten)]
     pub submit: Submit,
+    #[command(flatten)]
+    pub reads: Reads,
+    #[command(flatten)]
+    pub models: Models,
     #[command(flatten)]
     pub capacity: Capacity,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Reads {
+    /// The repository that writers work on [default: the one that holds --dir]
+    #[arg(long, value_name = "DIR")]
+    pub repo: Option<PathBuf>,
+    /// A dotfile or dot folder that model units may be sent
+    #[arg(long, value_name = "PATH")]
+    pub include: Vec<String>,
+    /// An input of a model unit's that is words for its brief, and no file
+    #[arg(long, value_name = "INPUT", allow_hyphen_values = true)]
+    pub describe: Vec<String>,
+}
+
+#[derive(Args, Default)]
 pub struct Submit {
     /// Where results are written [default: fanwave-out/RUN]
     #[arg(long, value_name = "DIR")]
@@ -314,6 +393,9 @@ pub struct Fetch {
     /// Replace different files that are already there
     #[arg(long)]
     pub overwrite: bool,
+    /// The repository that branches go to [default: the one that was submitted, or this folder's]
+    #[arg(long, value_name = "DIR")]
+    pub repo: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -327,6 +409,10 @@ pub struct Retry {
     pub redo: Vec<String>,
     #[command(flatten)]
     pub submit: Submit,
+    #[command(flatten)]
+    pub reads: Reads,
+    #[command(flatten)]
+    pub models: Models,
     #[command(flatten)]
     pub capacity: Capacity,
 }

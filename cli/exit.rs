@@ -22,6 +22,10 @@ pub enum Exit {
 #[error("{0}")]
 pub struct AfterStart(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
 impl AfterStart {
     pub fn from(error: anyhow::Error, run: RunId) -> anyhow::Error {
         if is_broken_pipe(&error) { error } else { Self(format!("run {run}: {}", message(&error))).into() }
@@ -54,6 +58,8 @@ pub fn message(error: &anyhow::Error) -> String {
 pub fn report(error: &anyhow::Error) -> Exit {
     if is_broken_pipe(error) {
         return Exit::Done;
+    } else if error.is::<Interrupted>() {
+        return Exit::Interrupted;
     }
     let (exit, lead) = match is_unreachable(error) {
         true => (Exit::Unreachable, "cannot reach the lab: "),

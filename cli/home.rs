@@ -12,7 +12,10 @@ use fanwave_core::RunId;
 use fanwave_plan::text;
 use fanwave_proto::{Role, Ticket};
 
+use fanwave_worker::Runners;
+
 use crate::args::Global;
+use crate::show::note;
 
 pub const TICKET_VARIABLE: &str = "FANWAVE_TICKET";
 
@@ -38,6 +41,23 @@ pub fn user() -> String {
 pub fn host() -> String {
     let name = sysinfo::System::host_name().ok().filter(|name| fanwave_plan::names::is_id(name));
     name.unwrap_or_else(|| "localhost".to_owned())
+}
+
+/// The file of this machine's runners. One in the working folder is not read unasked, as it can
+/// name programs to run and servers to send keys to.
+pub fn config_file(global: &Global) -> std::io::Result<Option<PathBuf>> {
+    let given =
+        global.config.as_ref().filter(|path| !path.as_os_str().is_empty()).map(std::path::absolute).transpose()?;
+    Ok(given.or_else(|| default_config_file().filter(|path| path.exists())))
+}
+
+pub fn default_config_file() -> Option<PathBuf> {
+    Some(dirs::config_dir()?.join("fanwave/fanwave.toml"))
+}
+
+pub fn runners(config: Option<&Path>, agent: Option<&str>) -> anyhow::Result<Runners> {
+    Runners::load(config, agent)
+        .inspect(|runners| runners.warnings.iter().for_each(|line| note(format_args!("warning: {line}"))))
 }
 
 /// A ticket that was given to this command, as opposed to a saved one.

@@ -10,6 +10,7 @@ use crate::args::MapFile;
 pub struct Checked {
     pub map: UnitMap,
     pub plan: Plan,
+    pub thresholds: Thresholds,
 }
 
 /// The problems of one file, a line for each, as compilers print them.
@@ -50,16 +51,26 @@ pub fn folder_of(file: &Path) -> PathBuf {
 impl Checked {
     /// `file` is empty for a map that no person wrote.
     pub fn new(map: UnitMap, file: &Path) -> anyhow::Result<Self> {
-        let plan = map.check(Links::Follow, &Thresholds::default());
-        Ok(Self { plan: plan.map_err(|problems| anyhow!(Faulty { file: file.display().to_string(), problems }))?, map })
+        let thresholds = Thresholds::default();
+        let plan = map.check(Links::Follow, &thresholds);
+        Ok(Self {
+            plan: plan.map_err(|problems| anyhow!(Faulty { file: file.display().to_string(), problems }))?,
+            map,
+            thresholds,
+        })
     }
 
     pub fn load(args: &MapFile) -> anyhow::Result<Self> {
         let checked = Self::new(UnitMap::new(read(&args.file)?), &args.file)?;
-        let Some(patch) = &args.apply_patch else { return Ok(checked) };
-        let patched = checked.map.patched(&checked.plan, &read(patch)?, Links::Follow, &Thresholds::default());
-        let (map, plan) =
-            patched.map_err(|problems| anyhow!(Faulty { file: patch.display().to_string(), problems }))?;
-        Ok(Self { map, plan })
+        match &args.apply_patch {
+            Some(file) => checked.patched(&read(file)?, file),
+            None => Ok(checked),
+        }
+    }
+
+    pub fn patched(&self, patch: &str, file: &Path) -> anyhow::Result<Self> {
+        let patched = self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds);
+        let (map, plan) = patched.map_err(|problems| anyhow!(Faulty { file: file.display().to_string(), problems }))?;
+        Ok(Self { map, plan, thresholds: self.thresholds.clone() })
     }
 }

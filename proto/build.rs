@@ -11,6 +11,9 @@ const PRINTED: &[&str] = &[
     "Identity",
     "ItemsView",
     "Path",
+    "Price",
+    "Runner",
+    "Usage",
     "RunSummary",
     "Runs",
     "Section",
@@ -24,7 +27,19 @@ const PRINTED: &[&str] = &[
 const SPARSE: &[(&str, &[&str])] = &[
     (
         "Option::is_none",
-        &["UnitView.failure", "UnitView.log_tail", "UnitView.phase", "UnitView.waiting_for", "UnitView.items"],
+        &[
+            "UnitView.failure",
+            "UnitView.log_tail",
+            "UnitView.phase",
+            "UnitView.waiting_for",
+            "UnitView.items",
+            "UnitView.model",
+            "UnitView.model_runner_up",
+            "UnitView.effort",
+            "UnitView.usage",
+            "UnitView.judged_by",
+            "RunSummary.usage",
+        ],
     ),
     (
         "Option::is_none",
@@ -40,7 +55,7 @@ const SPARSE: &[(&str, &[&str])] = &[
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for file in ["fanwave.proto", "views.proto", "work.proto"] {
+    for file in ["fanwave.proto", "models.proto", "views.proto", "work.proto"] {
         println!("cargo::rerun-if-changed={file}");
     }
     let descriptors = protox::compile(["fanwave.proto"], ["."])?;
@@ -54,10 +69,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         builder = builder
             .field_attribute(format!(".fanwave.v1.{field}"), format!("#[serde(skip_serializing_if = {test:?})]"));
     }
-    for field in ["UnitView.id", "UnitView.results", "UnitView.log"] {
+    for field in ["UnitView.id", "UnitView.results", "UnitView.log", "Usage.charged"] {
         builder = builder.field_attribute(format!(".fanwave.v1.{field}"), "#[serde(skip)]");
     }
-    for boxed in ["ToWorker.message.start", "FromWorker.message.hello"] {
+    for boxed in [
+        "ToWorker.message.start",
+        "FromWorker.message.hello",
+        "Assignment.brief",
+        "Assignment.worktree",
+        "UnitView.usage",
+    ] {
         builder = builder.boxed(format!(".fanwave.v1.{boxed}"));
     }
     Ok(builder.compile_fds(descriptors)?)

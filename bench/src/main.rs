@@ -4,6 +4,7 @@ mod dispatch;
 mod hyperqueue;
 mod lab;
 mod measure;
+mod prompts;
 mod scale;
 mod schedules;
 mod transfer;
@@ -45,6 +46,7 @@ enum Benchmark {
     Chain,
     Embedded,
     Idle,
+    Prompts,
     Plan,
     Core,
     Million,
@@ -66,6 +68,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Chain => dispatch::chain,
             Benchmark::Embedded => dispatch::embedded,
             Benchmark::Idle => dispatch::idle,
+            Benchmark::Prompts => prompts::bulk,
             Benchmark::Plan => scale::plan,
             Benchmark::Core => scale::core,
             Benchmark::Million => scale::million,

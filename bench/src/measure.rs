@@ -75,6 +75,16 @@ pub fn until(mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Serves on loopback until the program ends, and returns the address.
+pub fn serve(routes: axum::Router) -> anyhow::Result<String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
+    std::thread::spawn(move || runtime.block_on(axum::serve(listener, routes).into_future()));
+    Ok(url)
+}
+
 /// Is killed when dropped.
 pub struct Process(pub Child);
 

@@ -83,6 +83,7 @@ fn unlike_workers(random: &mut Rng) -> Vec<WorkerSpec> {
         let gpus =
             (0..gpus).map(|gpu| Gpu { id: gpu.to_string().into(), name: "gpu".into(), vram_bytes: 24 << 30 }).collect();
         WorkerSpec {
+            runners: Vec::new(),
             name: format!("w{n}").into(),
             total,
             gpus,

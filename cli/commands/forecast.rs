@@ -8,19 +8,21 @@ use anyhow::{Context, bail};
 use fanwave_coordinator::{Library, timings, views, with_capacity};
 use fanwave_core::{Estimates, Forecast, Gpu, Run, RunId, RunOptions, WorkerSpec, look_ahead};
 use fanwave_plan::{
-    CriticalPath, ItemGlob, Items, Micros, Plan, Resources, bytes_from_gb, limits, millicores_from_cores, text,
+    CriticalPath, ItemGlob, Items, Micros, Needs, Plan, Resources, Runner, UnitType, bytes_from_gb, limits,
+    millicores_from_cores, text,
 };
 use fanwave_proto::{Client, v1};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{ROWS, rows_left_out};
-use crate::args::{self, Capacity, Global};
+use crate::args::{self, Global};
 use crate::home::{self, Home};
 use crate::lab::Lab;
 use crate::map_file::{self, Checked};
 use crate::show::report::Report;
 use crate::show::{self, chain, table};
 use crate::submit::Orders;
+use crate::submit::repository::Repository;
 
 const RUN: RunId = RunId(0);
 const KEYS_PER_CALL: usize = 50_000;
@@ -39,6 +41,7 @@ struct Described {
     disk_gb: Option<f64>,
     gpus: Option<Vec<DescribedGpu>>,
     capabilities: Option<Vec<String>>,
+    runners: Option<Vec<Runner>>,
     state: Option<String>,
 }
 
@@ -71,7 +74,15 @@ impl LabFile {
                 worker.gpus.into_iter().flatten().enumerate().map(gpu).collect(),
                 worker.capabilities.unwrap_or_default(),
             );
-            Ok(WorkerSpec { name: worker.name.into(), total, gpus, capabilities, shared: true, submitter_of: None })
+            Ok(WorkerSpec {
+                name: worker.name.into(),
+                total,
+                gpus,
+                capabilities,
+                runners: worker.runners.unwrap_or_default(),
+                shared: true,
+                submitter_of: None,
+            })
         };
         let takes_work =
             |worker: &Described| worker.state.as_ref().is_none_or(|state| state.eq_ignore_ascii_case("online"));
@@ -80,7 +91,14 @@ impl LabFile {
 }
 
 pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<()> {
-    let (plan, home) = (Arc::new(Checked::load(&args.map)?.plan), Home::find()?);
+    let (mut plan, home) = (Checked::load(&args.map)?.plan, Home::find()?);
+    let dir = args.dir.clone().unwrap_or_else(|| map_file::folder_of(&args.map.file));
+    if let Some(checkout) =
+        Repository::for_plan(&plan, &dir, None)?.map(|repository| repository.outline(&plan)).transpose()?.flatten()
+    {
+        plan.bind(&checkout);
+    }
+    let plan = Arc::new(plan);
     let ticket = if args.lab.is_some() { None } else { home.ticket(global, false)? };
     let embedded = args.lab.is_none() && ticket.is_none();
     let (mut lab, mut estimates) = match (&args.lab, ticket) {
@@ -89,16 +107,17 @@ pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<(
         (None, None) => (Vec::new(), remembered(&home, &plan)?),
     };
     if embedded || plan.units.iter().any(|unit| unit.runs_at_submitter()) {
-        lab.push(this_machine(&home, &args.capacity, embedded)?);
+        lab.push(this_machine(global, &home, &args, embedded)?);
     }
-    let mut notes =
-        count_items(&plan, &args.dir.unwrap_or_else(|| map_file::folder_of(&args.map.file)), &mut estimates);
+    let mut notes = count_items(&plan, &dir, &mut estimates);
+    notes.extend(assume_runners(&plan, &mut lab, args.agent.as_deref()));
     let guessed: Vec<_> = plan.ids().filter(|&unit| !estimates.per_task(unit).known).collect();
     let names = || show::some(guessed.iter().map(|&unit| &plan[unit].id), guessed.len());
     notes.extend(
         (!guessed.is_empty()).then(|| format!("{}: no minutes are stated or known, so the times are guesses", names())),
     );
-    let mut run = Run::new(RUN, plan, RunOptions { cap_cpu: embedded, ..Default::default() }, estimates, &lab);
+    let mut run =
+        Run::new(RUN, plan, RunOptions { cap_cpu: embedded, agent: args.agent, ..Default::default() }, estimates, &lab);
     let refusals = run.refusals(&lab);
     if !refusals.is_empty() {
         bail!(refusals.join("\n"));
@@ -140,14 +159,51 @@ fn remembered(home: &Home, plan: &Plan) -> anyhow::Result<Estimates> {
     }
 }
 
-fn this_machine(home: &Home, capacity: &Capacity, shared: bool) -> anyhow::Result<WorkerSpec> {
-    let orders = Orders { declared: capacity.declared(), ..Default::default() };
+/// A map can be forecast before any model is set up.
+fn assume_runners(plan: &Plan, lab: &mut [WorkerSpec], agent: Option<&str>) -> Option<String> {
+    let models = || plan.units.iter().filter(|unit| unit.is_model()).map(|unit| &unit.settings);
+    models().next().filter(|_| lab.iter().all(|worker| worker.runners.is_empty()))?;
+    let capabilities: HashSet<&String> = models().flat_map(|settings| &settings.needs.capabilities).collect();
+    let of_no_worker =
+        capabilities.into_iter().filter(|name| lab.iter().all(|worker| !worker.capabilities.contains(name)));
+    let types: HashSet<UnitType> =
+        models().filter_map(|settings| settings.unit_type).filter(|kind| kind.prefers_gpu()).collect();
+    let any = Runner {
+        capabilities: of_no_worker.cloned().collect(),
+        local: true,
+        limits_tools: true,
+        parallel: u32::MAX,
+        ..Runner::default()
+    };
+    let program = Runner {
+        name: "program".into(),
+        kind: fanwave_plan::RunnerKind::Program,
+        types: types.into_iter().collect(),
+        ..any.clone()
+    };
+    let agent = Runner { name: agent.unwrap_or("agent").into(), ..any };
+    lab.iter_mut().for_each(|worker| worker.runners = vec![agent.clone(), program.clone()]);
+    Some(
+        "the lab has no runners, so each worker is taken to have an agent, and a program for creative and vision units"
+            .into(),
+    )
+}
+
+fn this_machine(global: &Global, home: &Home, args: &args::Forecast, shared: bool) -> anyhow::Result<WorkerSpec> {
+    let capacity = &args.capacity;
+    let orders = Orders {
+        declared: capacity.declared(),
+        config: home::config_file(global)?,
+        agent: args.agent.clone(),
+        ..Default::default()
+    };
     let state = home.path().ancestors().find(|folder| folder.exists()).unwrap_or(home.path()).into();
-    let config = fanwave_worker::Config { state, gpu_locks: None, ..orders.worker(&home.run(RUN), shared) };
+    let config = fanwave_worker::Config { state, gpu_locks: None, ..orders.worker(&home.run(RUN), shared)? };
     let name = if shared { home::host() } else { format!("{}-submitter", home::host()) };
     let spec = WorkerSpec {
         name: name.into(),
         capabilities: capacity.capability.clone(),
+        runners: config.runners.facts().cloned().collect(),
         shared,
         submitter_of: Some(RUN),
         ..Default::default()
@@ -199,13 +255,14 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         let summary = v1::RunSummary {
             run: "forecast".into(),
             limited_by: Some(bound.limit.to_string()),
+            usage: None,
             ..views::progress(run, *finish)
         };
         let (units, planned_critical_path) = (
-            order.iter().map(|&unit| views::unit(run, unit)).collect(),
+            order.iter().map(|&unit| v1::UnitView { usage: None, ..views::unit(run, unit) }).collect(),
             as_view(&planned.units, views::planned_seconds(&planned)),
         );
-        let report = Report { summary, critical_path, planned_critical_path, outputs: Vec::new(), units };
+        let report = Report { summary, critical_path, planned_critical_path, written: Default::default(), units };
         return Ok(show::print_json(&Printed { lower_bound_seconds: bound.time.seconds(), report })?);
     }
     let row = |&id: &_| {
@@ -216,7 +273,10 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
             unit.wave.to_string(),
             unit.id,
             unit.shape,
-            run.needs(id).to_string(),
+            Needs { runner: None, ..run.needs(id).clone() }.to_string(),
+            unit.model.unwrap_or_default(),
+            unit.model_runner_up.unwrap_or_default(),
+            unit.effort.unwrap_or_default(),
             machine,
             runner_up,
             time(unit.started),
@@ -224,7 +284,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         ]
     };
     let rows = table(
-        ["WAVE", "UNIT", "SHAPE", "NEEDS", "MACHINE", "RUNNER-UP", "START", "END"],
+        ["WAVE", "UNIT", "SHAPE", "NEEDS", "MODEL", "NEXT MODEL", "EFFORT", "MACHINE", "RUNNER-UP", "START", "END"],
         order.iter().take(ROWS).map(row),
     );
     let notes: String = run.notes.iter().map(|note| format!("Note: {note}\n")).collect();

@@ -2,11 +2,13 @@
 
 use std::fmt::Write;
 
-use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, Thresholds, UnitId};
+use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, UnitId};
 
-use crate::args::{Global, MapFile};
+use super::review::review;
+use crate::args::{self, Global};
 use crate::map_file::Checked;
 use crate::show::{self, chain, count, some, table};
+use crate::submit::Errand;
 
 /// A person reads no more rows than this. `--json` has them all.
 pub const ROWS: usize = 200;
@@ -16,11 +18,15 @@ pub fn schema() -> anyhow::Result<()> {
     Ok(show::print(format_args!("{:#}", fanwave_plan::schema()))?)
 }
 
-pub fn plan(global: &Global, args: &MapFile) -> anyhow::Result<()> {
+pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
+    let mut checked = Checked::load(&args.map)?;
+    if args.review {
+        checked = review(&mut Errand::new(global, &args.models), checked).await?;
+    }
     // The process is about to exit, and freeing a large plan piece by piece takes a while.
-    let Checked { map, plan } = Box::leak(Box::new(Checked::load(args)?));
-    let advice = Advice::on(plan, &Thresholds::default());
-    let report = Report::new(map, plan, &advice, args.apply_patch.is_some());
+    let Checked { map, plan, thresholds } = Box::leak(Box::new(checked));
+    let advice = Advice::on(plan, thresholds);
+    let report = Report::new(map, plan, &advice, args.review || args.map.apply_patch.is_some());
     Ok(if global.json { show::print_with(|out| report.write_json(out)) } else { show::print(describe(&report)?) }?)
 }
 
@@ -46,7 +52,10 @@ fn describe(report: &Report<'_>) -> Result<String, std::fmt::Error> {
         [
             unit.wave.to_string(),
             unit.id.to_string(),
-            settings.unit_type.map_or_else(|| "command".to_owned(), |unit_type| unit_type.to_string()),
+            settings.unit_type.map_or_else(
+                || if unit.is_model() { "model" } else { "command" }.to_owned(),
+                |unit_type| unit_type.to_string(),
+            ),
             unit.shape.to_string(),
             unit.importance.to_string(),
             settings.needs.to_string(),

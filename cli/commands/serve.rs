@@ -72,6 +72,7 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
         name,
         declared: args.capacity.declared(),
         capabilities: args.capacity.capability,
+        runners: home::runners(home::config_file(global)?.as_deref(), None)?,
         hours: args.hours,
         shared: true,
         submitter_of: None,

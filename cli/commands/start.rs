@@ -9,21 +9,29 @@ use fanwave_plan::{
 };
 use fanwave_proto::{digest, v1};
 
-use crate::args::{Capacity, Each, EachItems, Global, Retry, Run};
+use super::review;
+use crate::args::{Capacity, Each, EachItems, Global, Models, Retry, Run};
 use crate::exit::Exit;
 use crate::lab::Handle;
 use crate::map_file::{self, Checked};
 use crate::show::report::Report;
-use crate::submit::{self, Job, Orders, deliver};
+use crate::submit::{self, Errand, Job, Orders, deliver};
 
 fn title(file: &Path) -> String {
     file.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
-    let checked = Checked::load(&args.map)?;
-    let orders = Orders::new(&args.submit, &map_file::folder_of(&args.map.file), &args.capacity)?;
-    submit::run(global, Job::new(checked, &title(&args.map.file), orders, &args.submit), args.submit.detach, None).await
+    let (mut checked, mut errand) = (Checked::load(&args.map)?, Errand::new(global, &args.models));
+    if args.review {
+        checked = review::review(&mut errand, checked).await?;
+    } else if !args.reviewed && args.map.apply_patch.is_none() {
+        review::gate(&checked)?;
+    }
+    let orders =
+        Orders::new(&args.submit, &map_file::folder_of(&args.map.file), &args.capacity)?.reading(&args.reads)?;
+    let job = Job::new(checked, &title(&args.map.file), orders, &args.submit).with_models(&args.models, errand.budget);
+    submit::run(global, job, args.submit.detach, None).await
 }
 
 pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
@@ -110,7 +118,14 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
         None => Checked::new(UnitMap::new(stored), Path::new(&before.title))?,
     };
     let orders = orders_for_retry(&args, Orders::load(&earlier.folder), &checked)?;
-    let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit);
+    // A budget is for one run, so a retry gets the same again unless it is given another.
+    let budget = Some(args.models.budget())
+        .filter(|budget| budget.is_set())
+        .or(before.budget.map(Into::into))
+        .unwrap_or_default();
+    let models = Models { agent: args.models.agent.clone().or(before.agent), ..args.models.clone() };
+    let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
+        .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
     job.submission.wait_for_workers |= before.wait_for_workers;
     (job.submission.retry_of, job.submission.redo, job.replaces) = (Some(before.run), args.redo, replaces);
@@ -157,5 +172,5 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
     }
     orders.capabilities.extend(before.capabilities);
     let (only, each_allows) = if args.map.is_none() { (before.only, before.each_allows) } else { (None, None) };
-    Ok(Orders { out: orders.out.or(before.out), only, each_allows, ..orders })
+    Orders { out: orders.out.or(before.out), only, each_allows, reads: before.reads, ..orders }.reading(&args.reads)
 }

@@ -13,17 +13,20 @@ use crate::exit::Exit;
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
 use crate::show::{self, count, note};
-use crate::submit::deliver::{self, DEFAULT_OUT, Destination};
-use crate::submit::{self, background};
+use crate::submit::deliver::{self, DEFAULT_OUT, Destination, Written};
+use crate::submit::{self, Orders, background};
 
 pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
     let mut run = Handle::open(global, &args.run).await?;
     let folder = args.out.clone().unwrap_or_else(|| Path::new(DEFAULT_OUT).join(run.id().to_string()));
     let (written, unfinished) = run.ask(async |run| write_outputs(run, &args, folder.clone()).await).await?;
     if global.json {
-        show::print_json(&json!({"run": run.id().to_string(), "outputs": written, "unfinished": unfinished}))?;
+        show::print_json(
+            &json!({"run": run.id().to_string(), "outputs": written.outputs, "branches": written.branches, "unfinished": unfinished}),
+        )?;
     } else if folder != Path::new("-") {
-        written.iter().try_for_each(|path| show::print(path.display()))?;
+        written.outputs.iter().try_for_each(|path| show::print(path.display()))?;
+        written.branches.iter().try_for_each(|name| show::print(format_args!("branch {name}")))?;
         if written.is_empty() && unfinished == 0 {
             note(format_args!(
                 "The run declares no results; `fanwave fetch {} UNIT` gets a unit's standard output.",
@@ -37,18 +40,21 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
     Ok(if unfinished > 0 { Exit::Failed } else { Exit::Done })
 }
 
-async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Vec<PathBuf>, u32)> {
+async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Written, u32)> {
     // Asked first, as results that appear after the listing have not been fetched.
     let has_ended = Report::of(run, false).await?.state() != RunState::InProgress;
     let (outputs, unfinished) = deliver::list(run, args.name.as_deref().unwrap_or_default()).await?;
     let (is_all, overwrite) = (args.name.is_none() && !outputs.is_empty(), args.overwrite);
+    let repository = args.repo.clone().or_else(|| Orders::load(&run.folder)?.repository);
     let write = move |blobs: &dyn fanwave_blobs::Source| {
-        let mut written = Vec::new();
+        let mut written = Written::default();
         match folder == Path::new("-") {
             true => deliver::to_stdout(outputs, blobs),
-            false => {
-                Destination { folder, overwrite, replaces: Default::default() }.write(&outputs, blobs, &mut written)
-            }
+            false => Destination { folder, overwrite, replaces: Default::default(), repository }.write(
+                &outputs,
+                blobs,
+                &mut written,
+            ),
         }
         .map(|()| written)
     };

@@ -34,6 +34,7 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
         "DISK GB FREE",
         "GPU GB FREE",
         "CAPABILITIES",
+        "RUNNERS",
         "VERSION",
         "",
     ];
@@ -46,7 +47,7 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
     }?)
 }
 
-fn row(worker: v1::WorkerView) -> [String; 10] {
+fn row(worker: v1::WorkerView) -> [String; 11] {
     let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
     let free = worker.free.unwrap_or_default();
     let gpus = worker.gpus.iter().map(|gpu| format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)));
@@ -59,6 +60,7 @@ fn row(worker: v1::WorkerView) -> [String; 10] {
         of(free.disk_gb, worker.disk_gb),
         gpus.chain(worker.warning.map(|warning| format!("({warning})"))).collect::<Vec<_>>().join(", "),
         worker.capabilities.join(", "),
+        worker.runners.iter().map(|runner| runner.name.as_str()).collect::<Vec<_>>().join(", "),
         worker.version,
         worker.reason.unwrap_or_default(),
     ]

@@ -135,7 +135,8 @@ impl Screen {
     }
 
     fn settled(&self, unit: &v1::UnitView, is_small_run: bool) {
-        let on = unit.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
+        let by = unit.model.as_ref().map(|model| format!(" by {model}")).unwrap_or_default();
+        let on = unit.worker.as_ref().map(|worker| format!("{by} on {worker}")).unwrap_or_default();
         let took = Micros::from_seconds(unit.ended.unwrap_or(0.0) - unit.started.unwrap_or(0.0));
         match &unit.error {
             Some(error) => self.say(format_args!("wave {}: {} failed{on}: {error}", unit.wave, unit.id)),

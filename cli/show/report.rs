@@ -1,7 +1,6 @@
 //! A run's report: gathered from its pages, and printed as JSON or for a person.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 
 use fanwave_core::RunState;
 use fanwave_plan::Micros;
@@ -12,6 +11,7 @@ use super::progress::{headline, wave_lines};
 use super::{chain, count, some, table};
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
+use crate::submit::deliver::Written;
 
 const LOGS_SHOWN: usize = 20;
 const TAIL_LINES: usize = 10;
@@ -24,8 +24,8 @@ pub struct Report {
     pub critical_path: v1::Path,
     pub planned_critical_path: v1::Path,
     /// The results that have been written, where this process knows of them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub outputs: Vec<PathBuf>,
+    #[serde(flatten)]
+    pub written: Written,
     #[serde(serialize_with = "by_id")]
     pub units: Vec<v1::UnitView>,
 }
@@ -90,13 +90,15 @@ impl Report {
             let items = unit.items.as_ref().map(|items| format!("{}/{} items", items.completed, items.total));
             let waits = unit.waiting_for.as_ref().map(|what| format!("waits for {what}"));
             let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
+            let details: Vec<String> =
+                detail.into_iter().chain(unit.model.clone()).chain(unit.usage.as_deref().map(usage)).collect();
             [
                 unit.wave.to_string(),
                 unit.id.clone(),
                 unit.state.clone(),
                 unit.worker.clone().unwrap_or_default(),
                 took.unwrap_or_default(),
-                detail.unwrap_or_default(),
+                details.join(", "),
             ]
         };
         let mut parts = vec![wave_lines(&self.summary).collect::<Vec<_>>().join("\n")];
@@ -135,9 +137,14 @@ impl Report {
             writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
         }
         summary.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))?;
-        if !self.outputs.is_empty() {
-            writeln!(out, "Outputs: {}", some(self.outputs.iter().map(|path| path.display()), self.outputs.len()))?;
+        let Written { outputs, branches } = &self.written;
+        if !outputs.is_empty() {
+            writeln!(out, "Outputs: {}", some(outputs.iter().map(|path| path.display()), outputs.len()))?;
         }
+        if !branches.is_empty() {
+            writeln!(out, "Branches: {}", some(branches.iter().rev(), branches.len()))?;
+        }
+        summary.usage.iter().try_for_each(|used| writeln!(out, "Models: {}", usage(used)))?;
         let actual = if self.state() == RunState::InProgress { "expected" } else { "actual" };
         for (label, path) in [("planned", &self.planned_critical_path), (actual, &self.critical_path)]
             .into_iter()
@@ -153,6 +160,20 @@ impl Report {
         }
         Ok(())
     }
+}
+
+/// `3 calls, 1200 tokens in and 80 out, $0.0048`.
+pub fn usage(used: &v1::Usage) -> String {
+    let tokens =
+        used.input_tokens.zip(used.output_tokens).map(|(input, output)| format!("{input} tokens in and {output} out"));
+    let cost =
+        used.cost_usd.map(|dollars| format!("${dollars:.*}", if dollars == 0.0 || dollars >= 1.0 { 2 } else { 4 }));
+    format!(
+        "{}, {}, {}",
+        count(used.calls, "call"),
+        tokens.as_deref().unwrap_or("tokens unknown"),
+        cost.as_deref().unwrap_or("cost unknown")
+    )
 }
 
 fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {

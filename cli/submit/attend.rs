@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use fanwave_core::RunState;
@@ -13,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::deliver::Written;
 use super::follow::follow;
 use super::orders::{self, Orders};
 use super::{background, deliver};
@@ -48,7 +48,7 @@ impl Submitter {
             system::allow_many_files();
             let paused = idle.then(|| "its submitter is moving to the background".to_owned());
             let opened = Worker::open(
-                fanwave_worker::Config { paused, ..orders.worker(folder, embedded) },
+                fanwave_worker::Config { paused, ..orders.worker(folder, embedded)? },
                 lab.address.clone(),
             )?;
             let mut joined = opened.joined();
@@ -98,7 +98,11 @@ impl Submitter {
 }
 
 /// Ends only if the run could not be cancelled.
-async fn cancel_on(interrupt: CancellationToken, mut client: fanwave_proto::Client, run: v1::RunRef) -> tonic::Status {
+pub(super) async fn cancel_on(
+    interrupt: CancellationToken,
+    mut client: fanwave_proto::Client,
+    run: v1::RunRef,
+) -> tonic::Status {
     interrupt.cancelled().await;
     note("\nCancelling. Ctrl-C again leaves at once.");
     match client.cancel(run).await {
@@ -108,13 +112,7 @@ async fn cancel_on(interrupt: CancellationToken, mut client: fanwave_proto::Clie
 }
 
 /// Notes that the submitter's part is done, and prints the report.
-async fn close(
-    run: &Handle,
-    orders: &Orders,
-    written: Vec<PathBuf>,
-    all_written: bool,
-    json: bool,
-) -> anyhow::Result<Exit> {
+async fn close(run: &Handle, orders: &Orders, written: Written, all_written: bool, json: bool) -> anyhow::Result<Exit> {
     // In the background nobody sees a standard output, so `each` has not delivered its result.
     let is_unseen = background::is_this_process() && (orders.each_allows.is_some() || written.is_empty());
     let remote = run.lab.blobs();
@@ -135,12 +133,14 @@ async fn close(
 pub async fn print_closing(
     run: &Handle,
     orders: Option<&Orders>,
-    written: Vec<PathBuf>,
+    written: Written,
     json: bool,
 ) -> anyhow::Result<Exit> {
     let mut report = Report::eventually(run, json).await?;
     let here = std::env::current_dir().unwrap_or_default();
-    report.outputs = written
+    report.written.branches = written.branches;
+    report.written.outputs = written
+        .outputs
         .into_iter()
         .map(|path| path.strip_prefix(&here).ok().filter(|_| !json).map_or(path.clone(), Into::into))
         .collect();
@@ -168,7 +168,7 @@ async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow
     let printed = printed.await;
     if has_failures
         || report.state() != RunState::Completed
-        || (io::stderr().is_terminal() && !report.outputs.is_empty())
+        || (io::stderr().is_terminal() && !report.written.is_empty())
     {
         note(report.closing().trim_end());
     }

@@ -13,6 +13,7 @@ use fanwave_worker::system;
 use tokio_util::sync::CancellationToken;
 
 use super::Submitter;
+use super::deliver::Written;
 use super::orders::{self, Orders};
 use crate::args::Global;
 use crate::exit::Exit;
@@ -69,9 +70,9 @@ fn last_words(run: &RunFolder) -> String {
 }
 
 /// Waits for the submitter of a run that has ended, and returns what it wrote.
-pub async fn written(run: &RunFolder, lab: &Address) -> anyhow::Result<Vec<PathBuf>> {
+pub async fn written(run: &RunFolder, lab: &Address) -> anyhow::Result<Written> {
     if !run.orders().exists() {
-        return Ok(Vec::new());
+        return Ok(Written::default());
     }
     // The second round is for a submitter that died while the run went on.
     for resumed in [false, true] {

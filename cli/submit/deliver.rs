@@ -11,6 +11,7 @@ use fanwave_plan::{Plan, names};
 use fanwave_proto::v1;
 use tokio::sync::mpsc;
 
+use super::repository::Repository;
 use crate::lab::Handle;
 use crate::show;
 
@@ -19,11 +20,29 @@ pub const DEFAULT_OUT: &str = "fanwave-out";
 /// How many results are fetched together.
 const GROUP: usize = 2000;
 
+/// The results that are with their owner.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Written {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<String>,
+}
+
+impl Written {
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty() && self.branches.is_empty()
+    }
+}
+
 pub struct Destination {
     pub folder: PathBuf,
     pub overwrite: bool,
     /// Names that may be replaced even without `overwrite`.
     pub replaces: HashSet<String>,
+    /// Where branches go.
+    pub repository: Option<PathBuf>,
 }
 
 /// A run's results, or the outputs that `name` means, and how many do not exist.
@@ -38,16 +57,18 @@ pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, 
     Ok((outputs, unfinished))
 }
 
+/// A broken transfer starts again, so `to` must be able to as well.
+fn copy_whole(output: &v1::Output, blobs: &dyn Source, to: &mut (impl io::Write + io::Seek)) -> anyhow::Result<()> {
+    let (Artifact::File(digest) | Artifact::Executable(digest)) = output.content()? else {
+        bail!("{} is a folder", output.name)
+    };
+    Ok(blobs.read(&[digest], &mut |digest, from| to.rewind().and_then(|()| digest.copy(from, to)))?)
+}
+
 pub fn to_stdout(outputs: Vec<v1::Output>, blobs: &dyn Source) -> anyhow::Result<()> {
-    for output in outputs {
-        let (Artifact::File(digest) | Artifact::Executable(digest)) = output.content()? else {
-            bail!("{} is a folder", output.name)
-        };
-        // A broken transfer starts again, and what has been printed cannot be taken back.
+    for output in outputs.iter().filter(|output| !output.is_branch) {
         let mut whole = tempfile::spooled_tempfile(8 << 20);
-        blobs.read(&[digest], &mut |digest, from| {
-            io::Seek::rewind(&mut whole).and_then(|()| digest.copy(from, &mut whole))
-        })?;
+        copy_whole(output, blobs, &mut whole)?;
         io::Seek::rewind(&mut whole)?;
         io::copy(&mut whole, &mut io::stdout().lock())?;
     }
@@ -59,9 +80,9 @@ pub fn to_stdout(outputs: Vec<v1::Output>, blobs: &dyn Source) -> anyhow::Result
 pub fn as_they_come(
     destination: Destination,
     mut results: mpsc::UnboundedReceiver<v1::Output>,
-) -> impl FnOnce(&dyn Source) -> anyhow::Result<(Vec<PathBuf>, Option<anyhow::Error>)> {
+) -> impl FnOnce(&dyn Source) -> anyhow::Result<(Written, Option<anyhow::Error>)> {
     move |blobs| {
-        let (mut group, mut written, mut trouble) = (Vec::new(), Vec::new(), None);
+        let (mut group, mut written, mut trouble) = (Vec::new(), Written::default(), None);
         while results.blocking_recv_many(&mut group, GROUP) > 0 {
             trouble = trouble.or(destination.write(&group, blobs, &mut written).err());
             group.clear();
@@ -77,14 +98,14 @@ impl Destination {
         if self.folder.ancestors().find(|folder| folder.exists()).is_some_and(|existing| !existing.is_dir()) {
             bail!("{} is not a folder", self.folder.display());
         }
-        let results = plan.ids().flat_map(|unit| plan.results(unit)).map(|(_, name)| name.as_str());
+        let results = plan.ids().flat_map(|unit| plan.results(unit)).map(|(_, name)| names::staged(name));
         let (mut ours, mut taken) = (HashSet::new(), Vec::new());
         let earlier: std::collections::HashMap<_, _> =
             earlier.iter().map(|output| (output.name.as_str(), output)).collect();
-        for name in results.filter(|name| !self.overwrite && self.folder.join(name).symlink_metadata().is_ok()) {
-            match earlier.get(name) {
-                Some(output) if holds(&self.folder.join(name), output.content()?, blobs) => {
-                    _ = ours.insert(name.to_owned())
+        for name in results.filter(|name| !self.overwrite && self.folder.join(&**name).symlink_metadata().is_ok()) {
+            match earlier.get(&*name) {
+                Some(output) if holds(&self.folder.join(&*name), output.content()?, blobs) => {
+                    _ = ours.insert(name.into_owned())
                 }
                 _ => taken.push(name),
             }
@@ -99,7 +120,37 @@ impl Destination {
         Ok(ours)
     }
 
-    pub fn write(&self, outputs: &[v1::Output], blobs: &dyn Source, written: &mut Vec<PathBuf>) -> anyhow::Result<()> {
+    pub fn write(&self, outputs: &[v1::Output], blobs: &dyn Source, written: &mut Written) -> anyhow::Result<()> {
+        let (branches, files): (Vec<_>, Vec<_>) = outputs.iter().partition(|output| output.is_branch);
+        let of_files = self.write_files(&files, blobs, &mut written.outputs);
+        self.write_branches(&branches, blobs, &mut written.branches).and(of_files)
+    }
+
+    fn write_branches(
+        &self,
+        branches: &[&v1::Output],
+        blobs: &dyn Source,
+        written: &mut Vec<String>,
+    ) -> anyhow::Result<()> {
+        let Some(first) = branches.first() else { return Ok(()) };
+        let cannot = |name: &str| format!("cannot make the branch {name}");
+        let repository = Repository::at(self.repository.as_deref().unwrap_or(Path::new(".")))
+            .with_context(|| cannot(&first.name))?;
+        for branch in branches {
+            let mut bundle = tempfile::NamedTempFile::new()?;
+            copy_whole(branch, blobs, bundle.as_file_mut())?;
+            repository.add_branch(&branch.name, bundle.path()).with_context(|| cannot(&branch.name))?;
+            written.push(branch.name.clone());
+        }
+        Ok(())
+    }
+
+    fn write_files(
+        &self,
+        outputs: &[&v1::Output],
+        blobs: &dyn Source,
+        written: &mut Vec<PathBuf>,
+    ) -> anyhow::Result<()> {
         let (mut layout, mut wanted, mut taken) = (Layout::default(), Vec::new(), Vec::new());
         for output in outputs {
             let name = names::relative_path(&output.name)

@@ -18,6 +18,11 @@ pub async fn await_end(run: &mut Handle) -> anyhow::Result<()> {
     Follower::default().follow(run).await
 }
 
+/// Likewise, in the run's own submitter.
+pub async fn await_end_here(run: &mut Handle) -> anyhow::Result<()> {
+    Follower { results: Some(mpsc::unbounded_channel().0), ..Follower::default() }.follow(run).await
+}
+
 #[derive(Default)]
 struct Follower {
     progress: Option<Progress>,

@@ -11,7 +11,7 @@ use fanwave_worker::{Config, Declared, Inherit};
 use serde::{Deserialize, Serialize};
 
 use super::deliver::{DEFAULT_OUT, Destination};
-use crate::args::{Capacity, DEFAULT_CACHE_GB, Submit};
+use crate::args::{Capacity, DEFAULT_CACHE_GB, Reads, Submit};
 use crate::home::{self, RunFolder};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,6 +29,12 @@ pub struct Orders {
     pub replaces: HashSet<String>,
     pub declared: Declared,
     pub capabilities: Vec<String>,
+    pub reads: Reads,
+    /// The repository that the run's branches go to.
+    pub repository: Option<PathBuf>,
+    /// This machine's runners, if the run has use for them.
+    pub config: Option<PathBuf>,
+    pub agent: Option<String>,
     pub has_local_units: bool,
     /// For `each`, which prints its unit's standard output: how many items may fail.
     pub each_allows: Option<u64>,
@@ -48,6 +54,13 @@ impl Orders {
         })
     }
 
+    pub fn reading(mut self, more: &Reads) -> anyhow::Result<Self> {
+        self.reads.repo = more.repo.as_ref().map(std::path::absolute).transpose()?.or(self.reads.repo);
+        self.reads.include.extend_from_slice(&more.include);
+        self.reads.describe.extend_from_slice(&more.describe);
+        Ok(self)
+    }
+
     pub fn load(run: &RunFolder) -> Option<Self> {
         serde_json::from_slice(&fs::read(run.orders()).ok()?).ok()
     }
@@ -59,16 +72,22 @@ impl Orders {
 
     pub fn destination(&self, run: RunId) -> Destination {
         let folder = self.out.clone().unwrap_or_else(|| self.cwd.join(DEFAULT_OUT).join(run.to_string()));
-        Destination { folder, overwrite: self.overwrite, replaces: self.replaces.clone() }
+        Destination {
+            folder,
+            overwrite: self.overwrite,
+            replaces: self.replaces.clone(),
+            repository: self.repository.clone(),
+        }
     }
 
     /// The worker in the submitter's process. In an embedded lab it is the only one.
-    pub fn worker(&self, run: &RunFolder, embedded: bool) -> Config {
-        Config {
+    pub fn worker(&self, run: &RunFolder, embedded: bool) -> anyhow::Result<Config> {
+        Ok(Config {
             name: if embedded { home::host() } else { format!("{}-{}", home::host(), run.id) },
             state: run.path.join("worker"),
             declared: self.declared.clone(),
             capabilities: self.capabilities.clone(),
+            runners: home::runners(self.config.as_deref(), self.agent.as_deref())?,
             hours: None,
             shared: embedded,
             submitter_of: Some((run.id.0, run.vault())),
@@ -77,7 +96,7 @@ impl Orders {
             cache_bytes: bytes_from_gb(DEFAULT_CACHE_GB),
             unit_cache: run.home.path().join("cache"),
             gpu_locks: Some(run.home.path().join("gpus")),
-        }
+        })
     }
 }
 

@@ -54,7 +54,7 @@ pub fn roles_for(path: &str) -> &'static [Role] {
     use Role::{Client, Viewer, Worker};
     match path.strip_prefix("/fanwave.v1.Lab/").unwrap_or_default() {
         // A client is a worker for its own run's local units.
-        "Work" | "ListInputs" | "FindMissing" | "Put" => &[Worker, Client],
+        "Work" | "ListInputs" | "ListChecks" | "Reserve" | "FindMissing" | "Put" => &[Worker, Client],
         "Get" | "Identify" => &[Worker, Client, Viewer],
         "Submit" | "MarkFetched" | "Cancel" | "Approve" | "Drain" | "Resume" | "Gc" | "GetSubmission" | "Describe" => {
             &[Client]

@@ -23,6 +23,7 @@ pub fn spec(hello: &v1::Hello) -> WorkerSpec {
     let spec = WorkerSpec {
         name,
         capabilities,
+        runners: hello.runners.iter().filter_map(v1::Runner::read).collect(),
         shared: hello.shared,
         submitter_of: hello.submitter_of.map(RunId),
         ..Default::default()
@@ -41,6 +42,7 @@ pub fn head(start: &Start) -> v1::Attempt {
         Part::List => v1::Part::List,
         Part::Batch { .. } => v1::Part::Batch,
         Part::Join => v1::Part::Join,
+        Part::Judge => v1::Part::Judge,
     };
     let gpus =
         start.booking.gpus.iter().map(|gpu| v1::GpuBooking { id: gpu.id.to_string(), share_bytes: gpu.share_bytes });
@@ -53,7 +55,12 @@ pub fn head(start: &Start) -> v1::Attempt {
         first: items.start,
         count: items.len() as u32,
         basis: start.basis,
-        booking: Some(v1::Booking { resources: Some(start.booking.resources.into()), gpus: gpus.collect() }),
+        booking: Some(v1::Booking {
+            resources: Some(start.booking.resources.into()),
+            gpus: gpus.collect(),
+            runner: start.booking.runner.as_ref().map(ToString::to_string),
+            rides_along: start.booking.rides_along,
+        }),
         starts_once: false,
     }
 }
@@ -65,6 +72,7 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
         v1::Part::List => Part::List,
         v1::Part::Batch => Part::Batch { first: head.first, count: head.count },
         v1::Part::Join => Part::Join,
+        v1::Part::Judge => Part::Judge,
     };
     let booking = head.booking.unwrap_or_default();
     let gpus = booking.gpus.into_iter().map(|gpu| GpuBooking { id: gpu.id.into(), share_bytes: gpu.share_bytes });
@@ -73,7 +81,12 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
         run: RunId(head.run),
         task: TaskId { unit: UnitId(head.unit), part },
         basis: head.basis,
-        booking: Booking { resources: booking.resources.unwrap_or_default().into(), gpus: gpus.collect() },
+        booking: Booking {
+            resources: booking.resources.unwrap_or_default().into(),
+            gpus: gpus.collect(),
+            runner: booking.runner.map(Into::into),
+            rides_along: booking.rides_along,
+        },
         age: Micros(age_micros),
         report: None,
     }
@@ -93,8 +106,9 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
         Wire::InputChanged(_) => Outcome::InputChanged,
         Wire::Interrupted(_) => Outcome::Interrupted,
         Wire::Declined(_) => Outcome::Declined,
+        Wire::Unavailable(short) => Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros) },
     };
-    Ok((Report { outcome, took: Micros(result.took_micros) }, product))
+    Ok((Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() }, product))
 }
 
 pub fn yield_of(product: &Product) -> Yield {
@@ -117,5 +131,11 @@ fn failure_kind(kind: Kind) -> FailureKind {
         Kind::Check => FailureKind::Check,
         Kind::DiskFull => FailureKind::DiskFull,
         Kind::Items => FailureKind::Items,
+        Kind::Schema => FailureKind::Schema,
+        Kind::Verdict => FailureKind::Verdict,
+        Kind::Model => FailureKind::Model,
+        Kind::Budget => FailureKind::Budget,
+        Kind::Paths => FailureKind::Paths,
+        Kind::Merge => FailureKind::Merge,
     }
 }

@@ -39,6 +39,7 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
         Waiting::Invalidators(units) => format!("the invalidator {}", views::names(&run.plan, units).join(", ")),
         Waiting::Approval => format!("approval: fanwave approve {} {}", run.id, run.plan[unit].id),
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
+        Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
         Waiting::Room => format!("a worker with room for {}", run.needs(unit)),
     }
 }
@@ -86,6 +87,7 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
         Shortage::Ram => format!("{} GB of RAM", gb(of.ram_bytes)),
         Shortage::Disk => format!("{} GB of disk", gb(of.disk_bytes)),
         Shortage::Gpu => format!("{vram} GB of a GPU's memory"),
+        Shortage::Runner => "no place of that runner".to_owned(),
     };
     let (kind, detail) = match obstacle {
         None => ("free", "has room; units that rank higher go first".to_owned()),
@@ -174,7 +176,17 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     let is_asking = run.state() == RunState::InProgress && waiting.is_some();
     let obstacles = if is_asking { engine.core.obstacles(run, task, now) } else { Vec::new() };
     let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));
-    explanation(headline, [("Placement", placed.collect()), ("Workers", workers.collect())])
+    let picked = run.model_of(shown.id).into_iter().flat_map(|model| {
+        let resting = engine.core.lab().resting(&model.runner).map(|why| finding(&model.runner, "resting", why));
+        let runner_up =
+            model.runner_up.as_ref().map(|name| finding(name, "runner-up", "takes over if that runs out of credit"));
+        let chosen = format!("the best fit for its type and speed, at {} effort", run.plan[id].effort());
+        [finding(&model.runner, "chosen", chosen)].into_iter().chain(resting).chain(runner_up)
+    });
+    explanation(
+        headline,
+        [("Model", picked.collect()), ("Placement", placed.collect()), ("Workers", workers.collect())],
+    )
 }
 
 /// For the whole run, or one wave of it.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use fanwave_blobs::{Artifact, Digest, Source};
-use fanwave_core::{Estimates, Event, Record, Run, RunId, RunOptions, WorkerSpec, look_ahead};
-use fanwave_plan::{Items, Links, Name, Plan, Shape, Thresholds, Unit, UnitId, UnitMap, limits};
+use fanwave_core::{Ending, Estimates, Event, FailureKind, Record, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::{Checkout, Items, Links, Name, Plan, Shape, Thresholds, Unit, UnitId, UnitMap, limits};
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
@@ -26,20 +26,35 @@ fn refuse<T>(reason: impl Into<String>) -> anyhow::Result<T> {
     bail!(Refusal(vec![reason.into()]))
 }
 
-/// The fields of a plan that this version can check but not run.
-pub fn unsupported(plan: &Plan) -> Vec<String> {
+/// What is sound in a plan on paper, and cannot be run.
+pub fn unrunnable(plan: &Plan) -> Vec<String> {
     type Test = fn(&Unit) -> bool;
-    const RULES: [(Test, &str); 4] = [
-        (|unit| unit.run.is_none(), "has no `run`, and model units cannot run yet"),
+    const RULES: [(Test, &str); 5] = [
         (|unit| unit.run.is_some() && unit.settings.prompt.is_some(), "has a `prompt`, which only model units take"),
-        (|unit| !unit.settings.schemas.is_empty(), "has `schemas`, which cannot be checked yet"),
+        (
+            |unit| {
+                unit.run.is_some() && (unit.settings.tools_allowed.is_some() || !unit.settings.tools_denied.is_empty())
+            },
+            "has tool limits, which only model units take",
+        ),
         (
             |unit| {
                 unit.run.is_some() && matches!(unit.settings.dispatch_hint, Some(Shape::BulkPrompt | Shape::Subagents))
             },
             "has a `dispatch_hint` that only model units take",
         ),
+        (
+            |unit| unit.split && unit.settings.item_count > Some(limits::ITEMS_PER_UNIT),
+            "has more items than the limit of 5000000",
+        ),
+        (
+            |unit| unit.lists_items() && !unit.split && unit.settings.allow_failures > 0,
+            "does all its items in one task, so it cannot have `allow_failures`",
+        ),
     ];
+    let told = plan.ask.iter().chain(plan.clauses.iter().map(|clause| &clause.text)).map(String::len).sum::<usize>();
+    let too_long = (told > limits::COMMAND_BYTES && plan.units.iter().any(Unit::is_model))
+        .then(|| format!("the ask and its clauses are longer than the limit of {} bytes", limits::COMMAND_BYTES));
     let first_breach = |&(test, what): &(Test, &str)| {
         let mut breaches = plan.units.iter().filter(|unit| test(unit));
         let (first, more) = (breaches.next()?, breaches.count());
@@ -49,12 +64,13 @@ pub fn unsupported(plan: &Plan) -> Vec<String> {
             if more > 0 { format!(" (and so for {more} more)") } else { String::new() }
         ))
     };
-    RULES.iter().filter_map(first_breach).collect()
+    RULES.iter().filter_map(first_breach).chain(too_long).collect()
 }
 
 struct Read {
     plan: Arc<Plan>,
     sources: HashMap<Name, Artifact>,
+    checkout: Option<Checkout>,
     options: RunOptions,
 }
 
@@ -64,8 +80,12 @@ fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
         digest => Ok(shared.blobs.bytes(digest)?),
     };
     let map = UnitMap::new(String::from_utf8(blob(&submission.map)?)?);
-    let plan = map.check(Links::Ignore, &Thresholds::default()).or_else(|problems| refuse(problems.to_string()))?;
+    let mut plan = map.check(Links::Ignore, &Thresholds::default()).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
+    let sources: HashMap<Name, Artifact> = serde_json::from_slice(&blob(&submission.sources)?)?;
+    let checkout = sources.get(Checkout::KEY).map(|file| blob(&digest::encode(file.digest()))).transpose()?;
+    let checkout: Option<Checkout> = checkout.map(|json| serde_json::from_slice(&json)).transpose()?;
+    checkout.iter().for_each(|checkout| plan.bind(checkout));
     let units =
         |ids: &[String]| ids.iter().map(|id| plan.find(id).or_else(refuse)).collect::<anyhow::Result<Vec<UnitId>>>();
     let options = RunOptions {
@@ -75,8 +95,11 @@ fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
         cap_cpu: shared.config.embedded,
         reuse_all: submission.retry_of.is_some(),
         redo: units(&submission.redo)?,
+        agent: submission.agent.clone(),
+        allow_remote_models: submission.allow_remote_models,
+        budget: submission.budget.unwrap_or_default().into(),
     };
-    Ok(Read { sources: serde_json::from_slice(&blob(&submission.sources)?)?, plan: Arc::new(plan), options })
+    Ok(Read { sources, checkout, plan: Arc::new(plan), options })
 }
 
 /// Takes a new run, durably, and returns its notes.
@@ -89,11 +112,11 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
             refuse(format!("there is already a run {id}"))
         };
     }
-    let Read { plan, sources, options } = read(shared, &submission)?;
+    let Read { plan, sources, checkout, options } = read(shared, &submission)?;
     let lab = shared.engine().core.lab().specs();
     let estimates = timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?;
     let mut run = Run::new(id, plan.clone(), options, estimates, &lab);
-    let refusals: Vec<String> = unsupported(&plan).into_iter().chain(run.refusals(&lab)).collect();
+    let refusals: Vec<String> = unrunnable(&plan).into_iter().chain(run.refusals(&lab)).collect();
     if !refusals.is_empty() {
         bail!(Refusal(refusals));
     }
@@ -112,7 +135,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
     };
     let notes = run.notes.clone();
     if shared.journal.add_run(&row)? {
-        let data = RunData::new(row, plan, sources, earlier);
+        let data = RunData::new(row, plan, sources, checkout, earlier);
         let mut engine = shared.engine();
         engine.runs.insert(id, data);
         engine.tell(Event::Submitted(Box::new(run)));
@@ -123,10 +146,19 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
 
 fn check_sources(shared: &Shared, plan: &Plan, sources: &HashMap<Name, Artifact>) -> anyhow::Result<()> {
     let mut checked = HashSet::default();
-    for (unit, name) in plan.units.iter().flat_map(|unit| unit.sources().map(move |name| (unit, name))) {
+    let objects = Name::from(Checkout::OBJECTS_KEY);
+    let keys = |unit: &'_ Unit| {
+        unit.sources()
+            .map(|name| unit.source_key(name))
+            .chain(unit.tree.as_ref().map(|_| objects.clone()))
+            .collect::<Vec<_>>()
+    };
+    for (unit, name) in plan.units.iter().flat_map(|unit| keys(unit).into_iter().map(move |name| (unit, name))) {
         let is_private = unit.settings.local_only && !shared.config.embedded;
-        match sources.get(name) {
+        match sources.get(&name) {
             Some(&artifact) if is_private || !checked.insert(artifact) || shared.blobs.has_all(artifact) => {}
+            // It is a description.
+            None if unit.is_model() && name != objects => {}
             _ => return refuse(format!("{}: its input {name:?} did not reach the lab; submit the run again", unit.id)),
         }
     }
@@ -157,10 +189,25 @@ fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earli
             Some(shared.journal.clone())
         };
         let Some(journal) = journal else { break };
+        let mut latest: HashMap<UnitId, Vec<_>> = HashMap::default();
         journal.replay(id, |Line(entry, product)| {
             match (entry.record, product) {
                 (Record::Halved { .. }, Some(product)) => _ = earlier.halved.insert(product.key),
-                (_, Some(product)) => _ = earlier.completed.entry(product.key).or_insert(product),
+                (Record::ToJudge { unit }, _) => _ = latest.insert(unit, Vec::new()),
+                // What a judge has turned down is made again.
+                (Record::Ended { task, ending: Ending::Failed(failure), .. }, _)
+                    if failure.kind == FailureKind::Judge =>
+                {
+                    latest.remove(&task.unit).into_iter().flatten().for_each(|key| _ = earlier.completed.remove(&key));
+                }
+                (record, Some(product)) => {
+                    record
+                        .task()
+                        .and_then(|task| latest.get_mut(&task.unit))
+                        .into_iter()
+                        .for_each(|keys| keys.push(product.key));
+                    earlier.completed.entry(product.key).or_insert(product);
+                }
                 (_, None) => {}
             }
             Ok(())
@@ -178,7 +225,7 @@ fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earli
 /// Rebuilds a stored run, and gives it to the engine.
 pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<()> {
     let (id, is_live) = (row.id(), row.summary.is_none());
-    let Read { plan, sources, options } = read(shared, &row.submission)?;
+    let Read { plan, sources, checkout, options } = read(shared, &row.submission)?;
     let estimates = if is_live {
         timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?
     } else {
@@ -190,7 +237,7 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
         run.notes.clone_from(&summary.notes);
     }
     let earlier = if is_live { earlier(shared, &row.submission)? } else { Earlier::default() };
-    let mut data = RunData::new(row, plan, sources, earlier);
+    let mut data = RunData::new(row, plan, sources, checkout, earlier);
     shared.journal.replay(id, |Line(entry, product)| {
         let slot = entry.record.task().and_then(|task| run.slot(task));
         run.apply(&entry).map_err(|task| anyhow!("its journal names a task that it does not have: {task:?}"))?;

@@ -75,6 +75,7 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
         waves: (first as u32..).zip(&waves[first..]).take(WAVES_SHOWN).map(wave).collect(),
         items: sum_items(run.all_items().map(|(_, items)| items)),
         notes: run.notes.clone(),
+        usage: run.spent().map(Into::into),
         ..Default::default()
     }
 }
@@ -88,6 +89,7 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
         ..items
     });
     let (started, last) = (run.unit_started(id), run.last_task(id));
+    let model = unit.is_model().then(|| run.model_of(task.id)).flatten();
     v1::UnitView {
         id: unit.id.to_string(),
         state: state.to_string(),
@@ -102,7 +104,17 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
         failure: failure.map(|failure| failure.kind.to_string()),
         items,
         reused: last.reused && started.is_none(),
-        unverified: state == UnitState::Completed && unit.settings.verify.is_some() && unit.settings.check.is_none(),
+        unverified: state == UnitState::Completed
+            && unit.settings.verify.is_some()
+            && unit.settings.check.is_none()
+            && !run.is_verified(id),
+        model: model.map(|model| model.runner.to_string()),
+        model_runner_up: model.and_then(|model| Some(model.runner_up.as_ref()?.to_string())),
+        effort: unit.is_model().then(|| unit.effort().to_string()),
+        usage: run.spent_on(id).map(|spent| Box::new(spent.into())),
+        judged_by: run
+            .judge_of(id)
+            .and_then(|judge| Some(judge.placement.as_ref()?.model.as_ref()?.runner.to_string())),
         ..Default::default()
     }
 }
@@ -137,10 +149,7 @@ impl Engine {
     pub(crate) fn unit(&self, run: &Run, data: &RunData, id: UnitId) -> v1::UnitView {
         let mut view = unit(run, id);
         match run.unit_state(id) {
-            UnitState::Completed => {
-                view.results =
-                    run.plan.results(id).filter_map(|(slot, name)| output(data, id, slot, name, true)).collect()
-            }
+            UnitState::Completed => view.results = results(run, data, id).flatten().collect(),
             UnitState::Failed | UnitState::Cancelled => {}
             UnitState::Blocked | UnitState::Pending | UnitState::InProgress => {
                 (view.phase, view.waiting_for) = activity(&self.core, run, id)
@@ -167,6 +176,7 @@ impl Engine {
                 disk_gb,
                 gpus: gpus.collect(),
                 capabilities: spec.capabilities.clone(),
+                runners: spec.runners.iter().map(Into::into).collect(),
                 state: state.into(),
                 reason: reason.map(Into::into),
                 version: session.map(|session| session.version.clone()).unwrap_or_default(),
@@ -187,8 +197,27 @@ impl Engine {
     }
 }
 
-pub(crate) fn output(data: &RunData, unit: UnitId, slot: u32, name: &str, declared: bool) -> Option<v1::Output> {
-    Some(v1::Output { name: name.into(), artifact: Some(data.result(unit, slot as usize)?.into()), declared })
+/// One output of a unit that has completed. The slot after the declared ones is its standard output.
+pub(crate) fn output(run: &Run, data: &RunData, unit: UnitId, slot: u32) -> Option<v1::Output> {
+    let declared = run.plan[unit].outputs.get(slot as usize);
+    let name = fanwave_plan::names::staged(declared.unwrap_or(&run.plan[unit].id)).into();
+    let artifact = data.result(run, unit, slot as usize).filter(|_| run.unit_state(unit) == UnitState::Completed)?;
+    Some(v1::Output { name, artifact: Some(artifact.into()), declared: declared.is_some(), is_branch: false })
+}
+
+/// What a unit gives the run's owner: its unread outputs and its branch. `None` for each that does not exist.
+pub(crate) fn results<'a>(
+    run: &'a Run,
+    data: &'a RunData,
+    id: UnitId,
+) -> impl Iterator<Item = Option<v1::Output>> + 'a {
+    let unit = &run.plan[id];
+    let branch = unit.yields_changes().then(|| {
+        let artifact = data.changes(run, id).filter(|_| run.unit_state(id) == UnitState::Completed)?;
+        let name = fanwave_plan::names::branch(run.id, (!unit.is_merge()).then_some(&unit.id));
+        Some(v1::Output { name, artifact: Some(artifact.into()), declared: false, is_branch: true })
+    });
+    run.plan.results(id).map(move |(slot, _)| output(run, data, id, slot)).chain(branch)
 }
 
 /// A live unit's phase, and what it waits for.
@@ -197,6 +226,7 @@ fn activity(core: &Core, run: &Run, id: UnitId) -> (Option<String>, Option<Strin
     let task = if is_running { run.shown_task(id) } else { run.next_task(id) };
     let waiting = run.waiting(task).filter(|_| !is_running);
     let phase = match (&waiting, task.id.part, task.state) {
+        (None, _, TaskState::Completed) => "judging",
         (Some(Waiting::Room), ..) => "queued",
         (Some(_), ..) => "waiting",
         (None, _, TaskState::Running(attempt)) if core.attempt(attempt).is_none() => "recovering",

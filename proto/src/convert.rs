@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use fanwave_blobs::{Artifact, Digest};
-use fanwave_plan::Resources;
+use fanwave_plan::{Budget, Price, Resources, Runner, Spend};
 
 use crate::v1::{self, artifact::Kind};
 
@@ -78,14 +78,79 @@ impl v1::Output {
     }
 }
 
-impl From<Resources> for v1::Resources {
-    fn from(Resources { millicores, ram_bytes, disk_bytes }: Resources) -> Self {
-        Self { millicores, ram_bytes, disk_bytes }
+/// Converts both ways between a type and the message that has its name and its fields.
+macro_rules! mirror {
+    ($name:ident { $($field:ident),* }) => {
+        impl From<$name> for v1::$name {
+            fn from($name { $($field),* }: $name) -> Self {
+                Self { $($field),* }
+            }
+        }
+
+        impl From<v1::$name> for $name {
+            fn from(v1::$name { $($field),* }: v1::$name) -> Self {
+                Self { $($field),* }
+            }
+        }
+    };
+}
+
+mirror!(Resources { millicores, ram_bytes, disk_bytes });
+mirror!(Price { input, output, call });
+mirror!(Budget { calls, tokens, nanodollars });
+mirror!(Spend { calls, input_tokens, output_tokens, nanodollars, tokens_unknown, cost_unknown });
+
+impl From<&Runner> for v1::Runner {
+    fn from(runner: &Runner) -> Self {
+        Self {
+            name: runner.name.to_string(),
+            kind: runner.kind.to_string(),
+            model: runner.model.clone(),
+            types: runner.types.iter().map(ToString::to_string).collect(),
+            capabilities: runner.capabilities.clone(),
+            family: runner.family.to_string(),
+            speed: runner.speed.to_string(),
+            context_tokens: runner.context_tokens,
+            price: runner.price.map(Into::into),
+            parallel: runner.parallel,
+            local: runner.local,
+            judge: runner.judge,
+            caps_cost: runner.caps_cost,
+            limits_tools: runner.limits_tools,
+        }
     }
 }
 
-impl From<v1::Resources> for Resources {
-    fn from(v1::Resources { millicores, ram_bytes, disk_bytes }: v1::Resources) -> Self {
-        Self { millicores, ram_bytes, disk_bytes }
+impl v1::Runner {
+    /// `None` for a kind or a speed that only a later version knows.
+    pub fn read(&self) -> Option<Runner> {
+        Some(Runner {
+            name: self.name.as_str().into(),
+            kind: self.kind.parse().ok()?,
+            model: self.model.clone(),
+            types: self.types.iter().filter_map(|word| word.parse().ok()).collect(),
+            capabilities: self.capabilities.clone(),
+            family: self.family.as_str().into(),
+            speed: self.speed.parse().ok()?,
+            context_tokens: self.context_tokens,
+            price: self.price.map(Into::into),
+            parallel: self.parallel,
+            local: self.local,
+            judge: self.judge,
+            caps_cost: self.caps_cost,
+            limits_tools: self.limits_tools,
+        })
+    }
+}
+
+impl From<Spend> for v1::Usage {
+    fn from(spend: Spend) -> Self {
+        Self {
+            calls: spend.calls,
+            input_tokens: (!spend.tokens_unknown).then_some(spend.input_tokens),
+            output_tokens: (!spend.tokens_unknown).then_some(spend.output_tokens),
+            cost_usd: (!spend.cost_unknown).then_some(Spend::dollars(spend.nanodollars)),
+            charged: Some(spend.into()),
+        }
     }
 }

@@ -138,6 +138,17 @@ impl Remote {
         wait(&self.runtime, &self.cancel, call)
     }
 
+    /// All the messages of a streamed answer.
+    pub fn gather<T>(
+        &self,
+        ask: impl AsyncFn(Client) -> Result<tonic::Response<Streaming<T>>, Status>,
+    ) -> io::Result<Vec<T>> {
+        self.persist(|| {
+            let mut messages = self.call(ask(self.client.clone()))?.into_inner();
+            std::iter::from_fn(|| self.call(messages.message()).transpose()).collect()
+        })
+    }
+
     /// Repeats `work` for as long as it fails on the way.
     pub fn persist<T>(&self, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut first_failure = None;

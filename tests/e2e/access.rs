@@ -9,7 +9,7 @@ use tonic::Code;
 
 use crate::rig::*;
 
-const FOR_WORKERS: &[&str] = &["Work", "ListInputs", "FindMissing", "Put", "Get", "Identify"];
+const FOR_WORKERS: &[&str] = &["Work", "ListInputs", "ListChecks", "Reserve", "FindMissing", "Put", "Get", "Identify"];
 const FOR_VIEWERS: &[&str] =
     &["Get", "Identify", "ListRuns", "Watch", "Report", "ReadLog", "ListOutputs", "Why", "Recall", "ListWorkers"];
 

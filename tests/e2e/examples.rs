@@ -5,8 +5,6 @@ use std::process::Command;
 
 use crate::rig::*;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
 #[test]
 fn the_readmes_example_counts_the_words_of_the_manual() {
     let rig = Rig::new();

@@ -11,6 +11,15 @@ fn sh(script: &str) {
     Process::start(Command::new("sh").args(["-ec", script])).wait().exits(0);
 }
 
+/// Moves this thread, and all that it starts from now on, to a new network that has loopback alone.
+pub fn leave_the_network() {
+    let name = format!("fanwave-alone-{:x}", fastrand::u32(..));
+    sh(&format!("ip netns add {name}; ip -n {name} link set lo up"));
+    let network = std::fs::File::open(format!("/run/netns/{name}")).unwrap();
+    rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(&network), None).unwrap();
+    sh(&format!("ip netns del {name}"));
+}
+
 /// Two network namespaces, joined by one cable.
 struct Hosts {
     near: String,

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_fanwave");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
@@ -113,6 +114,30 @@ impl Drop for Process {
     }
 }
 
+/// An HTTP server on loopback, which ends with the test.
+pub struct Server {
+    pub url: String,
+    _runtime_ends: tokio::sync::oneshot::Sender<()>,
+}
+
+impl Server {
+    pub fn start(routes: axum::Router) -> Self {
+        let (listener, (ends, ended)) =
+            (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tokio::sync::oneshot::channel());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        listener.set_nonblocking(true).unwrap();
+        let serve = async move {
+            let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
+            tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), routes).into_future());
+            ended.await.ok();
+        };
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve)
+        });
+        Self { url, _runtime_ends: ends }
+    }
+}
+
 pub struct Rig {
     pub coordinator: Option<Process>,
     pub workers: HashMap<String, Process>,
@@ -194,6 +219,29 @@ impl Rig {
             .replace("$HOLD", "while [ -d $HERE -a ! -e $HERE/released ]; do sleep 0.05; done");
         self.write("map.json", text.replace("$HERE", self.state("project").to_str().unwrap()));
         self
+    }
+
+    /// Sets the runners of embedded runs, and of the workers that start from now on.
+    pub fn configure(&self, toml: &str) {
+        self.write("../home/.config/fanwave/fanwave.toml", toml);
+    }
+
+    /// The table of the stand-in agent, `tests/data/agent.sh`.
+    pub fn agent(&self, name: &str, more: &str) -> String {
+        format!("[agent.{name}]\ncommand = [\"{ROOT}/tests/data/agent.sh\", {:?}]\n{more}\n", self.state("project"))
+    }
+
+    /// Runs a script in the user's folder, and returns what it printed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let mut command = Command::new("sh");
+        command
+            .args(["-ec", script])
+            .current_dir(self.path(""))
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        let names = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
+        Process::start(command.envs(names.map(|name| (name, "test")))).wait().exits(0).out
     }
 
     pub fn release(&self) {

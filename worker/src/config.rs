@@ -8,13 +8,14 @@ use fanwave_blobs::Store;
 use fanwave_plan::bytes_from_gb;
 use serde::{Deserialize, Serialize};
 
-use crate::Hours;
+use crate::{Hours, Runners};
 
 pub struct Config {
     pub name: String,
     pub state: PathBuf,
     pub declared: Declared,
     pub capabilities: Vec<String>,
+    pub runners: Runners,
     pub hours: Option<Hours>,
     /// Whether it takes any run's work.
     pub shared: bool,
@@ -65,17 +66,19 @@ pub enum Inherit {
     Listed(Vec<String>),
 }
 
+/// Whether every unit and every runner gets this variable.
+pub(crate) fn is_basic(variable: &str) -> bool {
+    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"].contains(&variable) || variable.starts_with("LC_")
+}
+
 impl Inherit {
     pub(crate) fn variables(&self) -> Vec<(OsString, OsString)> {
-        const BASIC: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"];
         // A unit that runs fanwave must not pass its own item on to the units that it starts.
         const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS"];
         let passes = |name: &str| match self {
             _ if NEVER.iter().any(|never| name.starts_with(never)) => false,
             Self::Everything => true,
-            Self::Listed(listed) => {
-                BASIC.contains(&name) || name.starts_with("LC_") || listed.iter().any(|listed| listed == name)
-            }
+            Self::Listed(listed) => is_basic(name) || listed.iter().any(|listed| listed == name),
         };
         std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect()
     }

@@ -4,13 +4,17 @@ mod attempt;
 mod cache;
 mod capacity;
 mod config;
+pub mod git;
 mod ledger;
 mod link;
 mod process;
+mod runners;
 pub mod system;
+pub mod worktree;
 
 pub use attempt::lay_out;
 pub use capacity::{Hours, capacity};
 pub use config::{Config, Declared, DeclaredGpu, Inherit};
 pub use link::{Joined, Worker};
 pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};
+pub use runners::{Runners, STARTER};

@@ -1,17 +1,21 @@
 //! An attempt from its booking to its result, and what becomes of its task afterwards.
 
-use fanwave_plan::{Micros, Name, size};
+use fanwave_plan::{Micros, Spend, size};
 
 use crate::lab::Tenant;
 use crate::machine::Deferred;
+use crate::place::Choice;
 use crate::run::Slot;
 use crate::{
-    AttemptId, Booking, Core, Effect, Ending, Failure, FailureKind, Outcome, Placement, Presence, Record, Report, Run,
-    RunId, Setback, Start, TaskId, TaskState, WorkerId,
+    AttemptId, Booking, Core, Effect, Ending, Failure, FailureKind, Outcome, Part, Placement, Presence, Record, Report,
+    Run, RunId, Setback, Start, TaskId, TaskState, WorkerId,
 };
 
 /// How often a task is placed again after losing its worker, and after running out of memory.
 const REPLACEMENTS: u8 = 3;
+
+/// How often a task moves to another runner.
+const FALLBACKS: u8 = 8;
 
 #[derive(Clone, Debug)]
 pub struct Attempt {
@@ -27,8 +31,12 @@ pub struct Attempt {
 
 /// How an attempt came to its end.
 pub(crate) enum End {
-    Reported(Outcome),
+    Reported(Outcome, Spend),
     WorkerLost,
+}
+
+impl End {
+    pub const UNSTARTED: Self = Self::Reported(Outcome::Declined, Spend::NOTHING);
 }
 
 impl Core {
@@ -40,19 +48,14 @@ impl Core {
         self.attempts.iter().filter(move |(_, attempt)| attempt.run == run).map(|(id, attempt)| (*id, attempt))
     }
 
-    pub(crate) fn start(
-        &mut self,
-        run: usize,
-        slot: Slot,
-        worker: WorkerId,
-        runner_up: Option<WorkerId>,
-        booking: Booking,
-    ) {
+    pub(crate) fn start(&mut self, run: usize, slot: Slot, choice: Choice, group_size: u32) {
+        let Choice { worker, runner_up, booking } = choice;
         let attempt = self.next_attempt;
         self.next_attempt.0 += 1;
         let name = |id: WorkerId| self.lab[id].spec().name.clone();
         let (task, started) = (&self.live[run].tasks[slot as usize], self.now - self.live[run].submitted_at);
-        let placement = Placement { attempt, worker: name(worker), runner_up: runner_up.map(name), started };
+        let model = booking.runner.as_ref().and_then(|_| self.live[run].model_of(task.id)).cloned().map(Box::new);
+        let placement = Placement { attempt, worker: name(worker), runner_up: runner_up.map(name), started, model };
         let once = self.live[run].starts_once(task.id);
         let start = Start {
             worker,
@@ -63,6 +66,7 @@ impl Core {
             basis: self.live[run].basis(task.id),
             booking: booking.clone(),
             private_inputs: task.private_inputs || once,
+            group_size,
         };
         self.track(
             run,
@@ -94,7 +98,7 @@ impl Core {
             attempt.sent = true;
             self.effects.push(Effect::Start(start));
         } else {
-            self.end(start.attempt, End::Reported(Outcome::Declined), self.now);
+            self.end(start.attempt, End::UNSTARTED, self.now);
         }
     }
 
@@ -103,7 +107,7 @@ impl Core {
         attempt.stopping = true;
         match attempt.sent {
             true => self.effects.push(Effect::Stop(attempt.worker, id)),
-            false => self.end(id, End::Reported(Outcome::Declined), self.now),
+            false => self.end(id, End::UNSTARTED, self.now),
         }
     }
 
@@ -120,7 +124,7 @@ impl Core {
                 if attempt.task.part.runs_command() {
                     self.judge_health(worker, &report);
                 }
-                self.end(id, End::Reported(report.outcome), at);
+                self.end(id, End::Reported(report.outcome, report.spent), at);
             }
             None => {
                 self.vacate(worker, id);
@@ -145,14 +149,28 @@ impl Core {
         let booking = self.vacate(attempt.worker, id).unwrap_or_default();
         let run = self.position(attempt.run).expect("a run outlives its attempts");
         self.live[run].booked_millicores -= booking.resources.millicores;
-        let end = if attempt.sent { end } else { End::Reported(Outcome::Declined) };
+        let end = if attempt.sent { end } else { End::UNSTARTED };
         self.conclude(run, attempt.task, end, at);
     }
 
     /// Records the end of a running task's attempt.
     pub(crate) fn conclude(&mut self, run: usize, task: TaskId, end: End, at: Micros) {
-        let placement = self.live[run].task(task).and_then(|task| task.placement.clone()).expect("the task is running");
-        let ending = self.ending(&self.live[run], task, &placement.worker, end);
+        let mut placement =
+            self.live[run].task(task).and_then(|task| task.placement.clone()).expect("the task is running");
+        let outcome = match end {
+            End::Reported(outcome, spent) => {
+                placement.model.iter_mut().for_each(|model| model.spent = Some(spent));
+                Some(outcome)
+            }
+            End::WorkerLost => None,
+        };
+        if let (Some(Outcome::Unavailable { why, rest }), Some(model)) = (&outcome, &placement.model) {
+            self.lab.rest(model.runner.clone(), self.now + *rest, why.clone());
+        }
+        let ending = self.ending(&self.live[run], task, &placement, outcome);
+        if matches!(ending, Ending::Completed(_)) {
+            self.refer_to_judge(run, task, at);
+        }
         let halves =
             matches!(&ending, Ending::Failed(failure) if is_of_the_items(failure) && self.live[run].may_halve(task));
         let halves = halves && self.live[run].wants(task);
@@ -167,7 +185,18 @@ impl Core {
         }
     }
 
-    fn ending(&self, run: &Run, id: TaskId, worker: &Name, end: End) -> Ending {
+    /// Call before recording that the task has its result.
+    pub(crate) fn refer_to_judge(&mut self, run: usize, task: TaskId, at: Micros) {
+        let live = &self.live[run];
+        if matches!(task.part, Part::Whole | Part::Join) && live.wants(task) && live.has_judge_for(task.unit, &self.lab)
+        {
+            self.record(run, at, Record::ToJudge { unit: task.unit });
+        }
+    }
+
+    /// `outcome` is absent if the worker was lost.
+    fn ending(&self, run: &Run, id: TaskId, placement: &Placement, outcome: Option<Outcome>) -> Ending {
+        let worker = &placement.worker;
         let (task, once) = (run.task(id).expect("the task is running"), run.starts_once(id));
         let failed = |kind, message: String| Ending::Failed(Failure::new(kind, message));
         let unknown = |what: &str| {
@@ -176,21 +205,31 @@ impl Core {
                 format!("outcome unknown: {what} after it started on {worker}, and it never starts twice"),
             )
         };
-        match end {
-            End::Reported(Outcome::Completed(result)) => Ending::Completed(result),
-            End::Reported(Outcome::Failed(failure))
+        let has_fallback =
+            || placement.model.as_ref().is_some_and(|model| run.has_fallback(id, &model.runner, &self.lab));
+        match outcome {
+            Some(Outcome::Unavailable { .. }) if !once && task.fallbacks < FALLBACKS && has_fallback() => {
+                Ending::Again(Setback::Unavailable)
+            }
+            Some(Outcome::Unavailable { why, .. }) => {
+                self.ending(run, id, placement, Some(Outcome::Failed(Failure::new(FailureKind::Model, why))))
+            }
+            Some(Outcome::Failed(failure)) if id.part == Part::Judge && failure.kind == FailureKind::Verdict => {
+                failed(FailureKind::Judge, failure.message)
+            }
+            Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Budget => Ending::Failed(failure),
+            Some(Outcome::Completed(result)) => Ending::Completed(result),
+            Some(Outcome::Failed(failure))
                 if !once && task.retries_used < run.plan[id.unit].settings.retries && run.wants(id) =>
             {
                 Ending::Again(Setback::Failed(failure))
             }
-            End::Reported(Outcome::Failed(failure)) => Ending::Failed(failure),
-            End::Reported(Outcome::Declined) => Ending::Again(Setback::Moved),
-            End::Reported(Outcome::Interrupted | Outcome::InputChanged) if once && run.wants(id) => {
-                unknown("it was stopped")
-            }
-            End::Reported(Outcome::Interrupted) => Ending::Again(Setback::Moved),
-            End::Reported(Outcome::InputChanged) => Ending::Again(Setback::InputChanged),
-            End::Reported(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, peak_bytes) {
+            Some(Outcome::Failed(failure)) => Ending::Failed(failure),
+            Some(Outcome::Declined) => Ending::Again(Setback::Moved),
+            Some(Outcome::Interrupted | Outcome::InputChanged) if once && run.wants(id) => unknown("it was stopped"),
+            Some(Outcome::Interrupted) => Ending::Again(Setback::Moved),
+            Some(Outcome::InputChanged) => Ending::Again(Setback::InputChanged),
+            Some(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, peak_bytes) {
                 Some(next_ram_bytes) if !once && task.memory_stops < REPLACEMENTS => {
                     Ending::Again(Setback::OutOfMemory { next_ram_bytes })
                 }
@@ -199,9 +238,9 @@ impl Core {
                     format!("out of memory on {worker}, at a peak of {}", size(peak_bytes)),
                 ),
             },
-            End::WorkerLost if once => unknown("its worker was lost"),
-            End::WorkerLost if task.losses < REPLACEMENTS || !run.wants(id) => Ending::Again(Setback::WorkerLost),
-            End::WorkerLost => {
+            None if once => unknown("its worker was lost"),
+            None if task.losses < REPLACEMENTS || !run.wants(id) => Ending::Again(Setback::WorkerLost),
+            None => {
                 failed(FailureKind::WorkerLost, format!("its worker was lost {} times, last {worker}", task.losses + 1))
             }
         }
@@ -210,6 +249,9 @@ impl Core {
     /// Twice the peak, or as much as the roomiest worker has, if that is more than was too little.
     fn more_memory(&self, run: &Run, id: TaskId, peak_bytes: u64) -> Option<u64> {
         let demand = &run.classes[run.units[id.unit.index()].class as usize].demand;
+        if id.part == Part::Judge {
+            return None;
+        }
         let able = self.lab.iter().map(|(_, worker)| worker).filter(|worker| demand.check(worker.spec()).is_ok());
         let most = able.map(|worker| (worker.spec().total - worker.load.outside).ram_bytes).max()?;
         let had = run.task(id)?.ram_bytes.max(demand.needs.resources.ram_bytes);
@@ -232,5 +274,5 @@ impl Core {
 /// Whether a batch's failure could be the doing of some of its items.
 fn is_of_the_items(failure: &Failure) -> bool {
     use FailureKind::*;
-    matches!(failure.kind, ExitCode | Signal | Timeout | OutOfMemory | Check)
+    matches!(failure.kind, ExitCode | Signal | Timeout | OutOfMemory | Check | Schema | Verdict)
 }

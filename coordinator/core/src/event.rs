@@ -1,6 +1,6 @@
 //! What goes into the core, and what comes out.
 
-use fanwave_plan::{Micros, Name, UnitId};
+use fanwave_plan::{Micros, Name, Spend, UnitId};
 
 use crate::{AttemptId, Booking, Entry, Failure, Load, Run, RunId, TaskId, WorkerId, WorkerRecord, WorkerSpec, Yield};
 
@@ -64,6 +64,7 @@ pub struct Claim {
 pub struct Report {
     pub outcome: Outcome,
     pub took: Micros,
+    pub spent: Spend,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,12 +80,18 @@ pub enum Outcome {
     Interrupted,
     /// Handed back before any command started.
     Declined,
+    /// Its runner is out of credit or rate-limited, and is best left alone for a while.
+    Unavailable {
+        why: String,
+        rest: Micros,
+    },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Reuse {
     Miss,
-    Hit(Yield),
+    /// With the family of the model that made it, if one did.
+    Hit(Yield, Option<Name>),
     /// The earlier run halved this batch, so its halves may be there.
     Halved,
 }
@@ -119,4 +126,6 @@ pub struct Start {
     pub booking: Booking,
     /// Give the attempt copies of its inputs, not links that others share.
     pub private_inputs: bool,
+    /// It and the starts right after it, this many in all, go to one process. 0 in the others.
+    pub group_size: u32,
 }

@@ -59,7 +59,7 @@ pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) 
                 fingerprint: 0,
                 items: if part == Part::List { items_of(unit) } else { 0 },
             });
-            events.push(Event::Finished(worker, attempt, Report { outcome, took }));
+            events.push(Event::Finished(worker, attempt, Report { outcome, took, spent: Default::default() }));
             now = end;
         }
     }

@@ -66,6 +66,8 @@ pub struct TaskId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// Follows the whole task or the join, to decide the unit's `verify`.
+    Judge,
     #[default]
     Whole,
     List,
@@ -81,7 +83,7 @@ impl Part {
         *self == Self::Whole
     }
 
-    /// Whether the task runs the unit's command, as a list and a join do not.
+    /// Whether the task runs the unit's command or its model, as a list, a join and a judge do not.
     pub fn runs_command(self) -> bool {
         matches!(self, Self::Whole | Self::Batch { .. })
     }

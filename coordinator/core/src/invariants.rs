@@ -36,6 +36,12 @@ impl Core {
                 "{name}'s books add up"
             );
             assert!(worker.usage.booked.fits_in(spec.total), "{name} is not overbooked");
+            for runner in &spec.runners {
+                let places = worker
+                    .attempts()
+                    .filter(|(_, booking)| booking.runner.as_ref() == Some(&runner.name) && !booking.rides_along);
+                assert!(places.count() <= runner.parallel as usize, "{} keeps its parallel limit", runner.name);
+            }
             for (device, gpu) in spec.gpus.iter().enumerate() {
                 assert!(
                     worker.usage.booked_vram_bytes(device) <= gpu.vram_bytes.max(1),

@@ -3,8 +3,10 @@
 //! fault simulator all drive the same [`Core`].
 
 mod attempts;
+mod budget;
 mod event;
 mod forecast;
+mod groups;
 mod ids;
 mod invariants;
 mod lab;
@@ -19,6 +21,7 @@ mod schedule;
 mod why;
 
 pub use attempts::Attempt;
+pub use budget::Grant;
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
 pub use forecast::{Forecast, forecast, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
@@ -26,7 +29,7 @@ pub use lab::{Booking, Gpu, GpuBooking, Lab, Load, Presence, Shortage, Worker, W
 pub use lookahead::look_ahead;
 pub use machine::{Config, Core, Refused};
 pub use place::Obstacle;
-pub use record::{Ending, Entry, Failure, FailureKind, Placement, Record, Setback, Yield};
+pub use record::{Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
 pub use run::{
     Bound, Counts, Estimate, Estimates, ItemProgress, Limit, Mismatch, Run, RunOptions, RunState, Task, TaskState,
     UnitState, Wait,

@@ -209,7 +209,10 @@ impl Core {
             return;
         }
         match reuse {
-            Reuse::Hit(result) => self.record(run, self.now, Record::Reused { task, result }),
+            Reuse::Hit(result, family) => {
+                self.refer_to_judge(run, task, self.now);
+                self.record(run, self.now, Record::Reused { task, result, family });
+            }
             Reuse::Halved if task.part.items().len() > 1 => self.record(run, self.now, Record::Halved { task }),
             Reuse::Miss | Reuse::Halved => {
                 self.live[run].tasks[slot as usize].looked_up = true;

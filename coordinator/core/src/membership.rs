@@ -59,7 +59,7 @@ impl Core {
     fn clear(&mut self, worker: WorkerId, gone: impl Fn(AttemptId) -> bool, never_arrived: bool) {
         let booked: Vec<AttemptId> = self.lab[worker].attempts().map(|(id, _)| id).filter(|&id| gone(id)).collect();
         for id in booked {
-            self.end(id, if never_arrived { End::Reported(Outcome::Declined) } else { End::WorkerLost }, self.now);
+            self.end(id, if never_arrived { End::UNSTARTED } else { End::WorkerLost }, self.now);
             self.vacate(worker, id);
         }
         self.claimed.retain(|&id, claimed| claimed.worker != worker || !gone(id));
@@ -140,6 +140,7 @@ impl Core {
         let (now, patience) = (self.now, self.config.patience());
         // After the coordinator's own sleep, silence says nothing about the workers.
         let slept = now - std::mem::replace(&mut self.last_tick, now) > patience;
+        self.lab.end_rests(now);
         for id in self.lab.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             let worker = &mut self.lab[id];
             if worker.set_aside.take_if(|(until, _)| *until <= now).is_some() {
@@ -184,7 +185,7 @@ impl Core {
     pub(crate) fn judge_health(&mut self, id: WorkerId, report: &Report) {
         let worker = &mut self.lab[id];
         match &report.outcome {
-            Outcome::Failed(failure) if report.took < QUICK => {
+            Outcome::Failed(failure) if report.took < QUICK && failure.kind.may_be_the_workers() => {
                 worker.failing += 1;
                 if worker.failing == FAILING {
                     let why = format!("{FAILING} units in a row failed at once; the last: {}", failure.message);

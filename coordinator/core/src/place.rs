@@ -42,6 +42,8 @@ pub(crate) struct Ask<'a> {
     pub overdue: bool,
     /// Workers that made its inputs.
     pub holders: SmallVec<[WorkerId; 4]>,
+    /// The worker that the rest of its group has gone to.
+    pub only: Option<WorkerId>,
 }
 
 /// How many ready tasks wait with each demand that includes a GPU.
@@ -57,6 +59,7 @@ pub(crate) struct Placer<'a> {
 /// No worker takes the task. One might take a task like it that is no longer than this.
 pub(crate) struct Gap(pub Option<Micros>);
 
+#[derive(Clone)]
 pub(crate) struct Choice {
     pub worker: WorkerId,
     pub runner_up: Option<WorkerId>,
@@ -149,6 +152,9 @@ impl Placer<'_> {
         let mut ruled_out: SmallVec<[usize; 16]> = SmallVec::new();
         for rank in candidates.maybe.ones() {
             let id = self.lab.at_rank(rank);
+            if ask.only.is_some_and(|only| only != id) {
+                continue;
+            }
             let worker = &self.lab[id];
             let preference = Preference::of(worker, needs, ask.holders.contains(&id));
             if let Some((second, ..)) = best.get(1).filter(|(second, ..)| *second < preference) {

@@ -1,7 +1,7 @@
 //! The journal: the one ordered stream of what happened in a run. Replaying it rebuilds the run.
 //! These types are stored, so a change to them needs a store migration.
 
-use fanwave_plan::{Micros, Name, UnitId};
+use fanwave_plan::{Micros, Name, Spend, UnitId};
 use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, TaskId};
@@ -29,6 +29,8 @@ pub enum Record {
     Reused {
         task: TaskId,
         result: Yield,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        family: Option<Name>,
     },
     /// A batch gives way to its two halves.
     Halved {
@@ -36,6 +38,15 @@ pub enum Record {
     },
     Approved {
         unit: UnitId,
+    },
+    /// The result that the unit is about to get goes to a judge.
+    ToJudge {
+        unit: UnitId,
+    },
+    /// All that an attempt may spend, counting what it has.
+    Reserved {
+        attempt: AttemptId,
+        allowance: Spend,
     },
     Cancelled,
     Finished,
@@ -48,7 +59,9 @@ impl Record {
             | Self::Ended { task, .. }
             | Self::Reused { task, .. }
             | Self::Halved { task } => Some(*task),
-            Self::Approved { .. } | Self::Cancelled | Self::Finished => None,
+            Self::Approved { .. } | Self::ToJudge { .. } | Self::Reserved { .. } | Self::Cancelled | Self::Finished => {
+                None
+            }
         }
     }
 }
@@ -60,6 +73,17 @@ pub struct Placement {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runner_up: Option<Name>,
     pub started: Micros,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<Box<ModelUse>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelUse {
+    pub runner: Name,
+    pub runner_up: Option<Name>,
+    pub family: Name,
+    /// Absent until the attempt has reported, as a lost one never does.
+    pub spent: Option<Spend>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +120,8 @@ pub enum Setback {
         next_ram_bytes: u64,
     },
     InputChanged,
+    /// Its runner could not be used, and the task goes to another.
+    Unavailable,
     /// Drained or handed back, which costs the task nothing.
     Moved,
 }
@@ -130,4 +156,25 @@ pub enum FailureKind {
     Items,
     WorkerLost,
     OutcomeUnknown,
+    Schema,
+    /// The unit's own model said that it had not done the work, or gave no verdict.
+    Verdict,
+    /// The judge found that the unit's `verify` does not hold.
+    Judge,
+    /// The model could not be reached, or gave no usable answer.
+    Model,
+    Budget,
+    /// A writer changed something outside its `paths`.
+    Paths,
+    Merge,
+}
+
+impl FailureKind {
+    /// Whether a fault of the machine's could cause it, as it cannot what a model or a budget decides.
+    pub(crate) fn may_be_the_workers(self) -> bool {
+        !matches!(
+            self,
+            Self::Schema | Self::Verdict | Self::Judge | Self::Model | Self::Budget | Self::Paths | Self::Merge
+        )
+    }
 }

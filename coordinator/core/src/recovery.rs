@@ -10,7 +10,8 @@ use crate::attempts::{Attempt, End};
 use crate::lab::Tenant;
 use crate::machine::Deferred;
 use crate::{
-    AttemptId, Claim, Core, Effect, Placement, Presence, Run, RunState, TaskState, Wait, Worker, WorkerId, WorkerRecord,
+    AttemptId, Claim, Core, Effect, ModelUse, Placement, Presence, Run, RunState, TaskState, Wait, Worker, WorkerId,
+    WorkerRecord,
 };
 
 pub(crate) struct Claimed {
@@ -71,7 +72,7 @@ impl Core {
         let claims: Vec<AttemptId> =
             self.claimed.iter().filter(|(_, held)| held.claim.run == id).map(|(id, _)| *id).collect();
         for attempt in claims {
-            self.live[run].admit(&mut self.effects);
+            self.live[run].admit(&self.lab, &mut self.effects);
             if self.live[run].lookups > 0 {
                 // A result that was reused, and not yet durable, may be what the claim is built on.
                 return;
@@ -104,8 +105,14 @@ impl Core {
             };
         };
         if !live.starts_once(claim.task) {
-            let (worker, started) = (self.lab[worker].spec().name.clone(), started - live.submitted_at);
-            self.live[run].start(slot, Placement { attempt: id, worker, runner_up: None, started });
+            let (spec, started) = (self.lab[worker].spec(), started - live.submitted_at);
+            let family = |name| spec.runner(name).map(|runner| runner.family.clone()).unwrap_or_default();
+            let model =
+                claim.booking.runner.as_ref().map(|name| {
+                    Box::new(ModelUse { runner: name.clone(), family: family(name), ..Default::default() })
+                });
+            let worker = spec.name.clone();
+            self.live[run].start(slot, Placement { attempt: id, worker, runner_up: None, started, model });
         } else if !live.wants(claim.task) {
             self.live[run].unwanted.push(slot);
         }

@@ -82,6 +82,7 @@ impl Run {
             estimate: self.estimate(task),
             overdue: is_head && is_overdue(&self.classes[class], lab),
             holders: makers.filter_map(|placement| lab.id_of(&placement.worker)).collect(),
+            only: None,
         }
     }
 }
@@ -113,7 +114,7 @@ impl Core {
             }
             live.rerank(self.lab.total());
         }
-        live.admit(&mut self.effects);
+        live.admit(&self.lab, &mut self.effects);
         if live.open == 0 && !live.recovering {
             self.record(run, self.now, Record::Finished);
             self.effects.push(Effect::Sync);
@@ -186,14 +187,19 @@ impl Core {
         }
         let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
         let mut candidates = std::mem::take(&mut self.live[run].classes[class].candidates);
-        let choice = placer.choose(&mut candidates, &self.live[run].ask(class, slot, turn.is_head, &self.lab));
+        let (ask, group) =
+            (self.live[run].ask(class, slot, turn.is_head, &self.lab), self.live[run].group_of(class, slot));
+        let choice = match group {
+            Some(group) => self.live[run].choose_for_group(&placer, &mut candidates, ask, group, slot),
+            None => placer.choose(&mut candidates, &{ ask }).map(|choice| (choice, Vec::new())),
+        };
         let taken = &mut self.live[run].classes[class];
         taken.candidates = candidates;
-        let choice = choice?;
+        let (choice, others) = choice?;
         if let Some((_, waiting)) =
             gpu_queue.iter_mut().find(|(demand, _)| std::sync::Arc::ptr_eq(demand, &taken.demand))
         {
-            *waiting -= 1;
+            *waiting = waiting.saturating_sub(1 + others.len());
             // What was kept for this task may now go to tasks that have had their turn.
             self.stirred |= *waiting < self.lab[choice.worker].spec().gpus.len();
         }
@@ -205,7 +211,13 @@ impl Core {
         self.lab[choice.worker].reservation.take_if(|reservation| reservation.pass != self.pass);
         self.count_overtaking(choice.worker, choice.booking.resources);
         self.live[run].last_started = self.next_attempt;
-        self.start(run, slot, choice.worker, choice.runner_up, choice.booking);
+        let Some(group) = group else {
+            self.start(run, slot, choice, 0);
+            return Ok(());
+        };
+        self.live[run].settle_home(group.0, choice.worker);
+        self.start(run, slot, choice.clone(), if others.is_empty() { 0 } else { 1 + others.len() as u32 });
+        others.into_iter().for_each(|other| self.start_along(run, other, group, &choice));
         Ok(())
     }
 

@@ -57,7 +57,7 @@ impl Run {
 impl Core {
     /// Each worker's answer to a task now: `None` where it would be taken when its turn came.
     pub fn obstacles(&self, run: &Run, task: &Task, now: Micros) -> Vec<(WorkerId, Option<Obstacle>)> {
-        let slot = run.slot(task.id).unwrap_or(task.id.unit.0);
+        let slot = run.slot(task.id).unwrap_or(run.last_slot(task.id.unit));
         let own = run.units[task.id.unit.index()].class as usize;
         let class = run.class_of(slot).ok().filter(|_| task.state != TaskState::Blocked).unwrap_or(own);
         let (ask, gpu_queue) = (

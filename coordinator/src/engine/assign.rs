@@ -2,7 +2,7 @@
 
 use fanwave_blobs::Artifact;
 use fanwave_core::{Part, Run, Start, TaskId, TaskState};
-use fanwave_plan::{Command, Items, Origin, UnitId, names};
+use fanwave_plan::{Checkout, Command, Items, Name, Origin, Tree, UnitId, names};
 use fanwave_proto::v1::assignment::Items as Listing;
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::{INLINE_BYTES, digest, v1};
@@ -46,23 +46,38 @@ impl Assigner<'_> {
 
     pub fn without_inputs(self, start: &Start) -> v1::Assignment {
         let (task, unit) = (start.task, &self.run.plan[start.task.unit]);
-        let settings = &unit.settings;
-        let commands = [&settings.setup, &unit.run, &settings.check, &settings.cleanup];
+        let head = v1::Attempt { starts_once: task.part.runs_command() && unit.starts_once(), ..convert::head(start) };
+        let any = v1::Assignment {
+            attempt: Some(head),
+            unit: unit.id.to_string(),
+            number: start.number,
+            private_inputs: start.private_inputs,
+            keep_log: self.is_private(task.unit),
+            keep_results: self.kept_results(task),
+            brief: self.brief(task).map(Box::new),
+            worktree: self.worktree(task).map(Box::new),
+            group_size: start.group_size,
+            ..Default::default()
+        };
+        if task.part == Part::Judge { any } else { self.with_work(task, any) }
+    }
+
+    fn with_work(self, task: TaskId, any: v1::Assignment) -> v1::Assignment {
+        let unit = &self.run.plan[task.unit];
+        let (settings, commands) = (&unit.settings, unit.commands());
         let [setup, run, check, cleanup] =
-            commands.map(|command| command.iter().flat_map(Command::argv).map(Into::into).collect());
-        let listing = settings.items.as_ref().filter(|_| task.part == Part::List).and_then(|items| match items {
+            commands.map(|command| command.into_iter().flat_map(Command::argv).map(Into::into).collect());
+        let listing = settings.items.as_ref().filter(|_| self.finds_items(task)).and_then(|items| match items {
             Items::List(_) => None,
             Items::Range { range: (first, last) } => Some(Listing::Range(v1::Range { first: *first, last: *last })),
             Items::Glob { glob } => Some(Listing::Glob(glob.clone())),
             Items::Lines { lines } => Some(Listing::Lines(lines.clone())),
         });
+        let schema_of = |output: &Name| {
+            let (_, schema) = settings.schemas.iter().find(|(name, _)| names::same(name, output))?;
+            Some((names::staged(output).into(), schema.to_string()))
+        };
         v1::Assignment {
-            attempt: Some(v1::Attempt {
-                starts_once: task.part.runs_command() && unit.starts_once(),
-                ..convert::head(start)
-            }),
-            unit: unit.id.to_string(),
-            number: start.number,
             setup,
             run,
             check,
@@ -70,15 +85,56 @@ impl Assigner<'_> {
             takes_items: commands.map(|command| matches!(command, Some(Command::Argv(_)))).into(),
             env: settings.env.clone().into_iter().collect(),
             timeout_micros: settings.timeout.map(|timeout| timeout.0),
-            private_inputs: start.private_inputs,
-            outputs: unit.outputs.iter().map(ToString::to_string).collect(),
+            outputs: unit.outputs.iter().map(|output| names::staged(output).into()).collect(),
+            schemas: unit.output_names().iter().filter_map(schema_of).collect(),
             stdout: self.stdout(task.unit).into(),
-            keep_log: self.is_private(task.unit),
-            keep_results: self.kept_results(task),
             items: listing,
+            items_in_turn: if task.part == Part::Whole && unit.lists_items() { settings.batch } else { 0 },
             batched: settings.batch > 1,
-            ..Default::default()
+            ..any
         }
+    }
+
+    fn finds_items(self, task: TaskId) -> bool {
+        task.part == Part::List || (task.part == Part::Whole && self.run.plan[task.unit].lists_items())
+    }
+
+    fn worktree(self, task: TaskId) -> Option<v1::Worktree> {
+        let tree =
+            self.run.plan[task.unit].tree.as_deref().filter(|_| !matches!(task.part, Part::List | Part::Join))?;
+        let Checkout { head, base, .. } = self.data.checkout.as_ref()?;
+        let to_read = v1::Worktree { base: base.clone(), head: head.clone(), ..Default::default() };
+        Some(match tree {
+            Tree::Writes(paths) if task.part != Part::Judge => {
+                v1::Worktree { paths: paths.iter().map(ToString::to_string).collect(), yields_changes: true, ..to_read }
+            }
+            Tree::Merges => v1::Worktree { yields_changes: true, is_merge: true, ..to_read },
+            Tree::Reads | Tree::Writes(_) => to_read,
+        })
+    }
+
+    /// The writers whose checks a merge runs again.
+    fn checked_writers(self, merge: UnitId) -> impl Iterator<Item = UnitId> {
+        let plan = &self.run.plan;
+        plan[merge]
+            .deps
+            .iter()
+            .copied()
+            .filter(move |&writer| plan[merge].is_merge() && plan[writer].settings.check.is_some())
+    }
+
+    /// For a merge's attempt. A writer's outputs are among the inputs of its check.
+    pub fn checks(self, merge: UnitId, head: &v1::Attempt) -> Vec<v1::Assignment> {
+        let of = |unit: UnitId| {
+            let any = v1::Assignment {
+                attempt: Some(head.clone()),
+                unit: self.run.plan[unit].id.to_string(),
+                number: 1,
+                ..Default::default()
+            };
+            v1::Assignment { outputs: Vec::new(), ..self.with_work(TaskId { unit, part: Part::Whole }, any) }
+        };
+        self.checked_writers(merge).map(of).collect()
     }
 
     pub(super) fn stdout(self, id: UnitId) -> v1::Stdout {
@@ -100,7 +156,10 @@ impl Assigner<'_> {
         let unit = &self.run.plan[task.unit];
         match task.part {
             Part::List => 2,
-            Part::Whole | Part::Batch { .. } => unit.outputs.len() + usize::from(unit.keeps_stdout()),
+            Part::Whole | Part::Batch { .. } => {
+                unit.outputs.len() + usize::from(unit.keeps_stdout()) + usize::from(unit.yields_changes())
+            }
+            Part::Judge => 0,
             Part::Join => unit.outputs.len() + 2,
         }
     }
@@ -113,6 +172,9 @@ impl Assigner<'_> {
             Part::Join if slot as usize == plan[task.unit].outputs.len() + 1 => {
                 plan.readers(task.unit).iter().all(|&reader| self.is_private(reader))
             }
+            Part::Whole if plan[task.unit].yields_changes() && slot as usize + 1 == self.result_count(task) => {
+                plan.changes_stay_with_submitter(task.unit)
+            }
             _ => plan.stays_with_submitter(task.unit, slot),
         };
         (0..self.result_count(task) as u32).filter(|_| self.is_private(task.unit)).filter(stays).collect()
@@ -121,20 +183,56 @@ impl Assigner<'_> {
     /// Everything that a ready task is given.
     pub fn inputs(self, task: TaskId) -> impl Iterator<Item = v1::Input> {
         let list = match task.part {
-            Part::Whole => None,
-            Part::List => self.data.row.item_lists.get(&task.unit).copied().map(Artifact::File),
             Part::Batch { .. } | Part::Join => self.listed(task.unit, 0),
+            _ => {
+                self.data.row.item_lists.get(&task.unit).filter(|_| self.finds_items(task)).copied().map(Artifact::File)
+            }
         };
         let staged = (task.part != Part::Join).then(|| self.staged(task.unit));
         let failed = task.part.runs_command().then(|| self.failed_items(task.unit));
         let batches = (task.part == Part::Join).then(|| self.batch_results(task.unit));
+        let judged = (task.part == Part::Judge).then(|| self.outputs_of(task.unit));
         let list = list.map(|list| input(Role::Items, list));
+        let (staged, failed) = (staged.into_iter().flatten(), failed.into_iter().flatten());
         staged
-            .into_iter()
-            .flatten()
-            .chain(failed.into_iter().flatten())
+            .chain(failed)
             .chain(batches.into_iter().flatten())
+            .chain(judged.into_iter().flatten())
             .chain(list)
+            .chain(self.of_worktree(task))
+    }
+
+    fn outputs_of(self, unit: UnitId) -> impl Iterator<Item = v1::Input> {
+        self.run.plan[unit].output_names().iter().enumerate().filter_map(move |(slot, name)| {
+            Some(v1::Input {
+                name: names::staged(name).into(),
+                ..input(Role::Judged, self.data.result(self.run, unit, slot)?)
+            })
+        })
+    }
+
+    pub(super) fn of_worktree(self, task: TaskId) -> Vec<v1::Input> {
+        let (plan, unit) = (&self.run.plan, task.unit);
+        let Some(&objects) = self.worktree(task).and_then(|_| self.data.sources.get(Checkout::OBJECTS_KEY)) else {
+            return Vec::new();
+        };
+        let writers = if task.part == Part::Judge && plan[unit].yields_changes() {
+            vec![unit]
+        } else {
+            plan.writers_before(unit)
+        };
+        let changes = writers.into_iter().filter_map(|writer| {
+            Some(v1::Input {
+                name: plan[writer].id.to_string(),
+                ..input(Role::Changes, self.data.changes(self.run, writer)?)
+            })
+        });
+        let for_checks = self.checked_writers(unit).flat_map(|writer| {
+            let list = self.data.row.item_lists.get(&writer).map(|&list| input(Role::Items, Artifact::File(list)));
+            let had = self.staged(writer).chain(self.failed_items(writer)).chain(self.outputs_of(writer)).chain(list);
+            had.map(move |input| v1::Input { for_unit: plan[writer].id.to_string(), ..input })
+        });
+        [input(Role::Repository, objects)].into_iter().chain(changes).chain(for_checks).collect()
     }
 
     /// One of the results of a unit's list task.
@@ -146,10 +244,16 @@ impl Assigner<'_> {
         let plan = &self.run.plan;
         plan.inputs(unit).filter_map(move |fanwave_plan::Input { name, origin }| {
             let (artifact, name, within) = match origin {
-                Origin::Source => (*self.data.sources.get(&name)?, name.to_string(), ""),
+                Origin::Source => {
+                    (*self.data.sources.get(&plan[unit].source_key(&name))?, names::staged_source(&name).into(), "")
+                }
                 Origin::Output { unit, slot } => {
                     let within = names::inside(&name, &plan[unit].output_names()[slot as usize]);
-                    (self.data.result(unit, slot as usize)?, names::staged(&name).into(), within.unwrap_or_default())
+                    (
+                        self.data.result(self.run, unit, slot as usize)?,
+                        names::staged(&name).into(),
+                        within.unwrap_or_default(),
+                    )
                 }
             };
             Some(v1::Input { name, within: within.into(), ..input(Role::Staged, artifact) })
@@ -158,9 +262,10 @@ impl Assigner<'_> {
 
     pub(super) fn failed_items(self, unit: UnitId) -> impl Iterator<Item = v1::Input> {
         let plan = &self.run.plan;
-        let lenient = plan[unit].deps.iter().filter(|&&dep| plan[dep].settings.items.is_some());
-        lenient
-            .filter_map(move |&dep| Some(input(Role::FailedItems, self.data.result(dep, plan[dep].outputs.len() + 1)?)))
+        let lenient = plan[unit].deps.iter().filter(|&&dep| plan[dep].split);
+        lenient.filter_map(move |&dep| {
+            Some(input(Role::FailedItems, self.data.result(self.run, dep, plan[dep].outputs.len() + 1)?))
+        })
     }
 
     fn batch_results(self, unit: UnitId) -> impl Iterator<Item = v1::Input> {

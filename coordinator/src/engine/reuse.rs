@@ -6,7 +6,7 @@ use std::io::BufWriter;
 use bytes::Bytes;
 use fanwave_blobs::Source;
 use fanwave_core::{Effect, Event, Part, Reuse, RunId, TaskId};
-use fanwave_plan::UnitId;
+use fanwave_plan::{Tree, UnitId};
 use fanwave_proto::{MARK_BYTES, v1};
 use serde::Serialize;
 
@@ -29,6 +29,10 @@ impl KeyHasher {
     }
 
     fn add_input(&mut self, input: v1::Input) {
+        // The same commit may be packed in many ways, and is in the key by its id.
+        if input.role() == v1::input::Role::Repository {
+            return;
+        }
         self.add(&(input.role, &input.name, input.content().ok(), &input.within, input.slot, input.first, input.count));
     }
 
@@ -47,7 +51,7 @@ impl Assigner<'_> {
         let mut key = KeyHasher::of(&(&unit.id, task.part, &unit.outputs, self.kept_results(task)));
         match task.part {
             Part::List => key.add(&settings.items),
-            Part::Join => {}
+            Part::Join | Part::Judge => {}
             Part::Whole | Part::Batch { .. } => {
                 key.add(&(&unit.run, &settings.setup, &settings.check, &settings.cleanup, &settings.env, &unit.paths));
                 key.add(&(
@@ -58,6 +62,20 @@ impl Assigner<'_> {
                 ));
             }
         }
+        if let Some(brief) = self.brief(task) {
+            key.add(&(brief.ask, brief.clauses, brief.r#type, brief.prompt, brief.note, brief.verify, brief.described));
+            key.add(&(brief.item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
+        }
+        if !settings.schemas.is_empty() {
+            key.add(&settings.schemas);
+        }
+        if task.part == Part::Whole && unit.lists_items() {
+            key.add(&(&settings.items, settings.batch));
+        }
+        if let Some((tree, checkout)) = unit.tree.as_deref().zip(self.data.checkout.as_ref()) {
+            key.add(&(&checkout.base, if let Tree::Writes(paths) = tree { &paths[..] } else { &[] }));
+            unit.deps.iter().filter(|_| unit.is_merge()).for_each(|&writer| key.add(&plan[writer].commands()));
+        }
         let items = task.part.items();
         match self
             .marks(task)
@@ -66,7 +84,7 @@ impl Assigner<'_> {
         {
             Some(marks) => {
                 key.add(&blake3::hash(marks).as_bytes());
-                self.failed_items(task.unit).for_each(|input| key.add_input(input));
+                self.failed_items(task.unit).chain(self.of_worktree(task)).for_each(|input| key.add_input(input));
             }
             None => self.inputs(task).for_each(|input| key.add_input(input)),
         }
@@ -118,7 +136,7 @@ impl Engine {
         let Some(assigner) = self.assigner(run) else { return };
         let found = assigner.earlier_result(task);
         let reuse = match &found {
-            Some(product) => Reuse::Hit(convert::yield_of(product)),
+            Some(product) => Reuse::Hit(convert::yield_of(product), product.family.as_deref().cloned()),
             None if assigner.data.earlier.halved.contains(&assigner.halving_key(task)) => Reuse::Halved,
             None => Reuse::Miss,
         };

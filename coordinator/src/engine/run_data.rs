@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fanwave_blobs::Artifact;
 use fanwave_core::{Run, TaskId};
-use fanwave_plan::{CriticalPath, Micros, Name, Plan, UnitId};
+use fanwave_plan::{Checkout, CriticalPath, Micros, Name, Plan, UnitId};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
@@ -22,6 +22,7 @@ pub struct Earlier {
 pub struct RunData {
     pub row: RunRow,
     pub sources: HashMap<Name, Artifact>,
+    pub checkout: Option<Checkout>,
     pub planned: CriticalPath,
     pub earlier: Earlier,
     pub asked_at: Cell<Micros>,
@@ -35,10 +36,27 @@ pub struct RunData {
 }
 
 impl RunData {
-    pub fn new(row: RunRow, plan: Arc<Plan>, sources: HashMap<Name, Artifact>, earlier: Earlier) -> Self {
+    pub fn new(
+        row: RunRow,
+        plan: Arc<Plan>,
+        sources: HashMap<Name, Artifact>,
+        checkout: Option<Checkout>,
+        earlier: Earlier,
+    ) -> Self {
         let (asked_at, marks, ended) = Default::default();
         let products = Vec::with_capacity(plan.units.len());
-        Self { row, sources, planned: CriticalPath::of(&plan), earlier, asked_at, products, marks, settled: 0, ended }
+        Self {
+            row,
+            sources,
+            checkout,
+            planned: CriticalPath::of(&plan),
+            earlier,
+            asked_at,
+            products,
+            marks,
+            settled: 0,
+            ended,
+        }
     }
 
     pub fn set_product(&mut self, slot: u32, product: Product) {
@@ -53,8 +71,17 @@ impl RunData {
     }
 
     /// One of the results of a unit's whole task or its join.
-    pub fn result(&self, unit: UnitId, slot: usize) -> Option<Artifact> {
-        self.products.get(unit.index())?.as_ref()?.results.get(slot).copied()
+    pub fn result(&self, run: &Run, unit: UnitId, slot: usize) -> Option<Artifact> {
+        self.last_product(run, unit)?.results.get(slot).copied()
+    }
+
+    /// The bundle of a writer or a merge.
+    pub fn changes(&self, run: &Run, unit: UnitId) -> Option<Artifact> {
+        self.last_product(run, unit).filter(|_| run.plan[unit].yields_changes())?.results.last().copied()
+    }
+
+    pub fn last_product(&self, run: &Run, unit: UnitId) -> Option<&Product> {
+        self.products.get(run.last_slot(unit) as usize)?.as_ref()
     }
 
     pub(super) fn publish(&mut self, settled: usize, has_ended: bool) {

@@ -56,7 +56,7 @@ impl Grants {
     }
 }
 
-fn attempt_of(engine: &Engine, asked: v1::AttemptRef) -> Result<&fanwave_core::Attempt, Status> {
+pub fn attempt_of(engine: &Engine, asked: v1::AttemptRef) -> Result<&fanwave_core::Attempt, Status> {
     match engine.core.attempt(AttemptId(asked.attempt)) {
         Some(attempt) if engine.sessions.is_of(attempt.worker, asked.session) => Ok(attempt),
         Some(_) => Err(Status::permission_denied("the attempt is another worker's")),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fanwave_core::{AttemptId, Run, RunState, Task, TaskState, WorkerId};
+use fanwave_core::{AttemptId, Part, Run, RunState, Task, TaskState, WorkerId};
 use fanwave_proto::{digest, v1};
 use tonic::Status;
 
@@ -19,6 +19,7 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
     let id = service.open(asked.run.as_ref()).await?;
     let (piece, running_on) = service.with_run(id, |engine, run, data| {
         let task = find_task(run, &asked)?;
+        let task = if task.id.part == Part::Judge { run.last_task(task.id.unit) } else { task };
         Ok(if task.id.part.runs_command() && (asked.item.is_some() || run.items(task.id.unit).is_none()) {
             of_task(engine, run, data, task)
         } else {

@@ -45,8 +45,11 @@ pub async fn watch(
         let (update, is_behind, has_ended) = service.with_run(id, |engine, run, data| {
             let unseen = run.settled().get(seen..data.durably_settled()).unwrap_or_default();
             let has_every_unit = run.plan.units.len() <= SMALL_RUN;
-            let is_plain =
-                |unit| run.unit_state(unit) == UnitState::Completed && run.plan.results(unit).next().is_none();
+            let is_plain = |unit| {
+                run.unit_state(unit) == UnitState::Completed
+                    && run.plan.results(unit).next().is_none()
+                    && !run.plan[unit].yields_changes()
+            };
             let (settled, taken) = page_of(
                 unseen.iter().map(|&unit| (has_every_unit || !is_plain(unit)).then(|| engine.unit(run, data, unit))),
             );
@@ -137,26 +140,18 @@ pub async fn outputs(service: Service, id: RunId, name: String, pager: Pager<v1:
     Ok(())
 }
 
-fn completed_output(run: &Run, data: &RunData, unit: UnitId, slot: u32) -> Option<v1::Output> {
-    let declared = run.plan[unit].outputs.get(slot as usize);
-    let name = declared.map_or_else(|| names::staged(&run.plan[unit].id), |name| name.into());
-    views::output(data, unit, slot, &name, declared.is_some()).filter(|_| run.unit_state(unit) == UnitState::Completed)
-}
-
 fn results(run: &Run, data: &RunData) -> (Vec<v1::Output>, u32) {
-    let all = run
-        .plan
-        .ids()
-        .flat_map(|unit| run.plan.results(unit).map(move |(slot, _)| completed_output(run, data, unit, slot)));
-    let (made, unmade): (Vec<_>, Vec<_>) = all.partition(Option::is_some);
+    let (made, unmade): (Vec<_>, Vec<_>) =
+        run.plan.ids().flat_map(|unit| views::results(run, data, unit)).partition(Option::is_some);
     (made.into_iter().flatten().collect(), unmade.len() as u32)
 }
 
 /// The output with this name, or else all that the unit with this id has made.
 fn named(run: &Run, data: &RunData, name: &str) -> Result<Vec<v1::Output>, Status> {
     let (plan, path) = (&run.plan, names::relative_path(name).unwrap_or_default());
-    let output =
-        plan.ids().find_map(|unit| Some((unit, plan[unit].outputs.iter().position(|output| *output == path)?)));
+    let output = plan
+        .ids()
+        .find_map(|unit| Some((unit, plan[unit].outputs.iter().position(|output| *output == path || output == name)?)));
     let (unit, slots) = match output {
         Some((unit, slot)) => (unit, slot..slot + 1),
         None => {
@@ -173,7 +168,7 @@ fn named(run: &Run, data: &RunData, name: &str) -> Result<Vec<v1::Output>, Statu
             (unit, 0..plan[unit].outputs.len() + usize::from(plan[unit].keeps_stdout()))
         }
     };
-    let found = slots.map(|slot| completed_output(run, data, unit, slot as u32)).collect::<Option<_>>();
+    let found = slots.map(|slot| views::output(run, data, unit, slot as u32)).collect::<Option<_>>();
     found.ok_or_else(|| {
         Status::failed_precondition(format!("{} is {}, so it has no outputs", plan[unit].id, run.unit_state(unit)))
     })
@@ -187,6 +182,7 @@ pub async fn describe(
 ) -> Result<(), Status> {
     let (assignment, inputs) = service.with_run(id, |engine, run, _| {
         let found = find_task(run, &asked)?;
+        let found = if found.id.part == Part::Judge { run.last_task(found.id.unit) } else { found };
         let unit = found.id.unit;
         let first_failed =
             || run.batches(unit).find(|batch| batch.state == TaskState::Failed).or(run.batches(unit).next());
@@ -204,8 +200,9 @@ pub async fn describe(
             task: task.id,
             number: task.attempts_made().max(1),
             basis: 0,
-            booking: Booking { resources: needs.resources, gpus },
+            booking: Booking { resources: needs.resources, gpus, ..Default::default() },
             private_inputs: true,
+            group_size: 0,
         };
         let assigner = engine.assigner(id).expect("the run is in memory");
         Ok((assigner.without_inputs(&start), assigner.inputs(task.id).collect::<Vec<_>>()))

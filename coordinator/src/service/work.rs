@@ -1,6 +1,7 @@
 //! A worker's stream: the handshake, then each message to the engine.
 
 use fanwave_core::RunId;
+use fanwave_core::{AttemptId, Grant};
 use fanwave_plan::names;
 use fanwave_proto::v1::from_worker::Message;
 use fanwave_proto::{Malformed, PROTOCOLS, Role, VERSION, v1};
@@ -8,8 +9,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
+use super::blobs::attempt_of;
 use super::{Pages, Service};
 use crate::access::Caller;
+use crate::engine::Engine;
 use crate::engine::OUTBOX;
 
 async fn next(notes: &mut Streaming<v1::FromWorker>) -> Result<Option<Message>, Status> {
@@ -74,4 +77,29 @@ fn check(service: &Service, caller: &Caller, hello: &v1::Hello) -> Result<(), St
         Some(_) => Err(Status::permission_denied("only the ticket that submitted a run may run its local units")),
         None => Err(Status::permission_denied("joining a lab needs a worker ticket: fanwave invite worker")),
     }
+}
+
+pub fn checks(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<v1::Assignment>, Status> {
+    let attempt = attempt_of(engine, asked)?;
+    let assigner = engine.assigner(attempt.run).expect("an attempt's run is live");
+    let booking =
+        v1::Booking { resources: Some(assigner.run.needs(attempt.task.unit).resources.into()), ..Default::default() };
+    let head = v1::Attempt { id: asked.attempt, run: attempt.run.0, booking: Some(booking), ..Default::default() };
+    Ok(assigner.checks(attempt.task.unit, &head))
+}
+
+pub async fn reserve(service: &Service, asked: v1::Reservation) -> Result<v1::Grant, Status> {
+    let (grant, records) = {
+        let (mut engine, attempt) = (service.0.engine(), asked.attempt.unwrap_or_default());
+        attempt_of(&engine, attempt)?;
+        (engine.reserve(AttemptId(attempt.attempt), asked).expect("it is running"), engine.core.recorded())
+    };
+    Ok(match grant {
+        Grant::Granted(spend) => {
+            service.0.writer.flush(records).await.map_err(super::status)?;
+            v1::Grant { granted: Some(spend.into()), refused: None }
+        }
+        Grant::Wait => v1::Grant::default(),
+        Grant::Refused(why) => v1::Grant { granted: None, refused: Some(why) },
+    })
 }

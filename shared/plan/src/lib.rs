@@ -5,6 +5,7 @@
 
 mod advisor;
 mod check;
+mod checkout;
 mod critical;
 mod items;
 pub mod limits;
@@ -13,13 +14,17 @@ pub mod names;
 mod needs;
 mod plan;
 mod problem;
+mod runner;
+mod schemas;
 mod shapes;
+mod spend;
 pub mod text;
 mod time;
 mod vocabulary;
 
 pub use advisor::{Advice, Reason, Thresholds};
 pub use check::{Links, real_path};
+pub use checkout::{Checkout, Tree};
 pub use critical::{CriticalPath, Measure};
 pub use items::{ItemGlob, Items};
 pub use map::spec::{Amount, Command, Count, NeedsSpec, Tally, UnitSpec};
@@ -27,9 +32,12 @@ pub use map::{Report, UnitMap, schema};
 pub use needs::{GpuNeed, Needs, Resources, bytes_from_gb, cores, gb, millicores_from_cores, size};
 pub use plan::{Clause, Input, Origin, Plan, Settings, Unit, UnitId};
 pub use problem::{Place, Problem, Problems};
+pub use runner::{Price, Runner, Unfit, Wants};
+pub use schemas::Schema;
 pub use shapes::ShapeRule;
+pub use spend::{Budget, Overrun, Spend};
 pub use time::Micros;
-pub use vocabulary::{Importance, Shape, Speed, UnitType};
+pub use vocabulary::{Effort, Importance, RunnerKind, Shape, Speed, UnitType, Worktree};
 
 /// A short string that is kept inline. A large plan holds millions.
 pub type Name = compact_str::CompactString;

@@ -28,12 +28,58 @@ pub fn relative_path(name: &str) -> Option<Name> {
     Some(if path.is_empty() { WHOLE_FOLDER.into() } else { path })
 }
 
-/// Where an output is staged. A name that is no safe path, such as the id `..`, is escaped.
+/// Where an input or output is staged. A name that is no safe path, such as the id `..`, is escaped.
 pub fn staged(name: &str) -> Cow<'_, str> {
-    match relative_path(name) {
-        Some(path) if path == name && path != WHOLE_FOLDER => Cow::Borrowed(name),
-        _ => name.replace('%', "%25").replace('/', "%2F").replace('.', "%2E").replace('\0', "%00").into(),
+    const FILE_NAME_BYTES: usize = 255;
+    let is_safe =
+        |path: &Name| path == name && name != WHOLE_FOLDER && name.split('/').all(|part| part.len() <= FILE_NAME_BYTES);
+    if relative_path(name).is_some_and(|path| is_safe(&path)) {
+        return Cow::Borrowed(name);
     }
+    let escaped = name.replace('%', "%25").replace('/', "%2F").replace('.', "%2E").replace('\0', "%00");
+    match escaped.len() <= FILE_NAME_BYTES {
+        true => escaped.into(),
+        false => format!(
+            "{}%{:.16}",
+            &escaped[..escaped.floor_char_boundary(100)],
+            blake3::hash(name.as_bytes()).to_hex().as_str()
+        )
+        .into(),
+    }
+}
+
+/// Where a source is staged: under the plain spelling of its path, if it has one.
+pub fn staged_source(name: &str) -> Name {
+    relative_path(name).unwrap_or_else(|| staged(name).into())
+}
+
+/// The branch that a writer's changes arrive as, or with no writer those of the merge.
+pub fn branch(run: impl std::fmt::Display, writer: Option<&Name>) -> String {
+    match writer {
+        None => format!("fanwave/{run}"),
+        // git allows none of these in a branch's name, and no id has a `+`.
+        Some(id) if id.contains("..") || id.ends_with('.') || id.ends_with(".lock") => {
+            format!("fanwave/{run}-{}", id.replace('.', "+"))
+        }
+        Some(id) => format!("fanwave/{run}-{id}"),
+    }
+}
+
+/// Whether two names are one, however their paths are spelt.
+pub fn same(a: &str, b: &str) -> bool {
+    a == b || relative_path(a).is_some_and(|path| Some(path) == relative_path(b))
+}
+
+/// Whether a model unit's input is words about something, or an address, and not a file's name.
+pub fn is_description(name: &str) -> bool {
+    let words: Vec<&str> = name.split_whitespace().collect();
+    let is_extension = |end: &str| {
+        (1..=5).contains(&end.len())
+            && end.chars().all(|c| c.is_ascii_alphanumeric())
+            && end.contains(char::is_alphabetic)
+    };
+    let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| is_extension(end));
+    name.contains("://") || (words.len() > 1 && !words[0].contains('/') && !has_extension)
 }
 
 /// The rest of `path` if it lies strictly inside `folder`.
@@ -71,6 +117,16 @@ mod tests {
         assert_eq!(relative_path("./a//b/").unwrap(), "a/b");
         for leaving in ["/etc/passwd", "../a", "a/../../b", "a\0b"] {
             assert_eq!(relative_path(leaving), None);
+        }
+    }
+
+    #[test]
+    fn descriptions_are_told_from_file_names() {
+        for words in ["alpha package page", "https://example.org/a.html", "release notes for v1.2"] {
+            assert!(is_description(words), "{words}");
+        }
+        for file in ["sample.csv", "photos", "annual report.pdf", "notes/draft two"] {
+            assert!(!is_description(file), "{file}");
         }
     }
 

@@ -5,6 +5,8 @@ use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Name;
+
 const GB: f64 = (1u64 << 30) as f64;
 
 pub fn bytes_from_gb(gb: f64) -> u64 {
@@ -109,6 +111,8 @@ pub struct Needs {
     /// Sorted, without repeats.
     pub capabilities: Vec<String>,
     pub scale_up: bool,
+    /// One of the places of this runner, once a model has been picked.
+    pub runner: Option<Name>,
 }
 
 impl fmt::Display for Needs {
@@ -122,6 +126,7 @@ impl fmt::Display for Needs {
         if self.gpu != GpuNeed::None {
             write!(f, ", {}", self.gpu)?;
         }
-        self.capabilities.iter().try_for_each(|capability| write!(f, ", {capability}"))
+        self.capabilities.iter().try_for_each(|capability| write!(f, ", {capability}"))?;
+        self.runner.iter().try_for_each(|runner| write!(f, ", the runner {runner}"))
     }
 }

@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::check::graph::Readers;
-use crate::{Command, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, UnitType, names};
+use crate::{
+    Command, Effort, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Tree, UnitType, Worktree, names,
+};
 
 /// A unit's position in its plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ pub struct Clause {
     pub text: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub ask: Option<String>,
     pub clauses: Vec<Clause>,
@@ -39,7 +41,7 @@ pub struct Plan {
     pub(crate) reads: OnceLock<HashMap<(UnitId, u32), bool>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Unit {
     pub id: Name,
     /// Absent in a model unit.
@@ -49,6 +51,7 @@ pub struct Unit {
     pub(crate) inputs: Option<Box<[Input]>>,
     /// The declared outputs. A command unit with none has its standard output.
     pub outputs: Box<[Name]>,
+    /// What it writes. Once the plan is bound to a repository, only what it writes in place.
     pub paths: Box<[Name]>,
     pub minutes: Option<f64>,
     pub settings: Arc<Settings>,
@@ -56,10 +59,14 @@ pub struct Unit {
     pub importance: Importance,
     pub shape: Shape,
     pub shape_rule: ShapeRule,
+    /// Its items run as separate tasks, between a list and a join.
+    pub split: bool,
+    /// Present if it starts in a worktree.
+    pub tree: Option<Box<Tree>>,
 }
 
 /// The fields that many units of a plan have alike, and therefore share in memory.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings {
     pub unit_type: Option<UnitType>,
     pub parent: Option<Name>,
@@ -67,6 +74,8 @@ pub struct Settings {
     pub needs: Needs,
     /// The unit's type calls for a GPU and its needs say nothing of one.
     pub prefers_gpu: bool,
+    /// Otherwise a model unit books what its kind of runner needs.
+    pub states_cpu: bool,
     pub local_only: bool,
     pub is_invalidator: bool,
     pub irreversible: bool,
@@ -75,6 +84,14 @@ pub struct Settings {
     pub machine: Option<String>,
     pub model: Option<String>,
     pub prompt: Option<String>,
+    /// Kept for model units only, like the next three.
+    pub note: Option<String>,
+    pub speed: Option<Speed>,
+    pub effort: Option<Effort>,
+    pub context_tokens: u64,
+    pub tools_allowed: Option<Vec<String>>,
+    pub tools_denied: Vec<String>,
+    pub worktree: Option<Worktree>,
     pub schemas: BTreeMap<String, serde_json::Value>,
     pub setup: Option<Command>,
     pub check: Option<Command>,
@@ -118,7 +135,43 @@ impl Unit {
 
     /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
     pub fn keeps_stdout(&self) -> bool {
-        self.outputs.is_empty() || self.settings.items.is_some()
+        self.outputs.is_empty() || self.split || (self.run.is_some() && self.settings.items.is_some())
+    }
+
+    pub fn is_model(&self) -> bool {
+        self.run.is_none() && !self.is_merge()
+    }
+
+    /// Whether its tasks are given their items. A model that takes a bare `item_count` whole is only told it.
+    pub fn lists_items(&self) -> bool {
+        self.settings.items.is_some() && (self.split || self.run.is_some() || !self.settings.minutes_cover_all)
+    }
+
+    /// Whether it is never part of a group.
+    pub fn goes_alone(&self) -> bool {
+        self.settings.is_invalidator || self.settings.irreversible || !self.paths.is_empty() || self.tree.is_some()
+    }
+
+    pub fn effort(&self) -> Effort {
+        let least = match self.settings.unit_type {
+            _ if self.settings.irreversible => Effort::High,
+            Some(UnitType::Coding | UnitType::Cyber) => Effort::High,
+            Some(UnitType::Review) => Effort::Medium,
+            _ => Effort::Low,
+        };
+        let by_importance = [Effort::Low, Effort::Medium, Effort::High][self.importance as usize];
+        self.settings.effort.unwrap_or(by_importance).max(least)
+    }
+
+    /// Its own commands: `setup`, `run`, `check` and `cleanup`.
+    pub fn commands(&self) -> [Option<&Command>; 4] {
+        [&self.settings.setup, &self.run, &self.settings.check, &self.settings.cleanup].map(Option::as_ref)
+    }
+
+    /// A source's key in the run's table. A model is sent less of a folder than a command is, so
+    /// its keys start with `/`, as no command's can.
+    pub fn source_key(&self, name: &Name) -> Name {
+        if self.run.is_some() { name.clone() } else { Name::from("/") + name }
     }
 
     /// Whether only the submitter may run it.
@@ -159,6 +212,16 @@ impl Plan {
         &self.order[end_of(wave)..end_of(wave.saturating_add(1))]
     }
 
+    /// Adds units whose dependencies are all in the plan or before them in `units`.
+    pub(crate) fn append(&mut self, units: Vec<Unit>) {
+        let first = self.units.len() as u32;
+        self.units.extend(units);
+        self.order.extend((first..self.units.len() as u32).map(UnitId));
+        self.order.sort_by_key(|unit| self.units[unit.index()].wave);
+        self.readers = Readers::new(self.units.len(), |unit| &self.units[unit.index()].deps);
+        (self.by_name, self.reads) = Default::default();
+    }
+
     pub fn by_name(&self) -> &[UnitId] {
         self.by_name.get_or_init(|| {
             let mut sorted: Vec<(Name, UnitId)> = self.ids().map(|unit| (self[unit].id.clone(), unit)).collect();
@@ -192,7 +255,7 @@ impl Plan {
     pub fn results(&self, unit: UnitId) -> impl Iterator<Item = (u32, &Name)> {
         let outputs = &self[unit].outputs;
         let is_read = move |slot| match outputs.len() {
-            1 => !self.readers(unit).is_empty(),
+            1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge()),
             _ => self.reads().contains_key(&(unit, slot)),
         };
         (0..).zip(outputs).filter(move |&(slot, _)| !is_read(slot))

@@ -49,9 +49,11 @@ impl Group {
         let settings = &unit.settings;
         let needs_tools =
             !settings.needs.capabilities.is_empty() || settings.unit_type.is_some_and(UnitType::needs_tools);
+        // Items that do not exist yet are taken to be many.
+        let is_uncounted = settings.items.is_some();
         Self {
             units: self.units + 1,
-            pieces: self.pieces.saturating_add(settings.item_count.unwrap_or(1)),
+            pieces: self.pieces.saturating_add(settings.item_count.unwrap_or(if is_uncounted { u64::MAX } else { 1 })),
             writers: self.writers + usize::from(!unit.paths.is_empty()),
             fanning_out: self.fanning_out + usize::from(settings.unit_type.is_some_and(UnitType::fans_out)),
             needing_tools: self.needing_tools + usize::from(needs_tools),
@@ -90,6 +92,14 @@ pub(crate) fn assign(plan: &mut Plan, thresholds: &Thresholds) {
     separate_writers(plan, &mut shapes);
     for (unit, shape) in plan.units.iter_mut().zip(shapes) {
         (unit.shape, unit.shape_rule) = shape;
+        let is_dealt_out = matches!(unit.shape, Shape::AgentFanout | Shape::BulkPrompt | Shape::Subagents);
+        let has_several =
+            unit.settings.items.is_some() && !(unit.settings.minutes_cover_all && unit.settings.item_count == Some(1));
+        unit.split = if unit.run.is_some() {
+            unit.settings.items.is_some()
+        } else {
+            has_several && is_dealt_out && unit.paths.is_empty()
+        };
     }
 }
 

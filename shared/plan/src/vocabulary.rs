@@ -53,11 +53,30 @@ words! {
     Shape { Single, AgentFanout, BulkPrompt, SplitWorktrees, Subagents }
 }
 
+words! {
+    /// How hard a model is asked to think.
+    Effort { Low, Medium, High, Xhigh, Max }
+}
+
+words! {
+    /// What a runner is.
+    RunnerKind { Agent, Endpoint, Program }
+}
+
+words! {
+    /// What a unit may do in a worktree that it asks for.
+    Worktree { Read, Write }
+}
+
 impl UnitType {
     /// Whether the unit takes a GPU, if the lab has one, without asking for it.
     pub fn prefers_gpu(self) -> bool {
+        self.is_creative() || self == Self::Vision
+    }
+
+    pub fn is_creative(self) -> bool {
         use UnitType::*;
-        matches!(self, CreativeImage | CreativeVideo | CreativeAudio | CreativeMusic | Vision)
+        matches!(self, CreativeImage | CreativeVideo | CreativeAudio | CreativeMusic)
     }
 
     pub(crate) fn fans_out(self) -> bool {
@@ -65,7 +84,7 @@ impl UnitType {
         matches!(self, Research | Writing | Data | Vision | Review)
     }
 
-    pub(crate) fn needs_tools(self) -> bool {
+    pub fn needs_tools(self) -> bool {
         matches!(self, Self::Coding | Self::Agentic | Self::Cyber)
     }
 }

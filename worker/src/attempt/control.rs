@@ -11,7 +11,7 @@ use fanwave_proto::v1::result::Outcome;
 use rustix::process::Pid;
 use tokio_util::sync::CancellationToken;
 
-use crate::process::{Capped, LOG_KEEPS, Slot};
+use crate::process::{Capped, LOG_KEEPS, Supervised};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
@@ -33,7 +33,7 @@ pub struct Control {
     /// Ends the attempt's transfers.
     pub transfers: CancellationToken,
     /// Its supervisor, and the way to wake its thread, while it runs commands.
-    running_in: Mutex<Option<(Pid, Arc<UnixStream>)>>,
+    running_in: Mutex<Option<(Option<Pid>, Arc<UnixStream>)>>,
     has_started: AtomicBool,
     peak_bytes: AtomicU64,
     log: Mutex<Capped>,
@@ -65,20 +65,28 @@ impl Control {
     }
 
     pub fn supervisor(&self) -> Option<Pid> {
-        self.running_in().as_ref().map(|(pid, _)| *pid)
+        self.running_in().as_ref().and_then(|(pid, _)| *pid)
     }
 
     pub fn note_memory(&self, bytes: u64) {
         self.peak_bytes.fetch_max(bytes, Ordering::Relaxed);
     }
 
-    fn running_in(&self) -> MutexGuard<'_, Option<(Pid, Arc<UnixStream>)>> {
+    fn running_in(&self) -> MutexGuard<'_, Option<(Option<Pid>, Arc<UnixStream>)>> {
         self.running_in.lock().expect("no holder panics")
     }
 
-    pub(super) fn enter(&self, slot: Option<&Slot>) {
+    pub(super) fn begin(&self) {
         self.has_started.store(true, Ordering::Relaxed);
-        *self.running_in() = slot.map(|slot| (slot.pid(), slot.waker.clone()));
+    }
+
+    /// Of the attempts that share a supervisor, one answers for its memory.
+    pub(super) fn enter(&self, supervisor: &Supervised, answers_for_it: bool) {
+        *self.running_in() = Some((answers_for_it.then(|| supervisor.pid()), supervisor.waker.clone()));
+    }
+
+    pub(super) fn leave(&self) {
+        *self.running_in() = None;
     }
 
     pub(super) fn out_of_memory(&self) -> Outcome {

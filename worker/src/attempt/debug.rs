@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Source, create_file};
 use fanwave_proto::v1;
+use fanwave_proto::v1::input::Role;
 
 use super::environment::{Environment, Host, Step};
 use super::inputs::{Inputs, Memo};
+use super::model::Task;
 use crate::process::Folders;
+use crate::worktree::Worktree;
 
 /// Stages the attempt's inputs under `root`, beside a script that runs its commands there with
 /// its variables. Returns the script's path.
@@ -18,14 +21,27 @@ pub fn lay_out(spec: &v1::Assignment, inputs: &[v1::Input], source: &dyn Source,
     let booked = spec.attempt.iter().flat_map(|attempt| &attempt.booking).flat_map(|booking| &booking.gpus).count();
     let gpu_mask = (0..booked).map(|device| device.to_string()).collect::<Vec<_>>().join(",");
     let inputs = Inputs { list: inputs, source, memo: &Memo::default() };
-    let (environment, layout) =
-        Environment::prepare(spec, &inputs, &folders, &Host { worker: "debug", cache: &cache, gpu_mask: &gpu_mask })?;
+    let own_items =
+        super::items::in_turn(spec, &inputs, &folders).map_err(|_| io::Error::other("its items cannot be listed"))?;
+    let host = Host { worker: "debug", cache: &cache, gpu_mask: &gpu_mask };
+    let (mut environment, layout) = Environment::prepare(spec, own_items, &inputs, &folders, &host)?;
     layout.write(&folders.work, source)?;
+    if let Some(tree) = &spec.worktree {
+        environment.enter(
+            &Worktree::create(tree, &inputs, &folders, |layout, root| layout.write(root, source))
+                .map_err(io::Error::other)?,
+        );
+    }
+    if spec.brief.is_some() {
+        let named: Vec<_> = inputs.with_role(Role::Staged).map(|input| (input.name.clone(), Role::Staged)).collect();
+        let task = Task { spec, environment: &environment, inputs: &named, folders: &folders };
+        std::fs::write(root.join("brief.md"), task.for_agent(&environment.folder))?;
+    }
 
     let quote = |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).map_err(io::Error::other);
     let variables = environment.variables.iter().map(|(name, value)| quote(&[format!("{name}={value}")]));
     let variables = variables.collect::<io::Result<Vec<_>>>()?.join(" \\\n    ");
-    let mut script = format!("#!/bin/sh\nset -e\ncd {}\n", quote(&[folders.work.display().to_string()])?);
+    let mut script = format!("#!/bin/sh\nset -e\ncd {}\n", quote(&[environment.folder.display().to_string()])?);
     script += &format!("step() {{\n  env -- {variables} \\\n    \"$@\"\n}}\n");
     script += "# Any arguments are run in place of the unit's commands, for example: ./run.sh bash\n";
     script += "if [ $# -gt 0 ]; then step \"$@\"; exit; fi\n";

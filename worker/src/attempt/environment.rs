@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Layout, at};
 use fanwave_plan::{Name, names};
@@ -11,6 +12,7 @@ use fanwave_proto::{Malformed, v1};
 
 use super::inputs::Inputs;
 use crate::process::Folders;
+use crate::worktree::Worktree;
 
 const PLACEHOLDER: &str = "{item}";
 
@@ -25,6 +27,10 @@ pub enum Step {
 pub struct Environment<'a> {
     spec: &'a v1::Assignment,
     items: Vec<Name>,
+    /// Those of `items` that the next process is for.
+    focus: Range<usize>,
+    /// Where its commands run.
+    pub folder: PathBuf,
     pub variables: Vec<(String, String)>,
 }
 
@@ -39,13 +45,17 @@ impl<'a> Environment<'a> {
     /// Writes the files that the variables name, and says what else to lay out.
     pub fn prepare(
         spec: &'a v1::Assignment,
+        own_items: Option<Vec<Name>>,
         inputs: &Inputs<'_>,
         folders: &Folders,
         host: &Host<'_>,
     ) -> io::Result<(Self, Layout)> {
         let head = spec.attempt.as_ref().ok_or(Malformed("assignment"))?;
         let range = head.first as usize..head.first as usize + head.count as usize;
-        let items = inputs.items()?.get(range).ok_or(Malformed("batch"))?.to_vec();
+        let items = match own_items {
+            Some(items) => items,
+            None => inputs.items()?.get(range).ok_or(Malformed("batch"))?.to_vec(),
+        };
         let mut layout = inputs.layout(&items)?;
         for output in &spec.outputs {
             let path = names::relative_path(output).ok_or(Malformed("output name"))?;
@@ -59,9 +69,9 @@ impl<'a> Environment<'a> {
         }
         let variables =
             [("TMPDIR".to_owned(), folders.tmp.display().to_string())].into_iter().chain(spec.env.clone()).collect();
-        let mut environment = Self { spec, items, variables };
+        let mut environment = Self { spec, focus: 0..0, folder: folders.work.clone(), items, variables };
         environment.describe(head, folders, host);
-        environment.add_items(head, folders)?;
+        environment.focus(0..environment.items.len(), folders)?;
         environment.add_failed_items(inputs, folders)?;
         Ok((environment, layout))
     }
@@ -73,6 +83,7 @@ impl<'a> Environment<'a> {
     fn describe(&mut self, head: &v1::Attempt, folders: &Folders, host: &Host<'_>) {
         let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
         self.set("PWD", folders.work.display());
+        self.set("FANWAVE_IO", folders.work.display());
         self.set("FANWAVE_RUN", format_args!("{:010x}", head.run));
         self.set("FANWAVE_UNIT", &self.spec.unit);
         self.set("FANWAVE_ATTEMPT", self.spec.number);
@@ -91,11 +102,29 @@ impl<'a> Environment<'a> {
         fs::write(&path, content).map_err(at(&path))
     }
 
-    fn add_items(&mut self, head: &v1::Attempt, folders: &Folders) -> io::Result<()> {
-        let Some(first) = self.items.first().cloned() else { return Ok(()) };
+    /// Moves it to the root of a worktree. Of two values for a variable, the later counts.
+    pub fn enter(&mut self, tree: &Worktree) {
+        self.folder.clone_from(&tree.root);
+        self.set("PWD", tree.root.display());
+        self.set("FANWAVE_BASE", &tree.base);
+    }
+
+    pub fn items(&self) -> &[Name] {
+        &self.items
+    }
+
+    /// The index, in the unit, of the first of its items.
+    pub fn first_index(&self) -> usize {
+        self.spec.attempt.as_ref().map_or(0, |head| head.first as usize)
+    }
+
+    pub fn focus(&mut self, items: Range<usize>, folders: &Folders) -> io::Result<()> {
+        let Some(first) = self.items.get(items.start).cloned() else { return Ok(()) };
+        self.variables.retain(|(name, _)| !name.starts_with("FANWAVE_ITEM"));
         self.set("FANWAVE_ITEM", first);
-        self.set("FANWAVE_ITEM_INDEX", head.first);
-        let ended_by = |end: &str| self.items.iter().flat_map(|item| [item, end]).collect::<String>();
+        self.set("FANWAVE_ITEM_INDEX", self.first_index() + items.start);
+        self.focus = items.clone();
+        let ended_by = |end: &str| self.items[items.clone()].iter().flat_map(|item| [item, end]).collect::<String>();
         let (lines, with_nuls) = (ended_by("\n"), self.spec.batched.then(|| ended_by("\0")));
         self.write_aside("FANWAVE_ITEMS_FILE", folders, "items", lines.as_bytes())?;
         with_nuls.map_or(Ok(()), |items| self.write_aside("FANWAVE_ITEMS_FILE0", folders, "items0", items.as_bytes()))
@@ -116,7 +145,7 @@ impl<'a> Environment<'a> {
         let words = [&spec.setup, &spec.run, &spec.check, &spec.cleanup][step as usize];
         let takes_items = spec.takes_items.get(step as usize) == Some(&true) && !self.items.is_empty();
         let expand = |word: &String| match takes_items && word.contains(PLACEHOLDER) {
-            true => self.items.iter().map(|item| word.replace(PLACEHOLDER, item)).collect(),
+            true => self.items[self.focus.clone()].iter().map(|item| word.replace(PLACEHOLDER, item)).collect(),
             false => vec![word.clone()],
         };
         (!words.is_empty()).then(|| words.iter().flat_map(expand).collect())

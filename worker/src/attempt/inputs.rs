@@ -48,6 +48,7 @@ impl Memo {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub list: &'a [v1::Input],
     pub source: &'a dyn Source,
@@ -106,7 +107,11 @@ impl<'a> Inputs<'a> {
             };
             Ok(Staged { name: &input.name, artifact, within: &input.within, manifest })
         };
-        let mut staged = self.with_role(Role::Staged).map(read).collect::<io::Result<Vec<_>>>()?;
+        let mut staged = self
+            .with_role(Role::Staged)
+            .chain(self.with_role(Role::Judged))
+            .map(read)
+            .collect::<io::Result<Vec<_>>>()?;
         staged.sort_by(|a, b| a.path().cmp(b.path()));
         Ok(staged)
     }

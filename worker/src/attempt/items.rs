@@ -16,20 +16,39 @@ use crate::process::Folders;
 
 pub(super) fn list(spec: &v1::Assignment, inputs: &Inputs<'_>, folders: &Folders) -> Result<Made, Outcome> {
     let staged = inputs.staged().map_err(failed_by(Kind::CouldNotStart))?;
+    let items = find(spec, &staged, inputs, folders)?;
+    let mut made = Made { items: items.len() as u32, ..Made::default() };
+    made.add_bytes(spec, items.iter().flat_map(|item| [item, "\0"]).collect::<String>().into());
+    made.add_bytes(spec, marks(&items, &staged));
+    Ok(made)
+}
+
+/// The items of a whole task that has no list task before it.
+pub(super) fn in_turn(
+    spec: &v1::Assignment,
+    inputs: &Inputs<'_>,
+    folders: &Folders,
+) -> Result<Option<Vec<Name>>, Outcome> {
+    let own = || find(spec, &inputs.staged().map_err(failed_by(Kind::CouldNotStart))?, inputs, folders);
+    (spec.items_in_turn > 0).then(own).transpose()
+}
+
+fn find(
+    spec: &v1::Assignment,
+    staged: &[Staged<'_>],
+    inputs: &Inputs<'_>,
+    folders: &Folders,
+) -> Result<Vec<Name>, Outcome> {
     let items: Vec<Name> = match &spec.items {
         Some(Listing::Range(range)) => Ok((range.first..=range.last).map(|number| number.to_string().into()).collect()),
-        Some(Listing::Glob(pattern)) => matches(pattern, &staged),
-        Some(Listing::Lines(path)) => lines(path, &staged, inputs, folders),
+        Some(Listing::Glob(pattern)) => matches(pattern, staged),
+        Some(Listing::Lines(path)) => lines(path, staged, inputs, folders),
         None => inputs.items().map(|items| items.to_vec()),
     }
     .map_err(failed_by(Kind::Items))?;
     let checked =
         Items::check_count(items.len() as u64).and_then(|()| items.iter().try_for_each(|item| Items::check_item(item)));
-    checked.map_err(|message| failed(Kind::Items, message))?;
-    let mut made = Made { items: items.len() as u32, ..Made::default() };
-    made.add_bytes(spec, items.iter().flat_map(|item| [item, "\0"]).collect::<String>().into());
-    made.add_bytes(spec, marks(&items, &staged));
-    Ok(made)
+    checked.map(|()| items).map_err(|message| failed(Kind::Items, message))
 }
 
 fn matches(pattern: &str, staged: &[Staged<'_>]) -> io::Result<Vec<Name>> {
@@ -69,9 +88,11 @@ fn lines(path: &str, staged: &[Staged<'_>], inputs: &Inputs<'_>, folders: &Folde
     if !staged.iter().rev().any(add) {
         return Err(io::Error::other(format!("the list {path:?} is not among the inputs")));
     }
-    layout.write(&folders.work, inputs.source)?;
-    let list = text::read(&folders.work.join("lines"))
-        .map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+    let aside = folders.aside("list");
+    std::fs::create_dir_all(&aside)?;
+    layout.write(&aside, inputs.source)?;
+    let list =
+        text::read(&aside.join("lines")).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
     Ok(text::lines(&list).map(Name::from).collect())
 }
 

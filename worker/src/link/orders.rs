@@ -1,5 +1,6 @@
 //! Doing what the coordinator says.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -11,8 +12,17 @@ use fanwave_proto::v1::to_worker::Message as Order;
 use fanwave_proto::{digest, v1};
 
 use super::{FIRST_PAUSE, Worker};
-use crate::attempt::{Attempt, Stop};
+use crate::attempt::{Attempt, Control, Stop};
+use crate::capacity::GpuClaim;
 use crate::system;
+
+/// An assignment that is in the ledger.
+struct Taken {
+    spec: v1::Assignment,
+    control: Arc<Control>,
+    remote: Remote,
+    gpu_mask: String,
+}
 
 impl Worker {
     pub(super) fn obey(&mut self, order: v1::ToWorker) {
@@ -25,7 +35,7 @@ impl Worker {
                 self.joined.send_replace(true);
                 tracing::info!("{} has joined the lab", self.config.name);
             }
-            Some(Order::Start(assignment)) => self.start(assignment),
+            Some(Order::Start(assignment)) => self.gather(*assignment),
             Some(Order::Stop(attempt)) => {
                 self.ledger.get(attempt).into_iter().for_each(|held| held.control.request_stop(Stop::Asked))
             }
@@ -39,32 +49,56 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, spec: Box<v1::Assignment>) {
+    fn gather(&mut self, assignment: v1::Assignment) {
+        self.gathering.push(assignment);
+        if self.gathering.len() >= self.gathering[0].group_size as usize {
+            let taken: Vec<_> =
+                std::mem::take(&mut self.gathering).into_iter().filter_map(|spec| self.take_on(spec)).collect();
+            if !taken.is_empty() {
+                self.start(taken);
+            }
+        }
+    }
+
+    fn take_on(&mut self, spec: v1::Assignment) -> Option<(Taken, GpuClaim)> {
         // After a goodbye the coordinator takes it that no start arrived.
-        let Some(head) = spec.attempt.as_ref().filter(|_| !self.said_goodbye) else { return };
-        let Some(control) = self.ledger.add(head.clone()) else { return };
+        let head = spec.attempt.as_ref().filter(|_| !self.said_goodbye)?;
+        let control = self.ledger.add(head.clone())?;
         let gpus = self.meter.gpus.claim(head.booking.as_ref().map_or(&[], |booking| &booking.gpus));
         let Some(gpus) = gpus.filter(|_| !self.leaving && !self.meter.is_closed()) else {
             // The reason goes first, so that the task is not sent straight back.
             self.heartbeat(None);
-            return self.report(v1::Result {
+            self.report(v1::Result {
                 attempt: head.id,
                 outcome: Some(Outcome::Declined(v1::Nothing {})),
                 ..Default::default()
             });
+            return None;
         };
         let attempt = Some(v1::AttemptRef { attempt: head.id, session: self.home.session });
         let remote = Remote { attempt, cancel: control.transfers.clone(), ..self.remote.clone() };
+        Some((Taken { spec, control, remote, gpu_mask: gpus.mask.clone() }, gpus))
+    }
+
+    fn start(&mut self, taken: Vec<(Taken, GpuClaim)>) {
         let (site, finished) = (self.site.clone(), self.finished.0.clone());
         self.upkeep.note_work();
         self.threads.spawn_blocking(move || {
-            let (gpu_mask, oom_kills) = (gpus.mask.clone(), site.oom_kills.load(Ordering::Relaxed));
-            Attempt { site: &site, spec: &spec, control: &control, remote, gpu_mask: &gpu_mask, oom_kills }.run(
-                |result| {
-                    drop(gpus);
-                    finished.send(result).ok();
-                },
-            );
+            let ((taken, mut gpus), oom_kills): ((Vec<_>, Vec<_>), _) =
+                (taken.into_iter().unzip(), site.oom_kills.load(Ordering::Relaxed));
+            let attempts = taken.iter().map(|Taken { spec, control, remote, gpu_mask }| Attempt {
+                site: &site,
+                spec,
+                control,
+                remote,
+                gpu_mask,
+                oom_kills,
+                spent: Default::default(),
+            });
+            Attempt::run_together(&attempts.collect::<Vec<_>>(), |result| {
+                gpus.clear();
+                finished.send(result).ok();
+            });
         });
     }
 

@@ -98,6 +98,12 @@ impl Supervisor {
         let name = &launch.argv[0];
         let own_path = launch.env.iter().any(|(variable, _)| variable == "PATH");
         let mut command = Command::new(if own_path { name.into() } else { self.resolve(name) });
+        if launch.isolated {
+            command.env_clear();
+        }
+        if let Some(file) = &launch.stdin {
+            command.stdin(File::open(file)?);
+        }
         command.arg0(name).args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
         command.current_dir(&launch.folder).process_group(0);
         if !launch.has_result {

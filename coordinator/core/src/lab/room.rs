@@ -15,6 +15,9 @@ const IDLE_VRAM_SHARE: u64 = 20;
 pub struct Booking {
     pub resources: Resources,
     pub gpus: Vec<GpuBooking>,
+    pub runner: Option<Name>,
+    /// It shares another attempt's process, and so takes no place of the runner's.
+    pub rides_along: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +37,8 @@ pub enum Shortage {
     Disk,
     #[strum(to_string = "GPU")]
     Gpu,
+    #[strum(to_string = "runner")]
+    Runner,
 }
 
 /// Positions in a worker's list of GPUs.
@@ -46,6 +51,8 @@ pub(crate) struct Usage {
     pub beside_gpus: Resources,
     pub attempts: u32,
     vram_bytes: Vec<u64>,
+    /// The places taken of each of the worker's runners.
+    runner_places: Vec<u64>,
 }
 
 impl Booking {
@@ -55,13 +62,17 @@ impl Booking {
             GpuNeed::None | GpuNeed::Whole { .. } => None,
         };
         let gpus = devices.iter().map(|&device| GpuBooking { id: spec.gpus[device as usize].id.clone(), share_bytes });
-        Self { resources: needs.resources, gpus: gpus.collect() }
+        Self { resources: needs.resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false }
     }
 }
 
 impl Usage {
     pub fn of<'a>(spec: &WorkerSpec, bookings: impl Iterator<Item = &'a Booking>) -> Self {
-        let mut usage = Self { vram_bytes: vec![0; spec.gpus.len()], ..Self::default() };
+        let mut usage = Self {
+            vram_bytes: vec![0; spec.gpus.len()],
+            runner_places: vec![0; spec.runners.len()],
+            ..Self::default()
+        };
         bookings.for_each(|booking| usage.add(spec, booking));
         usage
     }
@@ -78,6 +89,11 @@ impl Usage {
 
     fn change(&mut self, spec: &WorkerSpec, booking: &Booking, by: fn(u64, u64) -> u64) {
         self.booked = self.booked.zip(booking.resources, by);
+        let runner =
+            booking.runner.as_ref().filter(|_| !booking.rides_along).and_then(|name| spec.runner_position(name));
+        if let Some(taken) = runner.and_then(|runner| self.runner_places.get_mut(runner)) {
+            *taken = by(*taken, 1);
+        }
         if booking.gpus.is_empty() {
             return;
         }
@@ -111,11 +127,18 @@ impl Usage {
             Err(Shortage::Ram)
         } else if needs.resources.disk_bytes > free.disk_bytes {
             Err(Shortage::Disk)
+        } else if needs.runner.as_ref().is_some_and(|name| !self.has_place(spec, name)) {
+            Err(Shortage::Runner)
         } else if needs.gpu == GpuNeed::None {
             Ok(Devices::new())
         } else {
             self.devices(spec, load, needs.gpu).ok_or(Shortage::Gpu)
         }
+    }
+
+    pub fn has_place(&self, spec: &WorkerSpec, runner: &str) -> bool {
+        let taken = |position: usize| self.runner_places.get(position).copied().unwrap_or(0);
+        spec.runner_position(runner).is_some_and(|position| taken(position) < spec.runners[position].parallel.into())
     }
 
     /// The devices with the least to spare, which leaves the roomiest for those that need them.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fanwave_plan::{Micros, Name, Needs, Resources};
+use fanwave_plan::{Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
 use super::{Booking, Devices, Shortage, Usage};
@@ -15,6 +15,8 @@ pub struct WorkerSpec {
     pub total: Resources,
     pub gpus: Vec<Gpu>,
     pub capabilities: Vec<String>,
+    #[serde(default)]
+    pub runners: Vec<Runner>,
     /// Takes any run's work. A submitter that is attached to a lab does not.
     pub shared: bool,
     /// The run whose `local_only` and in-place units it takes.
@@ -30,6 +32,14 @@ pub struct Gpu {
 }
 
 impl WorkerSpec {
+    pub fn runner(&self, name: &str) -> Option<&Runner> {
+        self.runner_position(name).map(|position| &self.runners[position])
+    }
+
+    pub(crate) fn runner_position(&self, name: &str) -> Option<usize> {
+        self.runners.iter().position(|runner| runner.name == name)
+    }
+
     /// The resources and the number of GPUs of the shared workers among `specs`.
     pub(crate) fn sum<'a>(specs: impl Iterator<Item = &'a Self>) -> (Resources, u64) {
         let shared = specs.filter(|spec| spec.shared);
@@ -205,6 +215,10 @@ impl Worker {
 
     pub(crate) fn fit(&self, needs: &Needs) -> Result<Devices, Shortage> {
         self.usage.fit(self.spec(), &self.load, needs)
+    }
+
+    pub(crate) fn booking_for(&self, needs: &Needs) -> Option<Booking> {
+        self.fit(needs).ok().map(|devices| Booking::new(self.spec(), needs, &devices))
     }
 
     /// Whether `needs` would fit if fanwave had nothing here.

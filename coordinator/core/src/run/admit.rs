@@ -3,12 +3,13 @@
 use fanwave_plan::UnitId;
 
 use super::{Run, Slot, TaskState, Wait};
-use crate::{Effect, TaskId};
+use crate::{Effect, Lab, TaskId};
 
 const ADMISSION: TaskState = TaskState::Ready(Wait::Admission);
 
 impl Run {
-    pub(crate) fn admit(&mut self, effects: &mut Vec<Effect>) {
+    pub(crate) fn admit(&mut self, lab: &Lab, effects: &mut Vec<Effect>) {
+        self.reconsider(lab);
         while let Some(slot) = self.fresh.pop() {
             let task = &self.tasks[slot as usize];
             let id = task.id;
@@ -25,6 +26,9 @@ impl Run {
                 self.unapproved.insert(id.unit);
                 Wait::Approval
             } else {
+                if self.needs_model(id) {
+                    self.pick(id, lab);
+                }
                 Wait::Room
             };
             self.set_task(slot, TaskState::Ready(wait));

@@ -14,13 +14,16 @@ impl Run {
             Record::Ended { task, placement, ending } => {
                 self.end(self.slot(*task).ok_or(*task)?, placement, ending, at)
             }
-            Record::Reused { task, result } => {
+            Record::Reused { task, result, family } => {
                 let slot = self.slot(*task).ok_or(*task)?;
+                self.note_author(*task, family.as_ref());
                 self.tasks[slot as usize].reused = true;
                 self.complete(slot, *result, at);
             }
             Record::Halved { task } => self.halve(self.slot(*task).ok_or(*task)?, at),
             Record::Approved { unit } => self.approve(*unit),
+            Record::ToJudge { unit } => _ = self.judged.entry(*unit).or_default(),
+            Record::Reserved { attempt, allowance } => self.accounts.reserve(*attempt, *allowance),
             Record::Cancelled => self.stop(RunState::Cancelled),
             Record::Finished => {
                 let all_done = self.counts[UnitState::Completed] == self.counts.total();
@@ -49,6 +52,7 @@ impl Run {
         let task = &mut self.tasks[slot as usize];
         (task.attempts, task.ended) = (task.attempts + 1, at);
         let id = task.id;
+        self.accounts.settle(id.unit, placement);
         if let Some(items) = self.items.get_mut(&id.unit).filter(|_| id.part.runs_command()) {
             items.attempts += 1;
         }
@@ -57,13 +61,18 @@ impl Run {
                 if id.part.runs_command() && self.is_full_size(id) {
                     self.estimates.learn(id.unit, at - placement.started);
                 }
+                self.note_author(id, placement.model.as_ref().map(|model| &model.family));
                 self.complete(slot, *result, at);
             }
             Ending::Failed(failure) => self.fail(slot, failure.clone(), at),
             Ending::Cancelled => self.set_task(slot, TaskState::Cancelled),
             Ending::Again(setback) => {
                 match setback {
-                    Setback::Failed(_) => task.retries_used += 1,
+                    Setback::Failed(failure) => {
+                        task.retries_used += 1;
+                        self.last_errors.extend(placement.model.as_ref().map(|_| (id, failure.message.clone())));
+                    }
+                    Setback::Unavailable => task.fallbacks += 1,
                     Setback::WorkerLost => task.losses += 1,
                     Setback::OutOfMemory { next_ram_bytes } => {
                         (task.memory_stops, task.ram_bytes) = (task.memory_stops + 1, *next_ram_bytes);
@@ -82,7 +91,7 @@ impl Run {
     }
 
     pub(super) fn open_unit(&mut self, unit: UnitId, at: Micros) {
-        let first = if self.last_task(unit).id.part == Part::Join { self.add_list(unit) } else { unit.0 };
+        let first = if self.last_task(unit).id.part == Part::Join { self.add_list(unit) } else { self.last_slot(unit) };
         self.make_ready(first, at);
     }
 
@@ -103,11 +112,13 @@ impl Run {
             _ if !wanted => {}
             Part::List => self.add_batches(id.unit, result.items, mark, at),
             Part::Batch { .. } => self.batch_ended(id.unit, mark, at),
+            Part::Whole | Part::Join if self.judged.contains_key(&id.unit) => self.send_to_judge(id.unit, mark, at),
             Part::Whole | Part::Join => self.release_readers(id.unit, mark, at),
+            Part::Judge => self.judge_passed(id.unit, at),
         }
     }
 
-    fn release_readers(&mut self, unit: UnitId, mark: u64, at: Micros) {
+    pub(super) fn release_readers(&mut self, unit: UnitId, mark: u64, at: Micros) {
         let plan = self.plan.clone();
         if plan[unit].settings.is_invalidator {
             self.pass_invalidator(unit);
@@ -128,8 +139,10 @@ impl Run {
         self.set_task(slot, TaskState::Failed);
         self.failures.insert(id, failure.clone());
         match id.part {
+            Part::Judge if !wanted => self.set_task(slot, TaskState::Cancelled),
             _ if !wanted => {}
-            Part::List => self.fail(id.unit.0, failure, at),
+            Part::Judge => self.judge_failed(id.unit, failure, at),
+            Part::List => self.fail(self.last_slot(id.unit), failure, at),
             Part::Batch { .. } => self.batch_ended(id.unit, 0, at),
             Part::Whole | Part::Join if self.units[id.unit.index()].urgent => self.stop(RunState::Failed),
             Part::Whole | Part::Join => {}

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fanwave_plan::{GpuNeed, Name, Needs, Resources, Unit, UnitId, cores, gb};
+use fanwave_plan::{GpuNeed, Name, Needs, Resources, Runner, RunnerKind, Unfit, Unit, UnitId, Wants, cores, gb};
 use foldhash::HashMap;
 
 use super::{Class, Run};
 use crate::lab::Usage;
-use crate::{Load, RunId, Shortage, WorkerSpec};
+use crate::{Load, Part, RunId, Shortage, TaskId, WorkerSpec};
 
 /// How many units a note or a refusal names before it counts the rest.
 const NAMED: usize = 3;
+
+const ON_CPU: &str = "runs on CPU, as the lab has no GPU that fits";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Demand {
@@ -19,6 +21,10 @@ pub(crate) struct Demand {
     pub pin: Option<Name>,
     /// Only the submitter of this run may take it.
     pub submitter_of: Option<RunId>,
+    /// Present for a model's task, which fits no worker until `needs` names a runner.
+    pub wants: Option<Wants>,
+    /// The runner or model that it is pinned to.
+    pub model: Option<Name>,
 }
 
 /// Why a worker could never take a task.
@@ -29,6 +35,9 @@ pub enum Mismatch {
     PinnedElsewhere,
     Lacks(String),
     TooSmall(Shortage),
+    /// It lacks the runner that was picked, or any that could be.
+    NoRunner(Option<Name>),
+    Unfit(Name, Unfit),
 }
 
 impl Demand {
@@ -41,7 +50,15 @@ impl Demand {
         if self.pin.as_ref().is_some_and(|pin| *pin != spec.name) {
             return Err(Mismatch::PinnedElsewhere);
         }
-        if let Some(lacking) = self.needs.capabilities.iter().find(|needed| !spec.capabilities.contains(needed)) {
+        let mut of_runner: &[String] = &[];
+        if let Some(wants) = &self.wants {
+            let name = self.needs.runner.as_ref();
+            let runner = name.and_then(|name| spec.runner(name)).ok_or_else(|| Mismatch::NoRunner(name.cloned()))?;
+            runner.serves(wants).map_err(|unfit| Mismatch::Unfit(runner.name.clone(), unfit))?;
+            of_runner = &runner.capabilities;
+        }
+        let is_lacking = |needed: &&String| !spec.capabilities.contains(needed) && !of_runner.contains(needed);
+        if let Some(lacking) = self.needs.capabilities.iter().find(is_lacking) {
             return Err(Mismatch::Lacks(lacking.clone()));
         }
         Usage::default().fit(spec, &Load::default(), &self.needs).map(drop).map_err(Mismatch::TooSmall)
@@ -79,6 +96,9 @@ impl Mismatch {
             Self::OnlyASubmitter => f.write_str("takes only its own run's local units"),
             Self::PinnedElsewhere => f.write_str("is not the machine that the unit is pinned to"),
             Self::Lacks(capability) => write!(f, "lacks the capability {capability}"),
+            Self::NoRunner(Some(name)) => write!(f, "lacks the runner {name}"),
+            Self::NoRunner(None) | Self::TooSmall(Shortage::Runner) => f.write_str("has no runner that suits it"),
+            Self::Unfit(name, unfit) => write!(f, "has the runner {name}, which {unfit}"),
             Self::TooSmall(Shortage::Cpu) => write!(f, "has {} cpu", cores(spec.total.millicores)),
             Self::TooSmall(Shortage::Ram) => write!(f, "has {} GB RAM", gb(spec.total.ram_bytes)),
             Self::TooSmall(Shortage::Disk) => write!(f, "has {} GB disk", gb(spec.total.disk_bytes)),
@@ -126,9 +146,10 @@ impl Run {
         let (mut by_demand, mut by_settings, mut notes) = (HashMap::default(), HashMap::default(), Remarks::default());
         for id in plan.ids() {
             let unit = &plan[id];
-            let (class, remarks) =
-                by_settings.entry((Arc::as_ptr(&unit.settings), unit.paths.is_empty())).or_insert_with(|| {
-                    let (demand, remarks) = self.resolve(unit, lab);
+            let (class, remarks) = by_settings
+                .entry((Arc::as_ptr(&unit.settings), unit.paths.is_empty(), unit.is_model(), unit.yields_changes()))
+                .or_insert_with(|| {
+                    let (demand, remarks) = self.resolve(id, lab);
                     let class = *by_demand.entry(demand).or_insert_with_key(|demand: &Demand| {
                         self.classes.push(Class::new(demand.clone()));
                         self.classes.len() as u32 - 1
@@ -146,28 +167,40 @@ impl Run {
         self.notes = notes.into_lines();
     }
 
-    fn resolve(&self, unit: &Unit, lab: &[WorkerSpec]) -> (Demand, Vec<String>) {
+    fn resolve(&self, id: UnitId, lab: &[WorkerSpec]) -> (Demand, Vec<String>) {
+        let (unit, task) = (&self.plan[id], TaskId { unit: id, part: Part::Whole });
         let (settings, mut remarks) = (&unit.settings, Vec::new());
         let submitter_of = unit.runs_at_submitter().then_some(self.id);
-        let mut demand = Demand { needs: settings.needs.clone(), pin: None, submitter_of };
+        let wants = unit.is_model().then(|| self.wants_of(task));
+        let mut demand = Demand { needs: settings.needs.clone(), pin: None, submitter_of, wants, model: None };
         match &settings.machine {
             Some(machine) if lab.iter().any(|spec| spec.name == machine) => demand.pin = Some(machine.into()),
             Some(machine) => remarks.push(format!("the lab has no machine {machine:?}, so that pin is ignored")),
             None => {}
         }
-        if let Some(model) = &settings.model {
-            remarks.push(format!("the lab has no model {model:?}, so that pin is ignored"));
+        match &settings.model {
+            Some(model) if unit.is_model() && has_model(lab, model) => demand.model = Some(model.into()),
+            Some(model) => remarks.push(format!("the lab has no model {model:?}, so that pin is ignored")),
+            None => {}
         }
         let most = lab.iter().map(|spec| spec.total.millicores).max().filter(|_| self.options.cap_cpu);
         if let Some(most) = most.filter(|&most| most < demand.needs.resources.millicores) {
             remarks.push(format!("cpu is capped at this machine's {}", cores(most)));
             demand.needs.resources.millicores = most;
         }
-        if settings.prefers_gpu {
+        if unit.is_model() {
+            let offers: Vec<_> = lab.iter().flat_map(|spec| self.offers(task, &demand, spec)).collect();
+            let is_on_cpu = |(runner, asked): &(&Runner, Demand)| {
+                runner.kind == RunnerKind::Program && asked.needs.gpu == GpuNeed::None
+            };
+            remarks.extend(
+                (settings.prefers_gpu && !offers.is_empty() && offers.iter().all(is_on_cpu)).then(|| ON_CPU.to_owned()),
+            );
+        } else if settings.prefers_gpu {
             demand.needs.gpu = GpuNeed::ONE;
             if !lab.iter().any(|spec| demand.check(spec).is_ok()) {
                 demand.needs.gpu = GpuNeed::None;
-                remarks.push("runs on CPU, as the lab has no GPU that fits".to_owned());
+                remarks.push(ON_CPU.to_owned());
             }
         }
         if settings.retries > 0 && unit.starts_once() {
@@ -182,28 +215,33 @@ impl Run {
 
     /// Why this run cannot be taken on `lab`, if it cannot.
     pub fn refusals(&self, lab: &[WorkerSpec]) -> Vec<String> {
-        let misfits: Vec<_> = self.classes.iter().map(|class| self.misfit(&class.demand, lab)).collect();
-        let mut refusals = Remarks::default();
-        for (unit, progress) in self.plan.units.iter().zip(&self.units) {
-            let (class, settings) = (progress.class as usize, &unit.settings);
-            let unknown = settings
-                .machine
-                .as_ref()
-                .filter(|_| self.classes[class].demand.pin.is_none())
-                .or(settings.model.as_ref());
+        let (mut misfits, mut refusals) = (HashMap::default(), Remarks::default());
+        for ((id, unit), progress) in self.plan.ids().zip(&self.plan.units).zip(&self.units) {
+            let (demand, settings) = (&self.classes[progress.class as usize].demand, &unit.settings);
+            let unknown = settings.machine.as_ref().filter(|_| demand.pin.is_none());
+            let unknown = unknown.or(settings.model.as_ref().filter(|_| demand.model.is_none()));
             if refusals.is_full() {
                 break;
             } else if let Some(name) = unknown.filter(|_| settings.irreversible) {
                 refusals.add(&format!("is irreversible and pinned to {name:?}, which the lab does not have"), unit);
-            } else if let Some(misfit) = &misfits[class] {
+            } else if let Some(misfit) =
+                misfits.entry((progress.class, settings.states_cpu)).or_insert_with(|| self.misfit(id, demand, lab))
+            {
                 refusals.add(misfit, unit);
             }
         }
-        refusals.into_lines()
+        let unknown = self.options.agent.iter().filter(|name| !has_model(lab, name) && !self.options.wait_for_workers);
+        let unknown =
+            unknown.map(|name| format!("--agent: no worker has a runner {name:?}; add it to a worker's fanwave.toml"));
+        unknown.chain(refusals.into_lines()).collect()
     }
 
-    fn misfit(&self, demand: &Demand, lab: &[WorkerSpec]) -> Option<String> {
-        if self.options.wait_for_workers || lab.iter().any(|spec| demand.check(spec).is_ok()) {
+    fn misfit(&self, unit: UnitId, demand: &Demand, lab: &[WorkerSpec]) -> Option<String> {
+        if self.options.wait_for_workers {
+            return None;
+        } else if demand.wants.is_some() {
+            return self.model_misfit(TaskId { unit, part: Part::Whole }, demand, lab);
+        } else if lab.iter().any(|spec| demand.check(spec).is_ok()) {
             return None;
         }
         let bare = Demand { needs: Needs { resources: Resources::default(), ..Needs::default() }, ..demand.clone() };
@@ -224,4 +262,41 @@ impl Run {
             None => format!("needs {}, and the lab has no workers", demand.needs),
         })
     }
+
+    fn model_misfit(&self, task: TaskId, open: &Demand, lab: &[WorkerSpec]) -> Option<String> {
+        if lab.iter().any(|spec| self.offers(task, open, spec).next().is_some()) {
+            return None;
+        }
+        let runners = lab.iter().flat_map(|spec| spec.runners.iter().map(move |runner| (spec, runner)));
+        let reasons = runners
+            .filter(|(_, runner)| open.model.as_ref().is_none_or(|name| runner.is_named(name)))
+            .filter_map(|(spec, runner)| {
+                let demand = self.fitted(task, open, runner);
+                match demand.check(spec).err()? {
+                    Mismatch::NotTheSubmitter | Mismatch::OnlyASubmitter | Mismatch::PinnedElsewhere => None,
+                    Mismatch::Unfit(name, unfit) => Some(format!("{name} {unfit}")),
+                    mismatch => Some(format!(
+                        "with {} it needs {}, and {} {}",
+                        runner.name,
+                        open.needs,
+                        spec.name,
+                        mismatch.describe(spec)
+                    )),
+                }
+            });
+        let mut reasons: Vec<String> = reasons.collect();
+        reasons.sort_unstable();
+        reasons.dedup();
+        let place = if open.submitter_of.is_some() { "this machine" } else { "the lab" };
+        Some(match &reasons[..reasons.len().min(NAMED)] {
+            [] => format!(
+                "is a model unit, and {place} has no runner for it; give `run --agent NAME`, or see `fanwave config`"
+            ),
+            reasons => format!("no runner can take it: {}", reasons.join("; ")),
+        })
+    }
+}
+
+fn has_model(lab: &[WorkerSpec], name: &str) -> bool {
+    lab.iter().flat_map(|spec| &spec.runners).any(|runner| runner.is_named(name))
 }

@@ -95,9 +95,9 @@ impl Estimates {
                 },
             );
             let settings = &unit.settings;
-            let tasks =
-                settings.item_count.filter(|_| settings.items.is_some()).unwrap_or(1).div_ceil(settings.batch.into());
-            let share = if settings.minutes_cover_all { tasks as f64 } else { 1.0 };
+            let batches = settings.item_count.unwrap_or(1).div_ceil(settings.batch.into());
+            let tasks = if unit.split { batches } else { 1 };
+            let share = tasks as f64 / if settings.minutes_cover_all { 1.0 } else { batches as f64 };
             let stated = unit.minutes.map(|minutes| Micros::from_minutes(minutes / share));
             if let Some(stated) = stated {
                 estimates.families[family as usize].stated.add(stated);
@@ -188,7 +188,7 @@ fn family_name(unit: &Unit, by_id: bool) -> Name {
         None => None,
     };
     let mut name = Name::default();
-    if unit.settings.items.is_some() {
+    if unit.split {
         name.push_str(&unit.id);
     } else if by_id {
         name.extend(unit.id.split(|c: char| c.is_ascii_digit()));

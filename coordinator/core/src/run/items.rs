@@ -56,7 +56,7 @@ impl ItemProgress {
 
     pub(super) fn basis(&self, part: Part) -> u64 {
         match part {
-            Part::Whole | Part::List => 0,
+            Part::Whole | Part::List | Part::Judge => 0,
             Part::Batch { .. } => self.list_mark,
             Part::Join => self.list_mark.wrapping_add(self.batch_marks),
         }
@@ -92,7 +92,7 @@ impl Run {
 
     /// The task that says best where a unit ran: its whole task, or its latest batch.
     pub fn shown_task(&self, unit: UnitId) -> &Task {
-        &self.tasks[self.items.get(&unit).and_then(|items| items.latest).unwrap_or(unit.0) as usize]
+        &self.tasks[self.items.get(&unit).and_then(|items| items.latest).unwrap_or(self.last_slot(unit)) as usize]
     }
 
     pub fn unit_started(&self, unit: UnitId) -> Option<Micros> {
@@ -100,15 +100,18 @@ impl Run {
     }
 
     pub fn unit_ready(&self, unit: UnitId) -> Micros {
-        self.tasks[self.items.get(&unit).map_or(unit.0, |items| items.list) as usize].ready_at
+        self.tasks[self.items.get(&unit).map_or(self.last_slot(unit), |items| items.list) as usize].ready_at
     }
 
     pub(crate) fn slots_of(&self, unit: UnitId) -> impl Iterator<Item = Slot> {
         let items = self.items.get(&unit).into_iter();
-        items.flat_map(|items| [items.list].into_iter().chain(items.batches.values().copied())).chain([unit.0])
+        items
+            .flat_map(|items| [items.list].into_iter().chain(items.batches.values().copied()))
+            .chain([self.last_slot(unit)])
+            .chain(self.judged.get(&unit).and_then(|judging| judging.slot))
     }
 
-    fn append(&mut self, unit: UnitId, part: Part) -> Slot {
+    pub(super) fn append(&mut self, unit: UnitId, part: Part) -> Slot {
         self.tasks.push(Task::new(TaskId { unit, part }));
         (self.tasks.len() - 1) as Slot
     }
@@ -175,10 +178,10 @@ impl Run {
                 format!("; {}[{}]: {}", self.plan[unit].id, task.part.items().start, failure.message)
             });
             let message = format!("{failed} of {total} items failed{rest}{}", first.unwrap_or_default());
-            self.fail(unit.0, Failure::new(FailureKind::Items, message), at);
+            self.fail(self.last_slot(unit), Failure::new(FailureKind::Items, message), at);
             self.slots_of(unit).collect::<Vec<_>>().into_iter().for_each(|slot| self.withdraw(slot));
         } else if all_ended {
-            self.make_ready(unit.0, at);
+            self.make_ready(self.last_slot(unit), at);
         }
     }
 }

@@ -8,7 +8,7 @@ use fanwave_plan::{Importance, Micros, Resources, UnitId};
 
 use super::{Demand, Run, Slot};
 use crate::lab::Candidates;
-use crate::{Lab, WorkerId};
+use crate::{Lab, Part, WorkerId};
 
 #[derive(Clone)]
 pub(crate) struct Class {
@@ -58,31 +58,43 @@ impl Class {
 
 impl Run {
     pub(super) fn enqueue(&mut self, slot: Slot) {
-        let (class, entry) = (self.class_of(slot).unwrap_or_else(|demand| self.add_class(demand)), self.queued(slot));
+        let (class, entry) = (self.class_of(slot).unwrap_or_else(|demand| self.class_for(*demand)), self.queued(slot));
         self.classes[class].queue.insert(entry);
+        self.note_queued(class, slot, true);
     }
 
     pub(super) fn dequeue(&mut self, slot: Slot) {
         let (class, entry) = (self.class_of(slot).expect("a queued task has a class"), self.queued(slot));
         self.classes[class].queue.remove(&entry);
+        self.note_queued(class, slot, false);
     }
 
     /// The class that a task queues in, or the demand for which there is none yet.
-    pub(crate) fn class_of(&self, slot: Slot) -> Result<usize, Demand> {
+    pub(crate) fn class_of(&self, slot: Slot) -> Result<usize, Box<Demand>> {
         let task = &self.tasks[slot as usize];
         let class = self.units[task.id.unit.index()].class as usize;
-        let mut demand = match task.id.part.runs_command() {
-            true if task.ram_bytes == 0 => return Ok(class),
-            true => Demand::clone(&self.classes[class].demand),
-            false => self.classes[class].demand.for_bookkeeping(self.plan[task.id.unit].settings.local_only),
+        let own = &self.classes[class].demand;
+        let mut demand = match task.id.part {
+            Part::Whole | Part::Batch { .. } if task.ram_bytes == 0 => return Ok(class),
+            Part::Whole | Part::Batch { .. } => Demand::clone(own),
+            Part::Judge => {
+                return self.judges_class(task.id.unit).map_or_else(|| self.find_class(self.open_demand(task.id)), Ok);
+            }
+            Part::List | Part::Join => own.for_bookkeeping(self.plan[task.id.unit].settings.local_only),
         };
         demand.needs.resources.ram_bytes = task.ram_bytes;
-        self.classes.iter().rposition(|class| *class.demand == demand).ok_or(demand)
+        self.find_class(demand)
     }
 
-    fn add_class(&mut self, demand: Demand) -> usize {
-        self.classes.push(Class::new(demand));
-        self.classes.len() - 1
+    fn find_class(&self, demand: Demand) -> Result<usize, Box<Demand>> {
+        self.classes.iter().rposition(|class| *class.demand == demand).ok_or_else(|| demand.into())
+    }
+
+    pub(super) fn class_for(&mut self, demand: Demand) -> usize {
+        self.find_class(demand).unwrap_or_else(|demand| {
+            self.classes.push(Class::new(*demand));
+            self.classes.len() - 1
+        })
     }
 
     fn queued(&self, slot: Slot) -> Queued {

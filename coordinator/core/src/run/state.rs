@@ -77,6 +77,7 @@ pub struct Task {
     pub(crate) retries_used: u32,
     pub(crate) losses: u8,
     pub(crate) memory_stops: u8,
+    pub(crate) fallbacks: u8,
     pub(crate) private_inputs: bool,
     pub(crate) looked_up: bool,
     /// Replaces the unit's RAM after it ran out of memory.
@@ -96,6 +97,7 @@ impl Task {
             retries_used: 0,
             losses: 0,
             memory_stops: 0,
+            fallbacks: 0,
             private_inputs: false,
             looked_up: false,
             ram_bytes: 0,
@@ -157,11 +159,12 @@ impl Run {
         if let Part::Batch { count, .. } = id.part {
             self.items.get_mut(&id.unit).expect("a batch has a list").count_change(count, before, state);
         }
-        let is_last = slot == id.unit.0;
+        let (is_last, is_judge) = (matches!(id.part, Part::Whole | Part::Join), id.part == Part::Judge);
         let unit_state = match state {
-            TaskState::Completed if is_last => UnitState::Completed,
+            TaskState::Completed if is_last => self.state_after_last(id.unit),
+            TaskState::Completed if is_judge => UnitState::Completed,
             TaskState::Failed if is_last => UnitState::Failed,
-            TaskState::Cancelled if is_last => UnitState::Cancelled,
+            TaskState::Cancelled if is_last || is_judge => UnitState::Cancelled,
             TaskState::Ready(_) if matches!(id.part, Part::Whole | Part::List) => UnitState::Pending,
             TaskState::Running(_) if id.part != Part::List => UnitState::InProgress,
             _ => return,

@@ -5,8 +5,11 @@ use serde_json::json;
 use crate::story::*;
 
 fn claim(start: &Start, fingerprint: Option<u64>) -> Claim {
-    let report = fingerprint
-        .map(|fingerprint| Report { outcome: Outcome::Completed(Yield { fingerprint, items: 0 }), took: Micros::ZERO });
+    let report = fingerprint.map(|fingerprint| Report {
+        spent: Default::default(),
+        outcome: Outcome::Completed(Yield { fingerprint, items: 0 }),
+        took: Micros::ZERO,
+    });
     Claim {
         attempt: start.attempt,
         run: start.run,

@@ -145,6 +145,7 @@ impl Story {
             Part::Whole => unit.to_string(),
             Part::List => format!("{unit}:list"),
             Part::Join => format!("{unit}:join"),
+            Part::Judge => format!("{unit}:judge"),
             Part::Batch { first, count } => format!("{unit}[{first}+{count}]"),
         }
     }
@@ -165,7 +166,11 @@ impl Story {
     pub fn end(&mut self, task: &str, outcome: Outcome) {
         let start = self.start_of(task);
         self.running.retain(|other| *other != start);
-        self.tell(Event::Finished(start.worker, start.attempt, Report { outcome, took: Micros::ZERO }));
+        self.tell(Event::Finished(
+            start.worker,
+            start.attempt,
+            Report { outcome, took: Micros::ZERO, spent: Default::default() },
+        ));
     }
 
     pub fn complete(&mut self, task: &str) {

@@ -137,7 +137,8 @@ impl Linker<'_, '_> {
 
     fn input(&mut self, id: UnitId, name: Name) -> Input {
         let unit = &self.units[id.index()];
-        let around = || self.index.around(self.units, &name).filter(|_| unit.run.is_some());
+        let around =
+            || self.index.around(self.units, &name).filter(|_| unit.run.is_some() || unit.settings.prompt.is_some());
         let origin = match self.index.exactly(self.units, &name).or_else(around) {
             Some((maker, _)) if maker == id => {
                 let why = if unit.outputs.is_empty() { " (its standard output has its id for a name)" } else { "" };

@@ -4,7 +4,7 @@ use super::Faults;
 use crate::{Unit, UnitId};
 
 /// For each node, the nodes that depend on it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Readers {
     starts: Vec<u32>,
     readers: Vec<UnitId>,

@@ -8,11 +8,11 @@ use serde::de::{self, IgnoredAny, SeqAccess, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
-use crate::{Importance, Items, Name, Shape, Speed, UnitType};
+use crate::{Importance, Items, Name, Shape, Speed, UnitType, Worktree};
 
 /// One piece of work. With `run` it is a command unit, and needs only `id` besides. Without, it is
 /// a model unit, and needs `type`, `speed`, `clause_ids`, `inputs`, `outputs`, `deps`, `paths`
-/// and `verify`.
+/// and `verify`, or else only `prompt` and `outputs`.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,6 +53,7 @@ pub struct UnitSpec {
     pub item_count: Option<Count>,
     pub context_tokens: Option<Count>,
     pub dispatch_hint: Option<Shape>,
+    /// Pins the unit to the runner or model of this name, if the lab has one.
     pub model: Option<String>,
     /// Pins the unit to the worker of this name, if the lab has one.
     pub machine: Option<String>,
@@ -71,6 +72,12 @@ pub struct UnitSpec {
     pub prompt: Option<String>,
     /// For each named output, a JSON Schema that it must satisfy.
     pub schemas: Option<BTreeMap<String, serde_json::Value>>,
+    /// The only tools that its agent may use, by the agent's names for them.
+    pub tools_allowed: Option<Vec<String>>,
+    /// Tools that its agent may not use.
+    pub tools_denied: Option<Vec<String>>,
+    /// Starts it in a worktree even without `paths`: to read, or to change any path.
+    pub worktree: Option<Worktree>,
     pub items: Option<Items>,
     /// Items for each process. Default: 1.
     pub batch: Option<Count>,
@@ -102,7 +109,7 @@ pub struct UnitSpec {
 #[serde(deny_unknown_fields, expecting = "an object")]
 #[schemars(rename = "Needs")]
 pub struct NeedsSpec {
-    /// Cores. Default: 1.
+    /// Cores. Default: 1 for a command or a local program, 0.25 for an agent, none for a prompt.
     pub cpu: Option<Amount>,
     pub ram_gb: Option<Amount>,
     pub disk_gb: Option<Amount>,
@@ -118,7 +125,7 @@ pub struct NeedsSpec {
     pub scale_up: Option<bool>,
     /// Run on the submitter's machine, and upload none of the unit's sources.
     pub local_only: Option<bool>,
-    /// Names that the worker must declare.
+    /// Names that the worker, or a model unit's runner, must declare.
     pub capabilities: Option<Vec<String>>,
 }
 

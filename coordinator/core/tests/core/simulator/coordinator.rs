@@ -186,7 +186,7 @@ impl Coordinator {
                             self.wires.remove(&worker).into_iter().for_each(|wire| wires[wire].broken = true)
                         }
                         Effect::LookUp(run, task) => {
-                            let hit = Reuse::Hit(Yield { fingerprint: random.u64(..2), items: 0 });
+                            let hit = Reuse::Hit(Yield { fingerprint: random.u64(..2), items: 0 }, None);
                             answers.push(Event::LookedUp(run, task, if random.bool() { hit } else { Reuse::Miss }));
                         }
                         Effect::Sync => {}

@@ -79,7 +79,10 @@ impl Machine {
                 }),
             };
             oracle.ran(&held.start);
-            said.push(Up::Result(id, held.report.insert(Report { outcome, took: now - held.started }).clone()));
+            said.push(Up::Result(
+                id,
+                held.report.insert(Report { spent: Default::default(), outcome, took: now - held.started }).clone(),
+            ));
         }
         if now - self.beat_at >= Micros::from_secs(1) {
             self.beat_at = now;

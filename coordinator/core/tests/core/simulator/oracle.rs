@@ -26,7 +26,7 @@ fn result_in(entry: &Entry) -> Option<(TaskId, u64, Option<AttemptId>)> {
         Record::Ended { task, placement, ending: Ending::Completed(result) } => {
             Some((*task, result.fingerprint, Some(placement.attempt)))
         }
-        Record::Reused { task, result } => Some((*task, result.fingerprint, None)),
+        Record::Reused { task, result, .. } => Some((*task, result.fingerprint, None)),
         _ => None,
     }
 }
@@ -45,6 +45,7 @@ impl Oracle {
                 let unit = &plan_of(*run).units[task.unit.index()];
                 let feeds = |other: &TaskId| match other.part {
                     Part::Whole | Part::Join => unit.deps.contains(&other.unit),
+                    Part::Judge => false,
                     Part::List => other.unit == task.unit,
                     Part::Batch { .. } => other.unit == task.unit && task.part == Part::Join,
                 };

@@ -1,0 +1,102 @@
+//! `config` and `doctor`.
+
+use fanwave_plan::{Amount, RunnerKind, UnitSpec};
+use fanwave_worker::Runners;
+use serde::Serialize;
+
+use crate::args::{Doctor, Global, Models};
+use crate::exit::{self, Exit, Interrupted};
+use crate::home;
+use crate::show::report::usage;
+use crate::show::{self, note, table};
+use crate::submit::Errand;
+
+const TRIAL_MINUTES: f64 = 3.0;
+
+pub fn config() -> anyhow::Result<()> {
+    home::default_config_file()
+        .iter()
+        .for_each(|path| note(format_args!("Save this as {}, or name it with --config.", path.display())));
+    Ok(show::print(fanwave_worker::STARTER)?)
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: String,
+    ok: bool,
+    detail: String,
+}
+
+impl Check {
+    fn new(check: impl ToString, result: anyhow::Result<String>) -> Self {
+        Self {
+            check: check.to_string(),
+            ok: result.is_ok(),
+            detail: result.unwrap_or_else(|error| exit::message(&error)),
+        }
+    }
+}
+
+pub async fn doctor(global: &Global, args: Doctor) -> anyhow::Result<Exit> {
+    let checks = runners(global, args.agent).await?;
+    let row =
+        |check: &Check| [check.check.clone(), if check.ok { "ok" } else { "FAILED" }.to_owned(), check.detail.clone()];
+    match global.json {
+        true => show::print_json(&serde_json::json!({"checks": checks})),
+        false => show::print(table(["CHECK", "RESULT", ""], checks.iter().map(row))),
+    }?;
+    Ok(if checks.iter().all(|check| check.ok) { Exit::Done } else { Exit::Failed })
+}
+
+async fn runners(global: &Global, agent: Option<String>) -> anyhow::Result<Vec<Check>> {
+    let runners = match Runners::load(home::config_file(global)?.as_deref(), agent.as_deref()) {
+        Ok(runners) => runners,
+        Err(error) => return Ok(vec![Check::new("runners", Err(error))]),
+    };
+    let mut checks: Vec<Check> =
+        runners.warnings.iter().map(|why| Check::new("runners", Err(anyhow::anyhow!("{why}")))).collect();
+    for runner in runners.facts() {
+        let result = match runner.kind {
+            // What a program makes may take hours, so it is only looked for.
+            RunnerKind::Program => find_program(runners.program_of(&runner.name).unwrap_or_default()),
+            RunnerKind::Agent | RunnerKind::Endpoint => try_runner(global, &runner.name).await,
+        };
+        match result {
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            result => checks.push(Check::new(format_args!("{} {}", runner.kind, runner.name), result)),
+        }
+    }
+    checks.extend(
+        checks
+            .is_empty()
+            .then(|| Check::new("runners", Ok("none, so only commands run here; see `fanwave config`".into()))),
+    );
+    Ok(checks)
+}
+
+fn find_program(program: &str) -> anyhow::Result<String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file());
+    found
+        .map(|file| format!("{} is there; it was not run", file.display()))
+        .ok_or_else(|| anyhow::anyhow!("there is no program {program:?}"))
+}
+
+async fn try_runner(global: &Global, name: &str) -> anyhow::Result<String> {
+    let (here, models) =
+        (Global { local: true, ..global.clone() }, Models { agent: Some(name.into()), ..Models::default() });
+    let unit = UnitSpec {
+        id: Some("doctor".into()),
+        model: Some(name.into()),
+        prompt: Some("The output is the one word: ready".into()),
+        outputs: Some(vec!["word.txt".into()]),
+        timeout_minutes: Some(Amount(TRIAL_MINUTES)),
+        ..UnitSpec::default()
+    };
+    let answer = Errand::new(&here, &models).ask(unit, &[]).await?;
+    let (took, used) = (
+        answer.unit.ended.unwrap_or(0.0) - answer.unit.started.unwrap_or(0.0),
+        answer.unit.usage.as_deref().map(usage),
+    );
+    answer.into_text().map(|_| format!("did a small unit in {took:.1} s: {}", used.unwrap_or_default()))
+}

@@ -1,0 +1,155 @@
+//! The presets, through the real CLIs and a scripted server, in a network that has loopback alone.
+//! `FANWAVE_TEST_AGENTS` is a folder with the four programs, installed for these tests.
+
+use serde_json::{Value, json};
+
+use crate::namespaces::leave_the_network;
+use crate::rig::*;
+use crate::scripted::{Call, Reply, Scripted};
+
+fn rig_for(preset: &str, more: &str, env: &[(&str, &str)]) -> Rig {
+    let (rig, folder) =
+        (Rig::new(), std::env::var("FANWAVE_TEST_AGENTS").expect("FANWAVE_TEST_AGENTS names the CLIs' folder"));
+    let env: String = env.iter().map(|(name, value)| format!("{name} = {}\n", json!(value))).collect();
+    rig.configure(&format!("[agent.{preset}]\ncommand = \"{folder}/{preset}\"\n{more}\n[agent.{preset}.env]\n{env}"));
+    rig
+}
+
+fn claude(server: &Scripted) -> Rig {
+    let quiet = [("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "0")];
+    rig_for(
+        "claude",
+        "",
+        &[("ANTHROPIC_BASE_URL", &server.url), ("ANTHROPIC_API_KEY", "sk-made-up-key"), quiet[0], quiet[1]],
+    )
+}
+
+/// Writes each output with `tool`, then says yes for each task.
+fn works_with(tool: &'static str, input: fn(&str) -> Value) -> impl Fn(&Call) -> Reply {
+    move |call| match call.between("Task `", "`") {
+        _ if call.offers(tool) && !call.follows_a_tool() => {
+            Reply::Tools(call.outputs().iter().map(|file| (tool, input(file))).collect())
+        }
+        tasks if tasks.is_empty() => Reply::verdict(true, "written"),
+        tasks => Reply::Text(tasks.iter().map(|task| format!("{}\n", json!({"task": task, "ok": true}))).collect()),
+    }
+}
+
+fn write(file: &str) -> Value {
+    json!({"file_path": file, "content": "ready\n"})
+}
+
+fn runs_one_unit(rig: &Rig) {
+    let report = rig.map(json!([{"id": "u", "type": "writing", "prompt": "Say ready.", "outputs": ["word.txt"], "timeout_minutes": 3}])).run("", 0);
+    assert_eq!(rig.read("out/word.txt"), "ready\n");
+    assert!(report["usage"]["input_tokens"].as_u64() >= Some(200), "{report}");
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn claude_runs_a_planners_map_with_and_without_a_patch() {
+    leave_the_network();
+    let server = Scripted::start(works_with("Write", write));
+    let rig = claude(&server);
+    let folder = std::env::var("FANWAVE_TEST_PLANS").unwrap_or(format!("{ROOT}/tests/data/planned"));
+    rig.write("sample.csv", "a,b\n1,2\n");
+    for (flags, out) in [("--reviewed".to_owned(), "plain"), (format!("--apply-patch {folder}/patch.json"), "patched")]
+    {
+        let report = rig
+            .call(&format!("run {folder}/plan.json --dir . --agent claude --json --out {out} {flags}"))
+            .exits(0)
+            .json();
+        assert!(
+            report["usage"]["cost_usd"].as_f64() > Some(0.0) && report["units"]["S1"]["model"] == "claude",
+            "{report}"
+        );
+        assert_eq!(std::fs::read_to_string(&files(&rig.path(out))[0]).unwrap(), "ready\n");
+    }
+    let (calls, tools) = (server.calls(), ["Bash", "WebFetch"]);
+    let offered = |kind: &str| {
+        calls
+            .iter()
+            .find(|call| call.offers("Write") && call.text.contains(kind))
+            .map(|call| tools.map(|tool| call.offers(tool)))
+    };
+    assert_eq!(
+        [offered("(coding)"), offered("(research)"), offered("(writing)")],
+        [Some([true, false]), Some([false, true]), Some([false, false])]
+    );
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn claude_may_delegate_a_group_and_is_held_to_tool_limits() {
+    leave_the_network();
+    let server = Scripted::start(works_with("Write", write));
+    let unit = |n| json!({"id": format!("S.{n}"), "parent_id": "S", "type": "coding", "prompt": "Do it.", "outputs": [format!("o{n}")], "tools_denied": ["Bash"]});
+    assert_eq!(claude(&server).map(many(4, unit)).run("--max-usd 1", 0)["usage"]["calls"], 1);
+    let call = server.calls().into_iter().find(|call| call.offers("Write")).unwrap();
+    assert!(call.offers("Agent") && !call.offers("Bash"));
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn claude_does_not_complete_a_unit_when_it_is_denied_or_rate_limited() {
+    leave_the_network();
+    let server = Scripted::start(|call| match (call.text.contains("# Unit limited"), call.follows_a_tool()) {
+        (true, _) => Reply::Refusal(429, None, "rate limit exceeded".into()),
+        (_, false) => Reply::Tools(vec![("Write", write("word.txt")), ("Write", write("../../elsewhere.txt"))]),
+        (_, true) => Reply::verdict(true, "all went well"),
+    });
+    for (id, why) in [("denied", "denied the use of Write"), ("limited", "429")] {
+        let rig = claude(&server);
+        rig.map(json!([{"id": id, "prompt": "Say ready.", "outputs": ["word.txt"]}]))
+            .call("run map.json")
+            .exits(1)
+            .says(why);
+    }
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn codex_runs_a_unit() {
+    leave_the_network();
+    let server = Scripted::start(works_with("exec_command", |file| json!({"cmd": format!("echo ready > {file}")})));
+    let rig = rig_for("codex", "model = \"scripted\"", &[("CODEX_API_KEY", "sk-made-up-key")]);
+    let provider = format!(
+        "[model_providers.own]\nname = \"own\"\nbase_url = \"{}/v1\"\nenv_key = \"CODEX_API_KEY\"\n",
+        server.url
+    );
+    rig.write(
+        "../home/.codex/config.toml",
+        format!("model_provider = \"own\"\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n{provider}"),
+    );
+    runs_one_unit(&rig);
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn gemini_runs_a_unit() {
+    leave_the_network();
+    let server = Scripted::start(works_with("write_file", write));
+    let rig = rig_for(
+        "gemini",
+        "model = \"gemini-2.5-flash\"",
+        &[("GOOGLE_GEMINI_BASE_URL", &server.url), ("GEMINI_API_KEY", "made-up-key")],
+    );
+    let settings = json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}});
+    rig.write("../home/.gemini/settings.json", settings.to_string());
+    runs_one_unit(&rig);
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn opencode_runs_a_unit() {
+    leave_the_network();
+    let server = Scripted::start(works_with("write", |file| json!({"filePath": file, "content": "ready\n"})));
+    let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": format!("{}/v1", server.url), "apiKey": "made-up"}, "models": {"scripted": {}}});
+    let settings = json!({"provider": {"own": provider}}).to_string();
+    let env = [
+        ("OPENCODE_CONFIG_CONTENT", settings.as_str()),
+        ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
+        ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+    ];
+    runs_one_unit(&rig_for("opencode", "model = \"own/scripted\"", &env));
+}

@@ -1,0 +1,228 @@
+//! A session of an agent, or one run of a local program.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fanwave_plan::{Effort, RunnerKind, Spend, UnitType};
+use fanwave_proto::v1;
+use fanwave_proto::v1::failed::Kind;
+use fanwave_proto::v1::result::Outcome;
+
+use super::verdict::Verdict;
+use super::{brief, purse};
+use crate::attempt::environment::Step;
+use crate::attempt::stage::Stage;
+use crate::attempt::{Stop, failed, failed_by};
+use crate::process::{Ending, Exit, Launch, Launcher, Watch};
+use crate::runners::presets::{Preset, Session, Terms};
+use crate::runners::{Configured, Keys, Process, Shortage};
+
+/// A longer line is logged in pieces, and is no event.
+const LINE_BYTES: usize = 16 << 20;
+/// How much of the end of a plain command's output is searched for its verdict.
+const ANSWER_BYTES: usize = 64 << 10;
+const PAUSE_AFTER_RATE_LIMIT: Duration = Duration::from_secs(10);
+
+/// Takes output a line at a time, so that no key is split between two pieces.
+struct Listener<'a> {
+    stages: &'a [&'a Stage<'a>],
+    preset: Option<Preset>,
+    keys: &'a Keys,
+    /// Of standard error, then standard output.
+    unfinished: [Vec<u8>; 2],
+    session: Session,
+    /// The lines that are verdicts, in order.
+    lines: Vec<Verdict>,
+}
+
+impl Listener<'_> {
+    fn hear(&mut self, is_stdout: bool, line: &[u8]) {
+        let line = String::from_utf8_lossy(line);
+        let event = self.preset.filter(|_| is_stdout).zip(serde_json::from_str(&line).ok());
+        let said = event.map_or_else(|| line.to_string(), |(preset, event)| preset.hear(&event, &mut self.session));
+        if is_stdout && self.preset.is_none() {
+            self.lines.extend(serde_json::from_str::<Verdict>(&line).ok().filter(|verdict| verdict.task.is_some()));
+            let answer = &mut self.session.answer;
+            answer.push_str(&line);
+            if answer.len() > 2 * ANSWER_BYTES {
+                answer.drain(..answer.floor_char_boundary(answer.len() - ANSWER_BYTES));
+            }
+        }
+        let said = self.keys.hide(&said);
+        self.stages.iter().for_each(|stage| stage.attempt.control.log().push(said.as_bytes()));
+    }
+
+    fn flush(&mut self, is_stdout: bool) {
+        let line = std::mem::take(&mut self.unfinished[usize::from(is_stdout)]);
+        self.hear(is_stdout, &line);
+    }
+}
+
+impl Watch for Listener<'_> {
+    fn output(&mut self, is_stdout: bool, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let unfinished = &mut self.unfinished[usize::from(is_stdout)];
+            unfinished.extend(piece);
+            if piece.ends_with(b"\n") || unfinished.len() > LINE_BYTES {
+                self.flush(is_stdout);
+            }
+        }
+    }
+
+    fn wants_stop(&self) -> Option<Duration> {
+        self.stages.iter().find_map(|stage| stage.attempt.control.stop()).map(Stop::grace)
+    }
+}
+
+pub fn run(
+    stages: &[&Stage<'_>],
+    runner: &Configured,
+    process: &Process,
+    launcher: &mut Launcher,
+) -> Result<Vec<Result<(), Outcome>>, Outcome> {
+    let (first, facts) = (stages[0].attempt, &runner.facts);
+    first.wait_for(runner.gate.opened())?;
+    let is_capped = facts.caps_cost && facts.price.is_none_or(fanwave_plan::Price::is_by_token);
+    let call = purse::priced(facts, (0, 0));
+    let reserved = first.reserve(
+        if is_capped { Spend { nanodollars: process.session_nanodollars, ..call } } else { call },
+        is_capped,
+    )?;
+    let cap = (is_capped && stages[0].task().brief().has_dollar_budget).then_some(reserved.nanodollars);
+    let launch = launch(stages, runner, process, cap).map_err(failed_by(Kind::CouldNotStart))?;
+    let (unfinished, session, lines) = Default::default();
+    let mut listener =
+        Listener { stages, preset: process.preset, keys: &first.site.runners.keys, unfinished, session, lines };
+    let limit = stages.iter().map(|stage| stage.time_left()).try_fold(Duration::ZERO, |sum, left| Some(sum + left?));
+    let ending = launcher.supervisor().and_then(|supervisor| {
+        stages.iter().zip(0..).for_each(|(stage, position)| stage.attempt.control.enter(supervisor, position == 0));
+        supervisor.run(launch, limit, &mut listener)
+    });
+    [false, true].into_iter().for_each(|is_stdout| listener.flush(is_stdout));
+    let ending = ending.map_err(failed_by(Kind::CouldNotStart))?;
+    if !matches!(ending.exit, Exit::NotStarted(_)) {
+        let reserved = if cap.is_some() { reserved } else { call };
+        let tokens = listener.session.tokens.or((facts.kind == RunnerKind::Program).then_some((0, 0)));
+        first.pay(purse::settled(facts, reserved, tokens, listener.session.dollars));
+    }
+    if listener.wants_stop().is_some() {
+        return Err(Outcome::Interrupted(v1::Nothing {}));
+    }
+    conclude(listener, runner, &process.command[0], &ending)
+}
+
+/// An agent's exit status alone shows nothing, as some exit 0 whatever happened.
+fn conclude(
+    listener: Listener<'_>,
+    runner: &Configured,
+    program: &str,
+    ending: &Ending,
+) -> Result<Vec<Result<(), Outcome>>, Outcome> {
+    let Listener { stages, session, mut lines, .. } = listener;
+    let name = &runner.facts.name;
+    if let Some(error) = session.error.filter(|_| !ending.timed_out) {
+        let why = format!("{name}: {error:.1000}");
+        return Err(match Shortage::named_in(&error) {
+            _ if error.contains("max_budget") => {
+                failed(Kind::Budget, format!("{name} stopped at its share of the run's budget"))
+            }
+            Some(shortage) => {
+                (shortage == Shortage::Rate).then(|| runner.gate.close_for(PAUSE_AFTER_RATE_LIMIT));
+                shortage.outcome(why)
+            }
+            None => failed(Kind::Model, why),
+        });
+    }
+    lines.reverse();
+    let closing = Verdict::ending(&session.answer);
+    let of = |stage: &&Stage<'_>| {
+        let (label, exit) = (brief::label(stage.spec), stage.judge(Step::Run, program, ending));
+        match runner.facts.kind {
+            // What a program has vouched for stands, even if a later task brings it down.
+            RunnerKind::Program => {
+                Verdict::about(&label, &lines).map_or(exit, |verdict| Verdict::accept(Some(verdict), name))
+            }
+            _ if stages.len() == 1 => exit.and_then(|()| Verdict::accept(closing.first(), name)),
+            _ => exit.and_then(|()| Verdict::accept(Verdict::about(&label, &closing), name)),
+        }
+    };
+    Ok(stages.iter().map(of).collect())
+}
+
+fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Option<u64>) -> std::io::Result<Launch> {
+    let (first, tasks) = (stages[0], stages.iter().map(|stage| stage.task()).collect::<Vec<_>>());
+    let folder = if stages.len() == 1 {
+        &first.environment.folder
+    } else {
+        first.folders.work.parent().expect("a member's folder is in the group's")
+    };
+    let input = match (runner.facts.kind, &tasks[..]) {
+        (RunnerKind::Program, _) => tasks.iter().map(|task| format!("{}\n", task.for_program())).collect(),
+        (_, [only]) => only.for_agent(folder),
+        (_, group) => brief::for_group(group, folder),
+    };
+    let stdin = first.folders.aside("brief");
+    std::fs::write(&stdin, input)?;
+    let terms = terms(stages, runner, process, cap);
+    let call = process.preset.map(|preset| preset.invocation(&terms)).unwrap_or_default();
+    let mut masks: Vec<&str> = stages.iter().flat_map(|stage| stage.attempt.gpu_mask.split_terminator(',')).collect();
+    masks.sort_unstable();
+    masks.dedup();
+    let own = [
+        ("PWD", folder.display().to_string()),
+        ("FANWAVE_BRIEF", stdin.display().to_string()),
+        ("FANWAVE_EFFORT", terms.effort.to_string()),
+        ("FANWAVE_GPUS", masks.join(",")),
+        ("CUDA_VISIBLE_DEVICES", masks.join(",")),
+    ];
+    // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
+    let units = first
+        .environment
+        .variables
+        .iter()
+        .filter(|(name, _)| !process.preset.is_some_and(|preset| preset.reads(name)))
+        .cloned();
+    let env = units.chain(own.map(|(name, value)| (name.to_owned(), value))).chain(process.env.clone()).chain(call.env);
+    Ok(Launch {
+        argv: process.command[..1]
+            .iter()
+            .cloned()
+            .chain(call.args)
+            .chain(process.command[1..].iter().cloned())
+            .collect(),
+        env: env.collect(),
+        isolated: true,
+        folder: folder.into(),
+        stdin: Some(stdin),
+        has_result: true,
+        sweep: stages.iter().all(|stage| stage.spec.check.is_empty() && stage.spec.cleanup.is_empty()),
+    })
+}
+
+fn terms<'a>(
+    stages: &[&'a Stage<'_>],
+    runner: &'a Configured,
+    process: &Process,
+    nanodollars: Option<u64>,
+) -> Terms<'a> {
+    let (first, briefs) = (stages[0], || stages.iter().filter_map(|stage| stage.spec.brief.as_deref()));
+    let brief = briefs().next().expect("a model's task has a brief");
+    let asks_for = |capability: &str| brief.capabilities.iter().any(|own| own == capability);
+    let runs_code = brief.r#type.parse().is_ok_and(|kind: UnitType| kind.needs_tools() || kind == UnitType::Data);
+    let in_place = brief
+        .in_place
+        .iter()
+        .filter_map(|path| Path::new(path).ancestors().find(|folder| folder.is_dir()).map(PathBuf::from));
+    Terms {
+        model: runner.facts.model.as_deref(),
+        effort: briefs().filter_map(|brief| brief.effort.parse().ok()).max().unwrap_or(Effort::Medium),
+        folders: first.worktree.iter().map(|_| first.folders.work.clone()).chain(in_place).collect(),
+        shell: process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.task().is_judge()),
+        web: asks_for("web"),
+        delegates: stages.len() > 1,
+        bypass_permissions: process.bypass_permissions,
+        tools_allowed: brief.tools_allowed.as_ref().map(|tools| &tools.names[..]),
+        tools_denied: &brief.tools_denied,
+        nanodollars,
+    }
+}

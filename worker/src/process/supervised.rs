@@ -1,0 +1,144 @@
+//! The worker's end of a supervisor.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
+use rustix::process::{Pid, Signal};
+
+use super::{Exit, Launch, Request, SUPERVISE, receive, send};
+use crate::system::{self, Processes};
+
+/// Whoever waits for a command.
+pub trait Watch {
+    fn output(&mut self, is_stdout: bool, bytes: &[u8]);
+
+    /// The grace to stop the command with, once it should be stopped.
+    fn wants_stop(&self) -> Option<Duration>;
+}
+
+pub struct Ending {
+    pub exit: Exit,
+    pub timed_out: bool,
+}
+
+pub struct Supervised {
+    supervisor: Child,
+    control: UnixStream,
+    /// Standard output, then standard error.
+    pipes: [PipeReader; 2],
+    woken: UnixStream,
+    /// A byte written here makes it ask [`Watch::wants_stop`].
+    pub waker: Arc<UnixStream>,
+    buffer: Box<[u8]>,
+    /// A command may have left processes running.
+    unswept: bool,
+    broken: bool,
+}
+
+impl Supervised {
+    pub(super) fn start(env: &[(OsString, OsString)]) -> io::Result<Self> {
+        let ((control, theirs), (woken, waker)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        for pipe in [&stdout, &stderr] {
+            rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK)?;
+        }
+        waker.set_nonblocking(true)?;
+        let mut command = Command::new(system::own_program());
+        command.arg0("unit-supervisor").arg(SUPERVISE).env_clear().envs(env.iter().map(|(name, value)| (name, value)));
+        let supervisor = command.stdin(OwnedFd::from(theirs)).stdout(stdout_end).stderr(stderr_end).spawn()?;
+        let (pipes, waker, buffer) = ([stdout, stderr], Arc::new(waker), vec![0; 64 << 10].into());
+        Ok(Self { supervisor, control, pipes, woken, waker, buffer, unswept: false, broken: false })
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.supervisor)
+    }
+
+    pub fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        self.unswept = !launch.sweep;
+        self.exchange(&Request::Run(launch), limit, watch)
+    }
+
+    pub fn sweep(&mut self, watch: &mut dyn Watch) -> io::Result<()> {
+        if std::mem::take(&mut self.unswept) {
+            self.exchange(&Request::Sweep, None, watch)?;
+        }
+        Ok(())
+    }
+
+    fn exchange(&mut self, request: &Request, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        let ending = send(&self.control, request).and_then(|()| self.follow(limit, watch));
+        self.broken = ending.is_err();
+        if self.broken {
+            // Its orphans have gone to init, but all that have not left its session can still be found.
+            Processes::scan()
+                .in_session(self.pid())
+                .for_each(|pid| _ = rustix::process::kill_process(pid, Signal::KILL));
+        }
+        ending.map_err(|error| io::Error::new(error.kind(), format!("its supervisor ended: {error}")))
+    }
+
+    /// Passes on output until the supervisor answers. `limit` is on a clock that stops during
+    /// suspend, as the command does.
+    fn follow(&mut self, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        const GRACE: Duration = Duration::from_secs(5);
+        let (start, mut stopped, mut timed_out) = (Instant::now(), false, false);
+        loop {
+            let left = limit.filter(|_| !stopped).map(|limit| limit.saturating_sub(start.elapsed()));
+            timed_out |= left == Some(Duration::ZERO);
+            if let Some(grace) = watch.wants_stop().or(timed_out.then_some(GRACE)).filter(|_| !stopped) {
+                send(&self.control, &Request::Stop(grace.as_millis() as u64))?;
+                stopped = true;
+                continue;
+            }
+            let [stdout, stderr] = &self.pipes;
+
+            // The answer is looked for first, so whatever was written before it is seen in the pipes.
+            let mut waited = [self.control.as_fd(), stdout.as_fd(), stderr.as_fd(), self.woken.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let _interrupted = poll(&mut waited, left.and_then(|time| Timespec::try_from(time).ok()).as_ref());
+            let [answered, out, err, woken] = waited.map(|fd| !fd.revents().is_empty());
+            if woken {
+                let _wakes = self.woken.read(&mut self.buffer)?;
+            }
+            // A pipe holds at most 1 MB, and something left in the background may never stop writing.
+            let reads = if answered { 16 } else { 1 };
+            for (pipe, ready) in [out, err].into_iter().enumerate() {
+                (0..reads).take_while(|_| ready && self.pass_on(pipe, watch)).for_each(drop);
+            }
+            if answered {
+                return Ok(Ending { exit: receive(&self.control)?, timed_out });
+            }
+        }
+    }
+
+    fn pass_on(&mut self, pipe: usize, watch: &mut dyn Watch) -> bool {
+        let read = self.pipes[pipe].read(&mut self.buffer).unwrap_or(0);
+        if read > 0 {
+            watch.output(pipe == 0, &self.buffer[..read]);
+        }
+        read > 0
+    }
+
+    /// Ends the supervisor, and waits until it has stopped everything below it.
+    pub(super) fn is_reusable(&self) -> bool {
+        !self.broken && !self.unswept
+    }
+
+    pub(super) fn has_ended(&mut self) -> bool {
+        !matches!(self.supervisor.try_wait(), Ok(None))
+    }
+
+    pub(super) fn close(mut self) {
+        self.control.shutdown(std::net::Shutdown::Both).ok();
+        self.supervisor.wait().ok();
+    }
+}

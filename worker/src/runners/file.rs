@@ -1,0 +1,268 @@
+//! Reading `fanwave.toml`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use fanwave_plan::{Command, Price, Runner, RunnerKind, Speed, Spend, UnitType, names, text};
+use serde::Deserialize;
+
+use super::endpoint::{Api, Endpoint};
+use super::presets::Preset;
+use super::{Configured, Gate, Keys, Process, Runners, Way};
+
+pub const STARTER: &str = include_str!("starter.toml");
+
+const SESSION_DOLLARS: f64 = 5.0;
+const OUTPUT_TOKENS: u32 = 8192;
+/// A worker holds no more attempts than this.
+const MOST_PARALLEL: u32 = 2048;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    agent: BTreeMap<String, Table>,
+    endpoint: BTreeMap<String, Table>,
+    program: BTreeMap<String, Table>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
+    model: Option<String>,
+    key: Option<String>,
+    types: Vec<UnitType>,
+    capabilities: Option<Vec<String>>,
+    family: Option<String>,
+    speed: Option<Speed>,
+    context_tokens: Option<u64>,
+    price: Option<Price>,
+    parallel: Option<u32>,
+    local: Option<bool>,
+    judge: bool,
+
+    command: Option<Command>,
+    env: BTreeMap<String, String>,
+    pass_env: Vec<String>,
+
+    preset: Option<String>,
+    shell: Option<bool>,
+    bypass_permissions: bool,
+    session_usd: Option<f64>,
+
+    url: Option<String>,
+    api: Option<String>,
+    max_output_tokens: Option<u32>,
+    send_effort: bool,
+    body: serde_json::Map<String, serde_json::Value>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl Runners {
+    /// Reads the file, if there is one. `agent` adds that preset, unless a runner has its name.
+    pub fn load(path: Option<&Path>, agent: Option<&str>) -> anyhow::Result<Self> {
+        let place = || path.map(|path| path.display().to_string()).unwrap_or_else(|| "--agent".into());
+        let mut file = path.map_or_else(|| Ok(File::default()), read)?;
+        let is_taken = |name: &str| {
+            [&file.agent, &file.endpoint, &file.program]
+                .into_iter()
+                .flat_map(BTreeMap::keys)
+                .any(|own| own.eq_ignore_ascii_case(name))
+        };
+        if let Some(preset) = agent.filter(|name| !is_taken(name)).and_then(|name| name.parse::<Preset>().ok()) {
+            file.agent.insert(preset.to_string(), Table::default());
+        }
+        let kinds = [
+            (RunnerKind::Agent, file.agent),
+            (RunnerKind::Endpoint, file.endpoint),
+            (RunnerKind::Program, file.program),
+        ];
+        let all_keys: Vec<String> =
+            kinds.iter().flat_map(|(_, tables)| tables.values()).filter_map(|table| table.key.clone()).collect();
+        let (mut runners, mut secrets) = (Self::default(), Vec::new());
+        for (kind, name, table) in kinds
+            .into_iter()
+            .flat_map(|(kind, tables)| tables.into_iter().map(move |(name, table)| (kind, name, table)))
+        {
+            let within = || format!("{}: [{kind}.{name}]", place());
+            ensure!(
+                !runners.facts().any(|other| other.name.eq_ignore_ascii_case(&name)),
+                "{}: another runner has this name",
+                within()
+            );
+            table.check(kind, &name).with_context(within)?;
+            if let Some(key) = table.key.as_ref().filter(|key| variable(key).is_none()) {
+                runners.warnings.push(format!("the runner {name} is left out, as {key} is not set"));
+                continue;
+            }
+            secrets.extend(table.key.as_deref().and_then(variable));
+            let configured = table.configure(kind, &name, &all_keys).with_context(within)?;
+            if let Way::Process(process) = &configured.way {
+                secrets.extend(
+                    process.env.iter().filter(|(name, _)| Keys::is_name_of_one(name)).map(|(_, value)| value.clone()),
+                );
+            }
+            runners.list.push(Arc::new(configured));
+        }
+        Ok(Self { keys: Keys::new(secrets), ..runners })
+    }
+}
+
+/// The parser's own message would quote the line, which may hold a key.
+fn read(path: &Path) -> anyhow::Result<File> {
+    let text = text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    toml::from_str(&text).map_err(|error| {
+        let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
+        anyhow!("{}:{line}: {}", path.display(), error.message())
+    })
+}
+
+impl Table {
+    fn check(&self, kind: RunnerKind, name: &str) -> anyhow::Result<()> {
+        use RunnerKind::{Agent, Endpoint, Program};
+        ensure!(names::is_id(name), "a runner's name is letters, digits, `_`, `.` and `-`");
+        let only_for: [(&str, bool, &[RunnerKind]); 12] = [
+            ("command", self.command.is_some(), &[Agent, Program]),
+            ("env", !self.env.is_empty(), &[Agent, Program]),
+            ("pass_env", !self.pass_env.is_empty(), &[Agent, Program]),
+            ("preset", self.preset.is_some(), &[Agent]),
+            ("shell", self.shell.is_some(), &[Agent]),
+            ("bypass_permissions", self.bypass_permissions, &[Agent]),
+            ("session_usd", self.session_usd.is_some(), &[Agent]),
+            ("url", self.url.is_some(), &[Endpoint]),
+            ("api", self.api.is_some(), &[Endpoint]),
+            ("max_output_tokens", self.max_output_tokens.is_some(), &[Endpoint]),
+            ("send_effort", self.send_effort, &[Endpoint]),
+            ("body", !self.body.is_empty(), &[Endpoint]),
+        ];
+        if let Some((field, ..)) = only_for.iter().find(|(_, given, kinds)| *given && !kinds.contains(&kind)) {
+            bail!("`{field}` does not apply to this kind of runner");
+        }
+        let is_variable = |key: &String| {
+            key.len() <= 64
+                && key.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+        };
+        ensure!(
+            self.key.iter().all(is_variable),
+            "`key` is the name of a variable in capitals, such as MY_API_KEY, and not the key itself"
+        );
+        ensure!(
+            self.parallel.is_none_or(|parallel| (1..=MOST_PARALLEL).contains(&parallel)),
+            "`parallel` is from 1 to {MOST_PARALLEL}"
+        );
+        let amounts =
+            self.price.iter().flat_map(|price| [price.input, price.output, price.call]).chain(self.session_usd);
+        ensure!(amounts.into_iter().all(|dollars| (0.0..1e6).contains(&dollars)), "a price is 0 or more");
+        ensure!(
+            self.capabilities.iter().flatten().all(|name| names::is_id(name)),
+            "a capability is letters, digits, `_`, `.` and `-`"
+        );
+        ensure!(kind != Program || !self.types.is_empty(), "a program needs `types`, as it takes no others");
+        ensure!(kind != Program || !self.judge, "a program cannot be a judge");
+        Ok(())
+    }
+
+    fn configure(mut self, kind: RunnerKind, name: &str, all_keys: &[String]) -> anyhow::Result<Configured> {
+        let preset = match &self.preset {
+            Some(word) => Some(word.parse::<Preset>().map_err(|_| anyhow!("`preset` is one of {}", Preset::NAMES))?),
+            None => name.parse().ok().filter(|_| kind == RunnerKind::Agent),
+        };
+        let local = self.local.unwrap_or(kind == RunnerKind::Program);
+        let way = if kind == RunnerKind::Endpoint {
+            Way::Endpoint(self.endpoint(local)?)
+        } else {
+            Way::Process(self.process(preset, all_keys)?)
+        };
+        let facts = Runner {
+            name: name.into(),
+            kind,
+            family: self.family.unwrap_or_else(|| family_of(self.model.as_deref(), preset, name)).to_lowercase().into(),
+            model: self.model,
+            types: self.types,
+            capabilities: self.capabilities.unwrap_or_else(|| preset.map(|_| vec!["web".into()]).unwrap_or_default()),
+            speed: self.speed.unwrap_or(Speed::Standard),
+            context_tokens: self.context_tokens,
+            price: self.price.or(local.then(Price::default)),
+            parallel: self.parallel.unwrap_or(if kind == RunnerKind::Endpoint { 8 } else { 4 }),
+            local,
+            judge: self.judge,
+            caps_cost: preset == Some(Preset::Claude),
+            limits_tools: preset == Some(Preset::Claude),
+        };
+        Ok(Configured { facts, way, gate: Gate::default() })
+    }
+
+    fn endpoint(&mut self, local: bool) -> anyhow::Result<Endpoint> {
+        let api: Api = self
+            .api
+            .as_deref()
+            .map_or(Ok(Api::Openai), str::parse)
+            .map_err(|_| anyhow!("`api` is openai or anthropic"))?;
+        let url = self.url.as_deref().or((api == Api::Anthropic).then_some("https://api.anthropic.com/v1"));
+        let url = url.context("an endpoint needs a `url`, such as \"http://127.0.0.1:8080/v1\"")?;
+        let url = reqwest::Url::parse(url.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .context("`url` must start with http:// or https://")?;
+        Ok(Endpoint {
+            api,
+            url,
+            model: self.model.clone().context("an endpoint needs a `model`")?,
+            key: self.key.as_deref().and_then(variable).map(|key| key.trim().to_owned()),
+            local,
+            max_output_tokens: self.max_output_tokens.unwrap_or(OUTPUT_TOKENS),
+            send_effort: self.send_effort,
+            body: std::mem::take(&mut self.body),
+            client: Default::default(),
+        })
+    }
+
+    fn process(&mut self, preset: Option<Preset>, all_keys: &[String]) -> anyhow::Result<Process> {
+        let command: Vec<String> = match (&self.command, preset) {
+            (Some(Command::Shell(program)), Some(_)) => vec![program.to_string()],
+            (Some(command), _) => command.argv().into_iter().map(String::from).collect(),
+            (None, Some(preset)) => vec![preset.to_string()],
+            (None, None) => bail!("it needs a `command`, or for an agent a `preset`: {}", Preset::NAMES),
+        };
+        ensure!(command.first().is_some_and(|program| !program.is_empty()), "`command` is empty");
+        let is_others_key = |name: &String| {
+            all_keys.contains(name) && preset.is_none_or(|preset| name != preset.key_variable() || self.key.is_some())
+        };
+        let is_given = |name: &String| {
+            self.pass_env.contains(name)
+                || (!is_others_key(name)
+                    && (crate::config::is_basic(name) || preset.is_some_and(|preset| preset.reads(name))))
+        };
+        let inherited =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let mut env: BTreeMap<String, String> = inherited.filter(|(name, _)| is_given(name)).collect();
+        if let Some((name, key)) = self.key.as_deref().and_then(|name| Some((name, variable(name)?))) {
+            env.insert(
+                preset.filter(|preset| *preset != Preset::Opencode).map_or(name, |preset| preset.key_variable()).into(),
+                key,
+            );
+        }
+        env.append(&mut self.env);
+        let session_nanodollars = Spend::nanodollars_from(self.session_usd.unwrap_or(SESSION_DOLLARS));
+        Ok(Process {
+            preset,
+            command,
+            env,
+            shell: self.shell,
+            bypass_permissions: self.bypass_permissions,
+            session_nanodollars,
+        })
+    }
+}
+
+/// The first word of the model's name, as in `claude-sonnet-4` or `Qwen/Qwen3-8B`, so that an agent
+/// and an endpoint of one maker are known for the same.
+fn family_of(model: Option<&str>, preset: Option<Preset>, name: &str) -> String {
+    let of_model = model
+        .and_then(|model| model.rsplit('/').next()?.split(|c: char| !c.is_alphabetic()).find(|word| word.len() > 1));
+    preset.and_then(Preset::family).or(of_model).unwrap_or(name).to_owned()
+}

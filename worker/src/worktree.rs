@@ -1,0 +1,157 @@
+//! An attempt's worktree: the base with its ancestors' changes, and then its own changes as a bundle.
+//!
+//! Each attempt has repositories of its own, which borrow the run's objects from the worker's cache,
+//! so none waits for another's lock. There are two. The unit may do as it likes with the one in its
+//! tree. fanwave compares the files with the other, where no setting or hook is the unit's.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fanwave_blobs::Layout;
+use fanwave_plan::names;
+use fanwave_proto::v1::input::Role;
+use fanwave_proto::{Malformed, v1};
+
+use crate::attempt::Inputs;
+use crate::git::Git;
+use crate::process::Folders;
+use crate::runners::Keys;
+
+/// In the folder of a run's objects, beside `pack`: what the submitter's git ignores besides
+/// `.gitignore`, and where a shallow history ends.
+pub const EXCLUDE: &str = "exclude";
+pub const SHALLOW: &str = "shallow";
+
+const PATHS_NAMED: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Git(#[from] io::Error),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("it changed {0}, outside its `paths`")]
+    Outside(String),
+    #[error("it wrote a key into {0:?}, so its changes are not kept")]
+    HoldsKey(String),
+}
+
+pub struct Worktree {
+    pub root: PathBuf,
+    pub base: String,
+    head: String,
+    private: PathBuf,
+    git: Git,
+}
+
+fn some(paths: &[String]) -> String {
+    let more = paths.len().checked_sub(PATHS_NAMED).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+    paths[..paths.len().min(PATHS_NAMED)].join(", ") + &more.unwrap_or_default()
+}
+
+fn text(path: &Path) -> io::Result<&str> {
+    path.to_str().ok_or_else(|| io::Error::other("the worker's folder has a name that is not UTF-8"))
+}
+
+impl Worktree {
+    pub(crate) fn create(
+        spec: &v1::Worktree,
+        inputs: &Inputs<'_>,
+        folders: &Folders,
+        lay_out: impl FnOnce(Layout, &Path) -> io::Result<()>,
+    ) -> Result<Self, Fault> {
+        if ![&spec.base, &spec.head].iter().all(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            return Err(io::Error::from(Malformed("commit id")).into());
+        }
+        let (root, private, sent) = (folders.aside("tree"), folders.aside("git"), folders.aside("sent"));
+        [&root, &sent].into_iter().try_for_each(fs::create_dir_all)?;
+        let (mut layout, changes) = (Layout::default(), inputs.with_role(Role::Changes).collect::<Vec<_>>());
+        let objects = inputs.with_role(Role::Repository).next().ok_or(io::Error::from(Malformed("worktree")))?;
+        layout.add(b"objects", objects.content().map_err(io::Error::from)?, inputs.source)?;
+        for (position, bundle) in changes.iter().enumerate() {
+            layout.add_file(position.to_string().as_bytes(), bundle.content().map_err(io::Error::from)?);
+        }
+        lay_out(layout, &sent)?;
+        let git = Git::isolated(&root).with("GIT_DIR", &private).with("GIT_WORK_TREE", &root);
+        let tree = Self { root, base: spec.base.clone(), head: spec.head.clone(), private, git };
+        let objects = sent.join("objects");
+        tree.initialise(&tree.private, &objects, &objects)?;
+        tree.git.run(&["checkout", "--quiet", "--detach", &tree.base])?;
+        for (position, bundle) in changes.iter().enumerate() {
+            tree.merge(&sent.join(position.to_string()), &bundle.name)?;
+        }
+        let units = tree.root.join(".git");
+        tree.initialise(&units, &tree.private.join("objects"), &objects)?;
+        ["HEAD", "index"].iter().try_for_each(|file| fs::copy(tree.private.join(file), units.join(file)).map(drop))?;
+        Ok(tree)
+    }
+
+    /// Makes an empty repository that borrows objects.
+    fn initialise(&self, repository: &Path, borrowed: &Path, sent: &Path) -> io::Result<()> {
+        let format = if self.base.len() > 40 { "--object-format=sha256" } else { "--object-format=sha1" };
+        let git = Git::isolated(&self.root).with("GIT_DIR", repository);
+        git.run(&["init", "--quiet", "--template=", format])?;
+        fs::write(repository.join("objects/info/alternates"), format!("{}\n", text(borrowed)?))?;
+        fs::create_dir_all(repository.join("info"))?;
+        fs::copy(sent.join(EXCLUDE), repository.join("info/exclude"))?;
+        if sent.join(SHALLOW).exists() {
+            fs::copy(sent.join(SHALLOW), repository.join(SHALLOW))?;
+        }
+        let config = fs::read_to_string(repository.join("config"))?;
+        fs::write(
+            repository.join("config"),
+            config + "[core]\nbare = false\n[user]\nname = fanwave\nemail = fanwave@localhost\n",
+        )
+    }
+
+    fn merge(&self, bundle: &Path, writer: &str) -> Result<(), Fault> {
+        let commit = unbundle(&self.git, bundle)?;
+        let Err(error) = self.git.run(&["merge", "--quiet", "-m", &format!("Merge {writer}"), &commit]) else {
+            return Ok(());
+        };
+        match &self.git.list(&["diff", "--name-only", "--diff-filter=U", "-z"])?[..] {
+            [] => Err(error.into()),
+            paths => Err(Fault::Conflict(format!(
+                "the changes of {writer} conflict with another writer's in {}",
+                some(paths)
+            ))),
+        }
+    }
+
+    /// Commits the files as they are, and returns the bundle's path.
+    pub(crate) fn commit(&self, unit: &str, may_change: &[String], keys: Option<&Keys>) -> Result<PathBuf, Fault> {
+        self.git.run(&["add", "--all"])?;
+        let changed = self.git.list(&["diff", "--cached", "--name-only", "--no-renames", "-z"])?;
+        let is_allowed = |path: &String| may_change.iter().any(|own| own == path || names::inside(path, own).is_some());
+        let outside: Vec<String> = changed.iter().filter(|path| !is_allowed(path)).cloned().collect();
+        if !outside.is_empty() {
+            return Err(Fault::Outside(some(&outside)));
+        } else if let Some(path) =
+            keys.and_then(|keys| changed.iter().find(|path| keys.are_in_file(&self.root.join(path))))
+        {
+            return Err(Fault::HoldsKey(path.clone()));
+        }
+        self.git.run(&["commit", "--quiet", "--allow-empty", "-m", &format!("Make the changes of {unit}")])?;
+        Ok(self.bundle()?)
+    }
+
+    /// The commits that the submitter's repository lacks.
+    pub(crate) fn bundle(&self) -> io::Result<PathBuf> {
+        let path = self.private.with_file_name("changes.bundle");
+        self.git.run(&["bundle", "create", text(&path)?, &format!("{}..HEAD", self.head)]).map(|_| path)
+    }
+
+    /// What the units upstream have changed, as a patch.
+    pub(crate) fn diff(&self) -> io::Result<String> {
+        self.git.run(&["diff", &self.base, "HEAD"])
+    }
+}
+
+/// Adds a writer's objects to a repository, and returns its commit.
+pub fn unbundle(git: &Git, bundle: &Path) -> io::Result<String> {
+    let heads = git.run(&["bundle", "unbundle", text(bundle)?])?;
+    let commit = heads.split_whitespace().next().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    Ok(commit.ok_or(Malformed("bundle"))?.to_owned())
+}
