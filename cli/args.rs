@@ -12,8 +12,7 @@ const AFTER_HELP: &str = "\
 A ticket comes from --ticket-file, FANWAVE_TICKET or `fanwave login`. With none, runs are embedded:
 they use this machine alone, and are kept under FANWAVE_HOME.
 
-Exit status: 0 done; 1 a unit failed or the run was cancelled; 2 bad input or refused;
-4 lab unreachable; 130 interrupted.";
+Exit status: 0 done; 1 a unit failed or the run was cancelled; 2 bad input or refused; 3 no recipe for a card; 4 lab unreachable; 130 interrupted.";
 
 /// Runs a map of small units of work on a lab of unlike machines.
 #[derive(Parser)]
@@ -40,18 +39,23 @@ pub struct Global {
     /// This machine's runners [default: fanwave/fanwave.toml in the user's configuration folder]
     #[arg(long, global = true, value_name = "FILE", env = "FANWAVE_CONFIG")]
     pub config: Option<PathBuf>,
+    /// In the JSON of `status` and `run --detach`, list only the first units in each state
+    #[arg(long, global = true)]
+    pub brief: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check a map, and show its waves, shapes and critical path
+    /// Check a plan, and show its waves, shapes and critical path
     Plan(Plan),
-    /// Simulate a map on a lab: where each unit would run, and when all would end
+    /// Simulate a plan on a lab: where each unit would run, and when all would end
     Forecast(Forecast),
-    /// Run a map
+    /// Run a plan
     Run(Run),
     /// Run a command once for each item, and print the outputs in order
     Each(Each),
+    /// Have a model write a unit map for a goal
+    Decompose(Decompose),
     /// Show a run, or list the runs
     Status { run: Option<String> },
     /// Follow a run to its end, resuming its submitter if that has stopped
@@ -66,7 +70,7 @@ pub enum Command {
     Cancel(RunName),
     /// Start a new run that redoes only what failed or has changed
     Retry(Retry),
-    /// Let an irreversible unit start
+    /// Let an irreversible unit start, or commands that a model wrote
     Approve { run: String, unit: String },
     /// Lay out a unit's inputs, environment and commands here, to run by hand
     Debug(Debug),
@@ -101,6 +105,8 @@ pub enum Command {
     Config,
     /// Try each of this machine's runners with one small unit
     Doctor(Doctor),
+    /// Serve a coding agent over MCP, on standard input and output
+    Mcp,
     /// Print the JSON Schema of a unit map, for editors
     Schema,
     /// Be a run's submitter, in the background
@@ -116,7 +122,7 @@ pub struct RunName {
 
 #[derive(Args)]
 pub struct MapFile {
-    /// A unit map
+    /// A unit map, a step plan, a task card, a list of contracts or a plan directory
     pub file: PathBuf,
     /// Apply a reviewer's patch first
     #[arg(long, value_name = "PATCH")]
@@ -130,8 +136,41 @@ pub struct Plan {
     /// Have a model review the map, and apply its patch
     #[arg(long, conflicts_with = "apply_patch")]
     pub review: bool,
+    /// Print only the waves, as JSON: whole steps for a step plan or a card, and otherwise ids
+    #[arg(long)]
+    pub waves: bool,
+    /// Add a step plan's or a card's steps to the recipe store
+    #[arg(long, value_name = "NAME")]
+    pub save_recipe: Option<String>,
     #[command(flatten)]
     pub models: Models,
+}
+
+#[derive(Args)]
+pub struct Decompose {
+    /// What is to be achieved, in words
+    pub goal: String,
+    /// Write the map to this new file, and print its table
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+    /// Run the map too. Each unit with commands waits for `fanwave approve`
+    #[arg(long)]
+    pub run: bool,
+    /// With --run, have a model review the map if the advisor asks for that
+    #[arg(long, requires = "run")]
+    pub review: bool,
+    /// A file or folder that the map's units may read
+    #[arg(long, value_name = "PATH")]
+    pub input: Vec<String>,
+    /// How often a faulty map is sent back
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=10))]
+    pub repairs: u8,
+    #[command(flatten)]
+    pub submit: Submit,
+    #[command(flatten)]
+    pub models: Models,
+    #[command(flatten)]
+    pub capacity: Capacity,
 }
 
 #[derive(Args)]
@@ -239,7 +278,7 @@ pub struct Submit {
     /// Runs with a higher number go first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub priority: Option<i32>,
-    /// Approve an irreversible unit in advance
+    /// Approve a unit in advance
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     pub approve: Vec<String>,
     /// Queue units that no known worker could run, where they would be refused

@@ -13,6 +13,7 @@ pub enum Exit {
     Done = 0,
     Failed = 1,
     Refused = 2,
+    NoRecipe = 3,
     Unreachable = 4,
     Interrupted = 130,
 }
@@ -63,6 +64,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     }
     let (exit, lead) = match is_unreachable(error) {
         true => (Exit::Unreachable, "cannot reach the lab: "),
+        false if error.is::<crate::map_file::NoRecipe>() => (Exit::NoRecipe, ""),
         false if error.is::<AfterStart>() => (Exit::Failed, ""),
         false => (Exit::Refused, ""),
     };

@@ -128,6 +128,18 @@ impl Handle {
         Ok(Self { lab, folder: home.run(id) })
     }
 
+    /// Another hold on the same run, for as long as this one keeps its lab.
+    pub fn share(&self) -> Self {
+        Self {
+            lab: Lab {
+                client: self.client(),
+                embedded: self.lab.embedded.clone(),
+                ..Lab::at(self.lab.address.clone())
+            },
+            folder: self.folder.clone(),
+        }
+    }
+
     pub fn id(&self) -> RunId {
         self.folder.id
     }

@@ -6,6 +6,8 @@ mod exit;
 mod home;
 mod lab;
 mod map_file;
+mod mcp;
+mod recipe_store;
 mod show;
 mod submit;
 

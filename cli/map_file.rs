@@ -1,16 +1,40 @@
-//! Reading a map from a file, and saying where its problems are.
+//! Reading a plan in any format, and saying where its problems are.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
-use fanwave_plan::{Links, Plan, Problems, Thresholds, UnitMap, text};
+use anyhow::{Context, anyhow, bail};
+use fanwave_plan::{
+    Card, FolderError, Format, Links, Plan, PlanFolder, Problems, Recipes, Steps, Thresholds, UnitMap, lower_contracts,
+    text,
+};
 
 use crate::args::MapFile;
+use crate::recipe_store;
+use crate::submit::repository::Repository;
 
 pub struct Checked {
     pub map: UnitMap,
     pub plan: Plan,
     pub thresholds: Thresholds,
+    pub form: Form,
+}
+
+/// What a map was made from.
+pub enum Form {
+    Map,
+    /// A step plan or a card, with the repository that holds its paths.
+    Steps(Steps, Option<PathBuf>),
+    Contracts,
+    Folder(PlanFolder),
+}
+
+/// Where a plan's files are, if not where they would be looked for.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    pub dir: Option<&'a Path>,
+    pub repo: Option<&'a Path>,
+    /// Keep a plan directory's completed rows.
+    pub with_completed: bool,
 }
 
 /// The problems of one file, a line for each, as compilers print them.
@@ -36,41 +60,104 @@ impl std::fmt::Display for Faulty {
     }
 }
 
+fn faults_in(file: &Path) -> impl Fn(Problems) -> anyhow::Error {
+    |problems| anyhow!(Faulty { file: file.display().to_string(), problems })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "there is no recipe for a card of the kind {0:?}; write a step plan by the schema on standard output, and see `plan --save-recipe`"
+)]
+pub struct NoRecipe(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("every sub-plan is completed, so there is nothing to do")]
+pub struct NothingLeft;
+
 pub fn read(path: &Path) -> anyhow::Result<String> {
     text::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The folder that a map's inputs are in by default.
+pub fn read_folder(folder: &Path) -> anyhow::Result<PlanFolder> {
+    PlanFolder::read(folder, "").map_err(|FolderError { file, problems }| faults_in(&file)(problems))
+}
+
+/// The folder that a plan's inputs are in by default.
 pub fn folder_of(file: &Path) -> PathBuf {
     // A map that is piped in has no folder of its own.
     let folder =
         file.parent().filter(|folder| !folder.as_os_str().is_empty() && file.is_file() && !file.starts_with("/dev"));
-    folder.unwrap_or(Path::new(".")).into()
+    if file.is_dir() { file } else { folder.unwrap_or(Path::new(".")) }.into()
 }
 
 impl Checked {
     /// `file` is empty for a map that no person wrote.
-    pub fn new(map: UnitMap, file: &Path) -> anyhow::Result<Self> {
-        let thresholds = Thresholds::default();
-        let plan = map.check(Links::Follow, &thresholds);
-        Ok(Self {
-            plan: plan.map_err(|problems| anyhow!(Faulty { file: file.display().to_string(), problems }))?,
-            map,
-            thresholds,
-        })
+    pub fn new(map: UnitMap, file: &Path, thresholds: Thresholds) -> anyhow::Result<Self> {
+        let plan = map.check(Links::Follow, &thresholds).map_err(faults_in(file))?;
+        Ok(Self { plan, map, thresholds, form: Form::Map })
     }
 
-    pub fn load(args: &MapFile) -> anyhow::Result<Self> {
-        let checked = Self::new(UnitMap::new(read(&args.file)?), &args.file)?;
+    pub fn of_unit(unit: fanwave_plan::UnitSpec) -> anyhow::Result<Self> {
+        Self::new(UnitMap::from_units(None, &[], &[unit]), Path::new(""), Thresholds::default())
+    }
+
+    pub fn load(args: &MapFile, around: Surroundings<'_>) -> anyhow::Result<Self> {
+        let recipes = recipe_store::load()?;
+        let (map, form) = lower(&args.file, &recipes, around)?;
+        let file = if matches!(form, Form::Map) { &args.file } else { Path::new("") };
+        let checked = Self { form, ..Self::new(map, file, recipes.plan_defaults)? };
         match &args.apply_patch {
-            Some(file) => checked.patched(&read(file)?, file),
             None => Ok(checked),
+            Some(file) => checked.patched(&read(file)?, file),
         }
     }
 
     pub fn patched(&self, patch: &str, file: &Path) -> anyhow::Result<Self> {
-        let patched = self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds);
-        let (map, plan) = patched.map_err(|problems| anyhow!(Faulty { file: file.display().to_string(), problems }))?;
-        Ok(Self { map, plan, thresholds: self.thresholds.clone() })
+        self.require_map()?;
+        let (map, plan) =
+            self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds).map_err(faults_in(file))?;
+        Ok(Self { map, plan, thresholds: self.thresholds.clone(), form: Form::Map })
+    }
+
+    pub fn require_map(&self) -> anyhow::Result<()> {
+        matches!(self.form, Form::Map)
+            .then_some(())
+            .context("only a unit map can be reviewed or patched; `plan --json` prints any plan as one")
+    }
+}
+
+fn lower(file: &Path, recipes: &Recipes, around: Surroundings<'_>) -> anyhow::Result<(UnitMap, Form)> {
+    let dir = around.dir.map_or_else(|| folder_of(file), Into::into);
+    if file.is_dir() || PlanFolder::is_readme(file) {
+        if around.dir.is_some() {
+            bail!("--dir does not apply to a plan directory, whose inputs are its own files");
+        }
+        let (folder, in_repository) =
+            (read_folder(&dir)?, around.repo.is_some() || Repository::around(&dir)?.is_some());
+        return Ok((folder.lower(in_repository, around.with_completed).ok_or(NothingLeft)?, Form::Folder(folder)));
+    }
+    let text = read(file)?;
+    let is_markdown =
+        file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md") || end.eq_ignore_ascii_case("markdown"));
+    let (card, steps) = match Format::of(&text, is_markdown) {
+        Format::Map => return Ok((UnitMap::new(text), Form::Map)),
+        Format::Contracts => return Ok((lower_contracts(&text).map_err(faults_in(file))?, Form::Contracts)),
+        Format::Steps => (Card::default(), Steps::read(&text).map_err(faults_in(file))?),
+        Format::Card => {
+            let card = Card::read(&text).map_err(faults_in(file))?;
+            let steps = recipes.steps_for(&card).ok_or_else(|| NoRecipe(card.kind().unwrap_or_default()))?;
+            (card, steps.map_err(|why| anyhow!("{}: {why}", file.display()))?)
+        }
+    };
+    let named = steps.paths().chain(card.paths().iter().map(Path::new)).find(|path| path.is_absolute());
+    let holder = around.repo.or(named).or(steps.is_about_code().then_some(&dir));
+    let repository = holder.map(Repository::around).transpose()?.flatten().map(|repository| repository.root);
+    Ok((steps.lower(&card, recipes, &dir, repository.is_some()), Form::Steps(steps, repository)))
+}
+
+impl Form {
+    /// The repository that the plan itself points to.
+    pub fn repository(&self) -> Option<&Path> {
+        if let Self::Steps(_, repository) = self { repository.as_deref() } else { None }
     }
 }

@@ -38,6 +38,7 @@ const SPARSE: &[(&str, &[&str])] = &[
             "UnitView.effort",
             "UnitView.usage",
             "UnitView.judged_by",
+            "UnitView.parent",
             "RunSummary.usage",
         ],
     ),
@@ -69,7 +70,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         builder = builder
             .field_attribute(format!(".fanwave.v1.{field}"), format!("#[serde(skip_serializing_if = {test:?})]"));
     }
-    for field in ["UnitView.id", "UnitView.results", "UnitView.log", "Usage.charged"] {
+    for field in [
+        "UnitView.id",
+        "UnitView.results",
+        "UnitView.log",
+        "Usage.charged",
+        "UnitView.plan_folder",
+        "RunSummary.needs_submitter",
+    ] {
         builder = builder.field_attribute(format!(".fanwave.v1.{field}"), "#[serde(skip)]");
     }
     for boxed in [
@@ -77,6 +85,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "FromWorker.message.hello",
         "Assignment.brief",
         "Assignment.worktree",
+        "Completed.sub_plan",
+        "UnitView.plan_folder",
         "UnitView.usage",
     ] {
         builder = builder.boxed(format!(".fanwave.v1.{boxed}"));

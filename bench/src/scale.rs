@@ -152,6 +152,7 @@ async fn pretend(address: Address, number: u64) -> anyhow::Result<()> {
         match order.message {
             Some(to_worker::Message::Start(assignment)) => {
                 let outcome = Some(v1::result::Outcome::Completed(v1::Completed {
+                    sub_plan: None,
                     results: vec![v1::Artifact::default()],
                     items: 0,
                 }));

@@ -28,7 +28,7 @@ fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
 
 pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
     let mut run = Handle::open(global, name).await?;
-    let mut report = run.ask(async |run| Report::of(run, global.json).await).await?;
+    let mut report = run.ask(async |run| Report::of(run, global.json && !global.brief).await).await?;
     stopped(&run.folder, &mut report.summary);
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }

@@ -18,7 +18,7 @@ use super::plan::{ROWS, rows_left_out};
 use crate::args::{self, Global};
 use crate::home::{self, Home};
 use crate::lab::Lab;
-use crate::map_file::{self, Checked};
+use crate::map_file::{self, Checked, Surroundings};
 use crate::show::report::Report;
 use crate::show::{self, chain, table};
 use crate::submit::Orders;
@@ -91,10 +91,14 @@ impl LabFile {
 }
 
 pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<()> {
-    let (mut plan, home) = (Checked::load(&args.map)?.plan, Home::find()?);
+    let home = Home::find()?;
+    let Checked { mut plan, form, .. } =
+        Checked::load(&args.map, Surroundings { dir: args.dir.as_deref(), ..Default::default() })?;
     let dir = args.dir.clone().unwrap_or_else(|| map_file::folder_of(&args.map.file));
-    if let Some(checkout) =
-        Repository::for_plan(&plan, &dir, None)?.map(|repository| repository.outline(&plan)).transpose()?.flatten()
+    if let Some(checkout) = Repository::for_plan(&plan, &dir, form.repository())?
+        .map(|repository| repository.outline(&plan))
+        .transpose()?
+        .flatten()
     {
         plan.bind(&checkout);
     }
@@ -107,7 +111,7 @@ pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<(
         (None, None) => (Vec::new(), remembered(&home, &plan)?),
     };
     if embedded || plan.units.iter().any(|unit| unit.runs_at_submitter()) {
-        lab.push(this_machine(global, &home, &args, embedded)?);
+        lab.push(this_machine(global, &args.capacity, args.agent.clone(), embedded)?);
     }
     let mut notes = count_items(&plan, &dir, &mut estimates);
     notes.extend(assume_runners(&plan, &mut lab, args.agent.as_deref()));
@@ -131,9 +135,13 @@ fn described(path: &Path) -> anyhow::Result<Vec<WorkerSpec>> {
     serde_json::from_str::<LabFile>(&text::read(path)?)?.specs()
 }
 
-async fn live(mut client: Client, plan: &Arc<Plan>) -> anyhow::Result<(Vec<WorkerSpec>, Estimates)> {
+pub async fn online_workers(client: &mut Client) -> anyhow::Result<Vec<WorkerSpec>> {
     let workers = client.list_workers(v1::Nothing {}).await?.into_inner();
-    let lab = serde_json::from_value::<LabFile>(serde_json::to_value(workers)?)?.specs()?;
+    serde_json::from_value::<LabFile>(serde_json::to_value(workers)?)?.specs()
+}
+
+async fn live(mut client: Client, plan: &Arc<Plan>) -> anyhow::Result<(Vec<WorkerSpec>, Estimates)> {
+    let lab = online_workers(&mut client).await?;
     let (runtime, plan) = (tokio::runtime::Handle::current(), plan.clone());
     let recall = move |keys: &[u64]| {
         let mut known = Vec::new();
@@ -189,14 +197,15 @@ fn assume_runners(plan: &Plan, lab: &mut [WorkerSpec], agent: Option<&str>) -> O
     )
 }
 
-fn this_machine(global: &Global, home: &Home, args: &args::Forecast, shared: bool) -> anyhow::Result<WorkerSpec> {
-    let capacity = &args.capacity;
-    let orders = Orders {
-        declared: capacity.declared(),
-        config: home::config_file(global)?,
-        agent: args.agent.clone(),
-        ..Default::default()
-    };
+pub fn this_machine(
+    global: &Global,
+    capacity: &args::Capacity,
+    agent: Option<String>,
+    shared: bool,
+) -> anyhow::Result<WorkerSpec> {
+    let home = Home::find()?;
+    let orders =
+        Orders { declared: capacity.declared(), config: home::config_file(global)?, agent, ..Default::default() };
     let state = home.path().ancestors().find(|folder| folder.exists()).unwrap_or(home.path()).into();
     let config = fanwave_worker::Config { state, gpu_locks: None, ..orders.worker(&home.run(RUN), shared)? };
     let name = if shared { home::host() } else { format!("{}-submitter", home::host()) };

@@ -6,7 +6,8 @@ use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, UnitId};
 
 use super::review::review;
 use crate::args::{self, Global};
-use crate::map_file::Checked;
+use crate::map_file::{Checked, Form, Surroundings};
+use crate::recipe_store;
 use crate::show::{self, chain, count, some, table};
 use crate::submit::Errand;
 
@@ -19,15 +20,37 @@ pub fn schema() -> anyhow::Result<()> {
 }
 
 pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
-    let mut checked = Checked::load(&args.map)?;
+    let mut checked = Checked::load(&args.map, Surroundings { with_completed: true, ..Default::default() })?;
     if args.review {
         checked = review(&mut Errand::new(global, &args.models), checked).await?;
     }
+    match (&args.save_recipe, &checked.form) {
+        (Some(name), Form::Steps(steps, _)) => {
+            show::note(format_args!("Saved the recipe {name} in {}", recipe_store::save(name, steps)?.display()))
+        }
+        (Some(_), _) => anyhow::bail!("--save-recipe takes a step plan or a task card"),
+        (None, _) => {}
+    }
+    print(checked, args.review || args.map.apply_patch.is_some(), global.json, args.waves)
+}
+
+pub fn print(checked: Checked, patched: bool, json: bool, only_waves: bool) -> anyhow::Result<()> {
     // The process is about to exit, and freeing a large plan piece by piece takes a while.
-    let Checked { map, plan, thresholds } = Box::leak(Box::new(checked));
+    let Checked { map, plan, thresholds, form } = Box::leak(Box::new(checked));
+    let folders = if let Form::Folder(folder) = &*form { folder.with_deeper() } else { Vec::new() };
+    plan.warnings.extend(folders.iter().flat_map(|folder| folder.warnings.clone()));
     let advice = Advice::on(plan, thresholds);
-    let report = Report::new(map, plan, &advice, args.review || args.map.apply_patch.is_some());
-    Ok(if global.json { show::print_with(|out| report.write_json(out)) } else { show::print(describe(&report)?) }?)
+    let mut report = Report::new(map, plan, &advice, patched);
+    let completed = folders.iter().flat_map(|folder| &folder.rows).filter(|row| row.is_completed);
+    report.completed = (!folders.is_empty()).then(|| completed.map(|row| row.id()).collect());
+    Ok(match &*form {
+        Form::Steps(steps, _) if only_waves => show::print_json(&steps.waves()),
+        _ if only_waves => show::print_json(
+            &report.waves().map(|wave| wave.iter().map(|&unit| &plan[unit].id).collect()).collect::<Vec<Vec<_>>>(),
+        ),
+        _ if json => show::print_with(|out| report.write_json(out)),
+        form => show::print(describe(&report, matches!(form, Form::Map))?),
+    }?)
 }
 
 pub fn rows_left_out(units: usize) -> String {
@@ -37,7 +60,7 @@ pub fn rows_left_out(units: usize) -> String {
         .unwrap_or_default()
 }
 
-fn describe(report: &Report<'_>) -> Result<String, std::fmt::Error> {
+fn describe(report: &Report<'_>, is_gated: bool) -> Result<String, std::fmt::Error> {
     let (plan, mut out) = (report.plan, String::new());
     let names = |units: &[UnitId]| some(units.iter().map(|&unit| &plan[unit].id), units.len());
     plan.ask.iter().try_for_each(|ask| writeln!(out, "{ask}\n"))?;
@@ -61,7 +84,11 @@ fn describe(report: &Report<'_>) -> Result<String, std::fmt::Error> {
             settings.needs.to_string(),
             unit.minutes.map(|minutes| Micros::from_minutes(minutes).to_string()).unwrap_or_default(),
             names(&unit.deps),
-            marks.chain(settings.item_count.map(|items| count(items, "item"))).collect::<Vec<_>>().join(", "),
+            marks
+                .chain(report.status(id).map(String::from))
+                .chain(settings.item_count.map(|items| count(items, "item")))
+                .collect::<Vec<_>>()
+                .join(", "),
         ]
     };
     let header = ["WAVE", "UNIT", "TYPE", "SHAPE", "IMPORTANCE", "NEEDS", "TIME", "AFTER", ""];
@@ -92,7 +119,7 @@ fn describe(report: &Report<'_>) -> Result<String, std::fmt::Error> {
     for (clause, units) in report.coverage().into_iter().take(ROWS) {
         writeln!(out, "Clause {clause}: {}", some(&units, units.len()))?;
     }
-    let verdict = match (report.advice.required(), plan.units.iter().all(|unit| unit.run.is_some())) {
+    let verdict = match (report.advice.required(), !is_gated || plan.units.iter().all(|unit| unit.run.is_some())) {
         (false, _) => "no review is needed",
         (true, true) => "a review is advised",
         (true, false) => "a review is required",

@@ -28,7 +28,8 @@ fn questions(plan: &Plan, advice: &Advice) -> String {
 /// Models' time and money go only to a plan that is small, or that somebody has looked over.
 pub fn gate(checked: &Checked) -> anyhow::Result<()> {
     let plan = &checked.plan;
-    let advice = plan.units.iter().any(Unit::is_model).then(|| Advice::on(plan, &checked.thresholds));
+    let advice = (checked.require_map().is_ok() && plan.units.iter().any(Unit::is_model))
+        .then(|| Advice::on(plan, &checked.thresholds));
     match advice.filter(Advice::required) {
         Some(advice) => bail!(
             "this map needs a review; give --review, --apply-patch PATCH, or --reviewed if you have read it{}",
@@ -57,6 +58,7 @@ fn schema() -> Value {
 
 /// The map with the reviewer's patch, which applies whole or not at all.
 pub async fn review(errand: &mut Errand<'_>, checked: Checked) -> anyhow::Result<Checked> {
+    checked.require_map()?;
     let asked = questions(&checked.plan, &Advice::on(&checked.plan, &checked.thresholds));
     let mut prompt = format!("{}{asked}", include_str!("review.md"));
     for repairs_left in (0..=REPAIRS).rev() {

@@ -10,19 +10,26 @@ use fanwave_plan::{
 use fanwave_proto::{digest, v1};
 
 use super::review;
-use crate::args::{Capacity, Each, EachItems, Global, Models, Retry, Run};
+use crate::args::{Capacity, Each, EachItems, Global, MapFile, Models, Retry, Run};
 use crate::exit::Exit;
 use crate::lab::Handle;
-use crate::map_file::{self, Checked};
+use crate::map_file::{self, Checked, NothingLeft, Surroundings};
 use crate::show::report::Report;
 use crate::submit::{self, Errand, Job, Orders, deliver};
+use crate::{recipe_store, show};
 
 fn title(file: &Path) -> String {
     file.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
-    let (mut checked, mut errand) = (Checked::load(&args.map)?, Errand::new(global, &args.models));
+    let around =
+        Surroundings { dir: args.submit.dir.as_deref(), repo: args.reads.repo.as_deref(), with_completed: false };
+    let mut checked = match Checked::load(&args.map, around) {
+        Err(error) if error.is::<NothingLeft>() => return nothing_to_do(global, &error),
+        loaded => loaded?,
+    };
+    let mut errand = Errand::new(global, &args.models);
     if args.review {
         checked = review::review(&mut errand, checked).await?;
     } else if !args.reviewed && args.map.apply_patch.is_none() {
@@ -32,6 +39,15 @@ pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
         Orders::new(&args.submit, &map_file::folder_of(&args.map.file), &args.capacity)?.reading(&args.reads)?;
     let job = Job::new(checked, &title(&args.map.file), orders, &args.submit).with_models(&args.models, errand.budget);
     submit::run(global, job, args.submit.detach, None).await
+}
+
+fn nothing_to_do(global: &Global, why: &anyhow::Error) -> anyhow::Result<Exit> {
+    let report = Report {
+        summary: v1::RunSummary { state: RunState::Completed.to_string(), ..Default::default() },
+        ..Report::default()
+    };
+    if global.json { show::print_json(&report) } else { show::print(format_args!("Done: {why}.")) }?;
+    Ok(Exit::Done)
 }
 
 pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
@@ -85,7 +101,7 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
         }),
         ..UnitSpec::default()
     };
-    let checked = Checked::new(UnitMap::from_units(None, &[], &[unit]), Path::new(""))?;
+    let checked = Checked::of_unit(unit)?;
     submit::run(
         global,
         Job::new(checked, &format!("each {}", args.command[0]), orders, &args.submit),
@@ -114,8 +130,8 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     let mut earlier = Handle::open(global, &args.run).await?;
     let (before, replaces, stored) = earlier.ask(async |run| recall(run, args.map.is_none()).await).await?;
     let checked = match &args.map {
-        Some(file) => Checked::new(UnitMap::new(map_file::read(file)?), file)?,
-        None => Checked::new(UnitMap::new(stored), Path::new(&before.title))?,
+        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, Surroundings::default())?,
+        None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
     };
     let orders = orders_for_retry(&args, Orders::load(&earlier.folder), &checked)?;
     // A budget is for one run, so a retry gets the same again unless it is given another.
@@ -127,6 +143,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
         .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
+    job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.wait_for_workers |= before.wait_for_workers;
     (job.submission.retry_of, job.submission.redo, job.replaces) = (Some(before.run), args.redo, replaces);
     let Handle { lab, folder } = earlier;
@@ -152,6 +169,9 @@ async fn recall(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission,
 
 /// What is not given again is as it was for the earlier run.
 fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> anyhow::Result<Orders> {
+    if let Some(Orders { dir, .. }) = before.as_ref().filter(|before| before.is_plan_folder) {
+        bail!("it is a run of a plan directory, whose tables say what is left; give `fanwave run {}`", dir.display());
+    }
     let dir = before.as_ref().map(|before| before.dir.clone()).or(args.map.as_deref().map(map_file::folder_of));
     if dir.is_none()
         && args.submit.dir.is_none()

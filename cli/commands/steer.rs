@@ -50,11 +50,8 @@ async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::R
         let mut written = Written::default();
         match folder == Path::new("-") {
             true => deliver::to_stdout(outputs, blobs),
-            false => Destination { folder, overwrite, replaces: Default::default(), repository }.write(
-                &outputs,
-                blobs,
-                &mut written,
-            ),
+            false => Destination { folder, overwrite, replaces: Default::default(), repository, takes_files: true }
+                .write(&outputs, blobs, &mut written),
         }
         .map(|()| written)
     };

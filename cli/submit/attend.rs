@@ -13,7 +13,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::deliver::Written;
-use super::follow::follow;
+use super::follow::{Duties, follow};
+use super::keeper::Keeper;
 use super::orders::{self, Orders};
 use super::{background, deliver};
 use crate::exit::{self, Exit};
@@ -26,6 +27,7 @@ pub struct Submitter {
     pub run: Handle,
     pub orders: Orders,
     worker: Option<JoinHandle<anyhow::Result<()>>>,
+    keeper: Option<Keeper>,
     leave: CancellationToken,
     _lock: File,
 }
@@ -43,22 +45,12 @@ impl Submitter {
                 bail!("a {role} ticket cannot submit runs; that needs one from `fanwave invite client`");
             }
         }
-        let (leave, mut worker) = (CancellationToken::new(), None);
-        if embedded || orders.has_local_units {
-            system::allow_many_files();
-            let paused = idle.then(|| "its submitter is moving to the background".to_owned());
-            let opened = Worker::open(
-                fanwave_worker::Config { paused, ..orders.worker(folder, embedded)? },
-                lab.address.clone(),
-            )?;
-            let mut joined = opened.joined();
-            let running = tokio::spawn(opened.run(leave.clone()));
-            if joined.wait_for(|&joined| joined).await.is_err() {
-                return Err(running.await?.err().context("the local worker ended")?);
-            }
-            worker = Some(running);
-        }
-        Ok(Self { run: Handle { lab, folder: folder.clone() }, orders, worker, leave, _lock: lock })
+        let keeper = orders.is_plan_folder.then(|| Keeper::take(&orders.dir)).transpose()?;
+        let (run, leave) = (Handle { lab, folder: folder.clone() }, CancellationToken::new());
+        let has_work = embedded || orders.has_local_units;
+        let worker =
+            OptionFuture::from(has_work.then(|| start_worker(&run, &orders, idle, leave.clone()))).await.transpose()?;
+        Ok(Self { run, orders, worker, keeper, leave, _lock: lock })
     }
 
     pub async fn stop(self) -> anyhow::Result<()> {
@@ -76,14 +68,27 @@ impl Submitter {
         let (results, to_write) = mpsc::unbounded_channel();
         let writing = tokio::spawn(self.run.with_blobs(deliver::as_they_come(self.orders.destination(id), to_write)));
         let cancelling = cancel_on(interrupt.clone(), self.run.client(), self.run.run());
-        tokio::select! {
-            followed = follow(&mut self.run, Some(results)) => followed?,
-            error = cancelling => {
-                note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
-                return Ok(Exit::Interrupted);
+        let (shared, needed) = (self.run.share(), CancellationToken::new());
+        let keeping = OptionFuture::from(self.keeper.as_mut().map(|keeper| keeper.keep(self.run.share())));
+        let following = futures_util::future::join(
+            follow(&mut self.run, Some(Duties { results, needed: needed.clone() })),
+            keeping,
+        );
+        // A sub-plan may bring the first unit that only this machine can run.
+        let joining = async {
+            needed.cancelled().await;
+            if self.worker.is_none() {
+                self.worker = Some(start_worker(&shared, &self.orders, false, self.leave.clone()).await?);
             }
-        }
+            std::future::pending::<anyhow::Result<Exit>>().await
+        };
+        let kept = tokio::select! { (followed, kept) = following => followed.map(|()| kept)?,
+        failed = joining => return failed,
+                    error = cancelling => {
+                        note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
+                        return Ok(Exit::Interrupted); } };
         let (written, trouble) = writing.await??;
+        let trouble = trouble.or(kept.and_then(Result::err));
         let closed = close(&self.run, &self.orders, written, trouble.is_none(), json).await;
         self.stop().await?;
         fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
@@ -94,6 +99,25 @@ impl Submitter {
             None if interrupt.is_cancelled() => closed.map(|_| Exit::Interrupted),
             None => closed,
         }
+    }
+}
+
+/// Returns once the worker has joined the lab.
+async fn start_worker(
+    run: &Handle,
+    orders: &Orders,
+    idle: bool,
+    leave: CancellationToken,
+) -> anyhow::Result<JoinHandle<anyhow::Result<()>>> {
+    system::allow_many_files();
+    let paused = idle.then(|| "its submitter is moving to the background".to_owned());
+    let config = fanwave_worker::Config { paused, ..orders.worker(&run.folder, run.lab.embedded.is_some())? };
+    let opened = Worker::open(config, run.lab.address.clone())?;
+    let mut joined = opened.joined();
+    let running = tokio::spawn(opened.run(leave));
+    match joined.wait_for(|&joined| joined).await {
+        Ok(_) => Ok(running),
+        Err(_) => Err(running.await?.err().context("the local worker ended")?),
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Destination {
     pub replaces: HashSet<String>,
     /// Where branches go.
     pub repository: Option<PathBuf>,
+    /// Otherwise it takes only branches.
+    pub takes_files: bool,
 }
 
 /// A run's results, or the outputs that `name` means, and how many do not exist.
@@ -102,7 +104,9 @@ impl Destination {
         let (mut ours, mut taken) = (HashSet::new(), Vec::new());
         let earlier: std::collections::HashMap<_, _> =
             earlier.iter().map(|output| (output.name.as_str(), output)).collect();
-        for name in results.filter(|name| !self.overwrite && self.folder.join(&**name).symlink_metadata().is_ok()) {
+        for name in results
+            .filter(|name| self.takes_files && !self.overwrite && self.folder.join(&**name).symlink_metadata().is_ok())
+        {
             match earlier.get(&*name) {
                 Some(output) if holds(&self.folder.join(&*name), output.content()?, blobs) => {
                     _ = ours.insert(name.into_owned())
@@ -122,7 +126,7 @@ impl Destination {
 
     pub fn write(&self, outputs: &[v1::Output], blobs: &dyn Source, written: &mut Written) -> anyhow::Result<()> {
         let (branches, files): (Vec<_>, Vec<_>) = outputs.iter().partition(|output| output.is_branch);
-        let of_files = self.write_files(&files, blobs, &mut written.outputs);
+        let of_files = self.write_files(if self.takes_files { &files } else { &[] }, blobs, &mut written.outputs);
         self.write_branches(&branches, blobs, &mut written.branches).and(of_files)
     }
 

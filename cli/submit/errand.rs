@@ -1,9 +1,7 @@
 //! A question of fanwave's own for a model. It runs as a map of one unit, like any other.
 
-use std::path::Path;
-
 use anyhow::{Context, bail};
-use fanwave_plan::{Budget, Spend, UnitMap, UnitSpec};
+use fanwave_plan::{Budget, Spend, UnitSpec};
 use fanwave_proto::v1;
 
 use super::attend::cancel_on;
@@ -47,7 +45,7 @@ impl<'a> Errand<'a> {
             ..unit
         };
         let (title, submit) = (unit.id.clone().unwrap_or_default(), Submit::default());
-        let checked = Checked::new(UnitMap::from_units(None, &[], &[unit]), Path::new(""))?;
+        let checked = Checked::of_unit(unit)?;
         let job = Job::new(checked, &title, Orders::new(&submit, folder.path(), &Capacity::default())?, &submit);
         let Some(mut submitter) =
             hand_in(self.global, job.with_models(self.models, self.budget), false, None, &interrupt).await?

@@ -9,9 +9,17 @@ use crate::exit::{self, is_unreachable};
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::Progress;
 
-/// Shows progress until the run has ended. Results are passed to `results` as they appear.
-pub async fn follow(run: &mut Handle, results: Option<mpsc::UnboundedSender<v1::Output>>) -> anyhow::Result<()> {
-    Follower { progress: Some(Progress::start()), results, ..Follower::default() }.follow(run).await
+/// What a run's submitter is told.
+pub struct Duties {
+    /// Each result as it appears.
+    pub results: mpsc::UnboundedSender<v1::Output>,
+    /// Is cancelled once a unit waits for this machine.
+    pub needed: tokio_util::sync::CancellationToken,
+}
+
+/// Shows progress until the run has ended.
+pub async fn follow(run: &mut Handle, duties: Option<Duties>) -> anyhow::Result<()> {
+    Follower { progress: Some(Progress::start()), duties, ..Follower::default() }.follow(run).await
 }
 
 pub async fn await_end(run: &mut Handle) -> anyhow::Result<()> {
@@ -20,14 +28,19 @@ pub async fn await_end(run: &mut Handle) -> anyhow::Result<()> {
 
 /// Likewise, in the run's own submitter.
 pub async fn await_end_here(run: &mut Handle) -> anyhow::Result<()> {
-    Follower { results: Some(mpsc::unbounded_channel().0), ..Follower::default() }.follow(run).await
+    Follower {
+        duties: Some(Duties { results: mpsc::unbounded_channel().0, needed: Default::default() }),
+        ..Follower::default()
+    }
+    .follow(run)
+    .await
 }
 
 #[derive(Default)]
 struct Follower {
     progress: Option<Progress>,
     /// Present in the submitter.
-    results: Option<mpsc::UnboundedSender<v1::Output>>,
+    duties: Option<Duties>,
     seen: u64,
     /// Whether losing the connection would be news.
     connected: bool,
@@ -48,7 +61,7 @@ impl Follower {
                 Err(_) => tokio::time::sleep(REDIAL).await,
                 Ok(false) => tokio::time::sleep(REDIAL / 4).await,
             }
-            if self.results.is_none() && run.lab.embedded.is_some() {
+            if self.duties.is_none() && run.lab.embedded.is_some() {
                 background::resume(&run.folder, &run.lab.address).await?;
                 run.reopen().await?;
             }
@@ -61,7 +74,8 @@ impl Follower {
         let mut updates = run.client().watch(request).await?.into_inner();
         while let Some(update) = updates.message().await? {
             (self.seen, self.connected) = (update.seen, run.lab.embedded.is_none());
-            if let Some(results) = &self.results {
+            if let Some(Duties { results, needed }) = &self.duties {
+                update.summary.iter().filter(|summary| summary.needs_submitter).for_each(|_| needed.cancel());
                 update
                     .settled
                     .iter()
@@ -70,7 +84,7 @@ impl Follower {
             }
             let is_live = update.summary.as_ref().map(|summary| summary.state == RunState::InProgress.to_string());
             // Without a submitter in this process, a hosted lab is only the store of a stopped run.
-            let is_stopped = self.results.is_none() && run.lab.is_hosted();
+            let is_stopped = self.duties.is_none() && run.lab.is_hosted();
             if let Some(progress) = &self.progress {
                 progress.show(v1::Update { summary: update.summary.filter(|_| !is_stopped), ..update });
             }

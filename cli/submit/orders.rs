@@ -36,6 +36,10 @@ pub struct Orders {
     pub config: Option<PathBuf>,
     pub agent: Option<String>,
     pub has_local_units: bool,
+    /// `dir` is a plan directory, whose tables and results the submitter keeps.
+    pub is_plan_folder: bool,
+    /// The commit that its worktrees start from.
+    pub base: Option<String>,
     /// For `each`, which prints its unit's standard output: how many items may fail.
     pub each_allows: Option<u64>,
 }
@@ -77,6 +81,7 @@ impl Orders {
             overwrite: self.overwrite,
             replaces: self.replaces.clone(),
             repository: self.repository.clone(),
+            takes_files: !self.is_plan_folder || self.out.is_some(),
         }
     }
 

@@ -17,13 +17,23 @@ pub struct Repository {
     git: Git,
 }
 
+/// What a plan directory's earlier runs have left.
+#[derive(Default)]
+pub struct History {
+    /// Each run, oldest first, with the commit that it started from.
+    pub runs: Vec<(fanwave_core::RunId, String)>,
+    /// Their statuses change while a run goes, so those changes would keep its branch from merging.
+    pub readmes: Vec<PathBuf>,
+}
+
 impl Repository {
     /// The one that holds `folder`, if one does.
     pub fn around(folder: &Path) -> anyhow::Result<Option<Self>> {
         // Were git's refusal taken for "no repository", tracked files would be written in place.
-        if !real_path(folder).ancestors().any(|folder| folder.join(".git").exists()) {
+        if !real_path(&std::path::absolute(folder)?).ancestors().any(|folder| folder.join(".git").exists()) {
             return Ok(None);
         }
+        let folder = folder.ancestors().find(|folder| folder.is_dir()).unwrap_or(folder);
         let root = PathBuf::from(Git::users(folder).run(&["rev-parse", "--show-toplevel"])?);
         Ok(Some(Self { git: Git::users(&root), root }))
     }
@@ -95,7 +105,7 @@ impl Repository {
     }
 
     /// Fills in the commits, and says what is sent. The same state always gives the same base.
-    pub fn snapshot(&self, checkout: &mut Checkout) -> anyhow::Result<()> {
+    pub fn snapshot(&self, checkout: &mut Checkout, history: &History) -> anyhow::Result<()> {
         let head = self.git.run(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]);
         checkout.head =
             head.ok().with_context(|| format!("{} has no commit for worktrees to start from", self.root.display()))?;
@@ -111,9 +121,48 @@ impl Repository {
             bail!("{} has unresolved conflicts", self.root.display());
         }
         git.run(&["add", "--update"])?;
+        for readme in history.readmes.iter().filter_map(|readme| readme.strip_prefix(&self.root).ok()?.to_str()) {
+            git.run(&["--literal-pathspecs", "reset", "--quiet", &checkout.head, "--", readme])?;
+        }
         let changed = git.list(&["diff", "--cached", "--name-only", "-z", &checkout.head])?;
-        checkout.base = if changed.is_empty() { checkout.head.clone() } else { commit_changes(git, &checkout.head)? };
+        checkout.base = if changed.is_empty() {
+            checkout.head.clone()
+        } else {
+            commit(&git, &[&checkout.head], "Record the uncommitted changes that fanwave started from")?
+        };
+        for (run, start) in &history.runs {
+            self.take_up(&git, checkout, *run, start, scratch.path())?;
+        }
         self.announce(checkout, &changed)
+    }
+
+    /// Adds to the base, and to the index of `git`, what an earlier run made and nobody has merged.
+    fn take_up(
+        &self,
+        git: &Git,
+        checkout: &mut Checkout,
+        run: fanwave_core::RunId,
+        start: &str,
+        scratch: &Path,
+    ) -> anyhow::Result<()> {
+        let (patch, all) =
+            (scratch.join("patch").display().to_string(), format!("refs/heads/{}*", names::branch(run, None)));
+        let unmerged = |base: &str| git.run(&["for-each-ref", "--format=%(refname:short)", "--no-merged", base, &all]);
+        while let Some(branches) = Some(unmerged(&checkout.base)?).filter(|branches| !branches.is_empty()) {
+            let tips = git.run(&[vec!["merge-base", "--independent"], branches.lines().collect()].concat())?;
+            let tip = tips.lines().next().context("git names no commit")?;
+            git.run(&["diff-tree", "--patch", "--binary", "--full-index", "--output", &patch, start, tip])?;
+            let applied = git.run(&["apply", "--cached", "--3way", "--allow-empty", "--whitespace=nowarn", &patch]);
+            applied.with_context(|| {
+                format!(
+                    "the work of run {run} conflicts with the checkout; merge or delete {}",
+                    some(branches.lines(), branches.lines().count())
+                )
+            })?;
+            checkout.base = commit(git, &[&checkout.base, tip], &format!("Take up the work of run {run}"))?;
+            note(format_args!("Starting from the work of run {run}, which has not been merged"));
+        }
+        Ok(())
     }
 
     fn announce(&self, checkout: &Checkout, changed: &[String]) -> anyhow::Result<()> {
@@ -184,18 +233,13 @@ impl Repository {
     }
 }
 
-fn commit_changes(git: Git, head: &str) -> anyhow::Result<String> {
+/// Commits the index, with its first parent's date.
+fn commit(git: &Git, parents: &[&str], message: &str) -> anyhow::Result<String> {
     let (tree, date) =
-        (git.run(&["write-tree"])?, git.run(&["log", "-1", "--no-show-signature", "--format=%cI", head])?);
-    let git = git.as_fanwave().with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date);
-    Ok(git.run(&[
-        "commit-tree",
-        &tree,
-        "-p",
-        head,
-        "-m",
-        "Record the uncommitted changes that fanwave started from",
-    ])?)
+        (git.run(&["write-tree"])?, git.run(&["log", "-1", "--no-show-signature", "--format=%cI", parents[0]])?);
+    let git = git.clone().as_fanwave().with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date);
+    let parents = parents.iter().flat_map(|parent| ["-p", parent]);
+    Ok(git.run(&["commit-tree", &tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>())?)
 }
 
 /// A command that names the checkout would work on the user's own files, or on none.

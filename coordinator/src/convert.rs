@@ -5,7 +5,7 @@ use fanwave_core::{
     AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, Load, Outcome, Part, Report, RunId, Start,
     TaskId, WorkerSpec, Yield,
 };
-use fanwave_plan::{Micros, UnitId};
+use fanwave_plan::{Micros, SubPlan, UnitId};
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome as Wire;
 use fanwave_proto::{Malformed, digest, v1};
@@ -43,6 +43,7 @@ pub fn head(start: &Start) -> v1::Attempt {
         Part::Batch { .. } => v1::Part::Batch,
         Part::Join => v1::Part::Join,
         Part::Judge => v1::Part::Judge,
+        Part::Finish => v1::Part::Finish,
     };
     let gpus =
         start.booking.gpus.iter().map(|gpu| v1::GpuBooking { id: gpu.id.to_string(), share_bytes: gpu.share_bytes });
@@ -73,6 +74,7 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
         v1::Part::Batch => Part::Batch { first: head.first, count: head.count },
         v1::Part::Join => Part::Join,
         v1::Part::Judge => Part::Judge,
+        v1::Part::Finish => Part::Finish,
     };
     let booking = head.booking.unwrap_or_default();
     let gpus = booking.gpus.into_iter().map(|gpu| GpuBooking { id: gpu.id.into(), share_bytes: gpu.share_bytes });
@@ -99,7 +101,17 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
         Wire::Completed(completed) => {
             product.results = completed.results.iter().map(v1::Artifact::read).collect::<Result<_, _>>()?;
             product.items = completed.items;
-            Outcome::Completed(yield_of(&product))
+            match completed.sub_plan.as_deref().cloned() {
+                Some(v1::SubPlan { map, sources, folder }) => {
+                    let sub_plan = SubPlan {
+                        map,
+                        sources: sources.into_iter().map(Into::into).collect(),
+                        folder: folder.map(Into::into),
+                    };
+                    Outcome::Decomposed(yield_of(&product), Box::new(sub_plan))
+                }
+                None => Outcome::Completed(yield_of(&product)),
+            }
         }
         Wire::Failed(failed) => Outcome::Failed(Failure::new(failure_kind(failed.kind()), &failed.message)),
         Wire::OutOfMemory(peak_bytes) => Outcome::OutOfMemory { peak_bytes: *peak_bytes },
@@ -137,5 +149,6 @@ fn failure_kind(kind: Kind) -> FailureKind {
         Kind::Budget => FailureKind::Budget,
         Kind::Paths => FailureKind::Paths,
         Kind::Merge => FailureKind::Merge,
+        Kind::SubPlan => FailureKind::SubPlan,
     }
 }

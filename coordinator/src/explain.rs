@@ -37,7 +37,10 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
     match waiting {
         Waiting::Dependencies(units) => units.iter().map(with_state).collect::<Vec<_>>().join(", "),
         Waiting::Invalidators(units) => format!("the invalidator {}", views::names(&run.plan, units).join(", ")),
-        Waiting::Approval => format!("approval: fanwave approve {} {}", run.id, run.plan[unit].id),
+        Waiting::Approval => {
+            let reason = run.sub_plan_exceeds(unit).map(|what| format!(" of its sub-plan, in which {what}"));
+            format!("approval{}: fanwave approve {} {}", reason.unwrap_or_default(), run.id, run.plan[unit].id)
+        }
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
         Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
         Waiting::Room => format!("a worker with room for {}", run.needs(unit)),
@@ -173,7 +176,9 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
             placement.runner_up.as_ref().map(|name| finding(name, "runner-up", "the next best at the time"));
         [finding(&placement.worker, "chosen", chosen)].into_iter().chain(runner_up)
     });
-    let is_asking = run.state() == RunState::InProgress && waiting.is_some();
+    let is_asking = run.state() == RunState::InProgress
+        && waiting.is_some()
+        && (task.id.part != fanwave_core::Part::Finish || waiting == Some(Waiting::Room));
     let obstacles = if is_asking { engine.core.obstacles(run, task, now) } else { Vec::new() };
     let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));
     let picked = run.model_of(shown.id).into_iter().flat_map(|model| {
@@ -185,8 +190,32 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     });
     explanation(
         headline,
-        [("Model", picked.collect()), ("Placement", placed.collect()), ("Workers", workers.collect())],
+        [
+            ("Its sub-plan", sub_plan(run, id)),
+            ("Model", picked.collect()),
+            ("Placement", placed.collect()),
+            ("Workers", workers.collect()),
+        ],
     )
+}
+
+/// What somebody who is asked to approve it must read, so nothing is left out until they have.
+fn sub_plan(run: &Run, parent: UnitId) -> Vec<v1::Finding> {
+    let describe = |id: UnitId| {
+        let (unit, settings) = (&run.plan[id], &run.plan[id].settings);
+        let commands = unit.commands().into_iter().flatten().map(|command| serde_json::json!(command).to_string());
+        let env = settings.env.iter().map(|(name, value)| format!("{name}={value:?}"));
+        let place = unit.runs_at_submitter().then(|| "on the submitter".to_owned());
+        finding(
+            &unit.id,
+            &run.unit_state(id).to_string(),
+            env.chain(commands).chain(settings.prompt.clone()).chain(place).collect::<Vec<_>>().join("; "),
+        )
+    };
+    run.children(parent)
+        .take(if run.sub_plan_exceeds(parent).is_some() { usize::MAX } else { 5 * SHOWN })
+        .map(describe)
+        .collect()
 }
 
 /// For the whole run, or one wave of it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use fanwave_blobs::{Artifact, Digest, Source};
 use fanwave_core::{Ending, Estimates, Event, FailureKind, Record, Run, RunId, RunOptions, WorkerSpec, look_ahead};
-use fanwave_plan::{Checkout, Items, Links, Name, Plan, Shape, Thresholds, Unit, UnitId, UnitMap, limits};
+use fanwave_plan::{Checkout, Items, Links, Name, Plan, Thresholds, Unit, UnitId, UnitMap, limits};
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
@@ -26,47 +26,6 @@ fn refuse<T>(reason: impl Into<String>) -> anyhow::Result<T> {
     bail!(Refusal(vec![reason.into()]))
 }
 
-/// What is sound in a plan on paper, and cannot be run.
-pub fn unrunnable(plan: &Plan) -> Vec<String> {
-    type Test = fn(&Unit) -> bool;
-    const RULES: [(Test, &str); 5] = [
-        (|unit| unit.run.is_some() && unit.settings.prompt.is_some(), "has a `prompt`, which only model units take"),
-        (
-            |unit| {
-                unit.run.is_some() && (unit.settings.tools_allowed.is_some() || !unit.settings.tools_denied.is_empty())
-            },
-            "has tool limits, which only model units take",
-        ),
-        (
-            |unit| {
-                unit.run.is_some() && matches!(unit.settings.dispatch_hint, Some(Shape::BulkPrompt | Shape::Subagents))
-            },
-            "has a `dispatch_hint` that only model units take",
-        ),
-        (
-            |unit| unit.split && unit.settings.item_count > Some(limits::ITEMS_PER_UNIT),
-            "has more items than the limit of 5000000",
-        ),
-        (
-            |unit| unit.lists_items() && !unit.split && unit.settings.allow_failures > 0,
-            "does all its items in one task, so it cannot have `allow_failures`",
-        ),
-    ];
-    let told = plan.ask.iter().chain(plan.clauses.iter().map(|clause| &clause.text)).map(String::len).sum::<usize>();
-    let too_long = (told > limits::COMMAND_BYTES && plan.units.iter().any(Unit::is_model))
-        .then(|| format!("the ask and its clauses are longer than the limit of {} bytes", limits::COMMAND_BYTES));
-    let first_breach = |&(test, what): &(Test, &str)| {
-        let mut breaches = plan.units.iter().filter(|unit| test(unit));
-        let (first, more) = (breaches.next()?, breaches.count());
-        Some(format!(
-            "{} {what}{}",
-            first.id,
-            if more > 0 { format!(" (and so for {more} more)") } else { String::new() }
-        ))
-    };
-    RULES.iter().filter_map(first_breach).chain(too_long).collect()
-}
-
 struct Read {
     plan: Arc<Plan>,
     sources: HashMap<Name, Artifact>,
@@ -80,7 +39,12 @@ fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
         digest => Ok(shared.blobs.bytes(digest)?),
     };
     let map = UnitMap::new(String::from_utf8(blob(&submission.map)?)?);
-    let mut plan = map.check(Links::Ignore, &Thresholds::default()).or_else(|problems| refuse(problems.to_string()))?;
+    let thresholds = if submission.plan_defaults.is_empty() {
+        Thresholds::default()
+    } else {
+        serde_json::from_str(&submission.plan_defaults)?
+    };
+    let mut plan = map.check(Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
     let sources: HashMap<Name, Artifact> = serde_json::from_slice(&blob(&submission.sources)?)?;
     let checkout = sources.get(Checkout::KEY).map(|file| blob(&digest::encode(file.digest()))).transpose()?;
@@ -90,6 +54,7 @@ fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
         |ids: &[String]| ids.iter().map(|id| plan.find(id).or_else(refuse)).collect::<anyhow::Result<Vec<UnitId>>>();
     let options = RunOptions {
         priority: submission.priority,
+        by_a_model: submission.by_a_model,
         approved: units(&submission.approved)?,
         wait_for_workers: submission.wait_for_workers,
         cap_cpu: shared.config.embedded,
@@ -116,7 +81,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
     let lab = shared.engine().core.lab().specs();
     let estimates = timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?;
     let mut run = Run::new(id, plan.clone(), options, estimates, &lab);
-    let refusals: Vec<String> = unrunnable(&plan).into_iter().chain(run.refusals(&lab)).collect();
+    let refusals: Vec<String> = plan.unrunnable().into_iter().chain(run.refusals(&lab)).collect();
     if !refusals.is_empty() {
         bail!(Refusal(refusals));
     }
@@ -170,7 +135,7 @@ fn store_item_lists(shared: &Shared, plan: &Plan) -> anyhow::Result<BTreeMap<Uni
     for unit in plan.ids() {
         let Some(Items::List(items)) = &plan[unit].settings.items else { continue };
         let start = bytes.len();
-        bytes.extend(items.iter().flat_map(|item| item.bytes().chain([0])));
+        bytes.extend(Items::encode(items));
         digests.push(*lists.entry(unit).or_insert(Digest::of(&bytes[start..])));
     }
     shared.blobs.insert(&digests, &mut &bytes[..])?;
@@ -189,10 +154,11 @@ fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earli
             Some(shared.journal.clone())
         };
         let Some(journal) = journal else { break };
-        let mut latest: HashMap<UnitId, Vec<_>> = HashMap::default();
+        let (mut latest, mut sub_plan) = (HashMap::<UnitId, Vec<_>>::default(), None);
         journal.replay(id, |Line(entry, product)| {
             match (entry.record, product) {
                 (Record::Halved { .. }, Some(product)) => _ = earlier.halved.insert(product.key),
+                (Record::Decomposed { sub_plan: next, .. }, _) => sub_plan = Some(next),
                 (Record::ToJudge { unit }, _) => _ = latest.insert(unit, Vec::new()),
                 // What a judge has turned down is made again.
                 (Record::Ended { task, ending: Ending::Failed(failure), .. }, _)
@@ -206,6 +172,10 @@ fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earli
                         .and_then(|task| latest.get_mut(&task.unit))
                         .into_iter()
                         .for_each(|keys| keys.push(product.key));
+                    let is_first = !earlier.completed.contains_key(&product.key);
+                    earlier
+                        .sub_plans
+                        .extend(sub_plan.take().filter(|_| is_first).map(|sub_plan| (product.key, sub_plan)));
                     earlier.completed.entry(product.key).or_insert(product);
                 }
                 (_, None) => {}
@@ -231,11 +201,10 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
     } else {
         Estimates::new(&plan)
     };
+    let submitted = plan.units.len();
     let mut run = Run::new(id, plan.clone(), options, estimates, lab);
     run.submitted_at = row.submitted;
-    if let Some(summary) = &row.summary {
-        run.notes.clone_from(&summary.notes);
-    }
+    let notes = row.summary.as_ref().map(|summary| summary.notes.clone());
     let earlier = if is_live { earlier(shared, &row.submission)? } else { Earlier::default() };
     let mut data = RunData::new(row, plan, sources, checkout, earlier);
     shared.journal.replay(id, |Line(entry, product)| {
@@ -244,7 +213,8 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
         slot.zip(product).into_iter().for_each(|(slot, product)| data.set_product(slot, product));
         Ok(())
     })?;
-    if is_live && run.settled().is_empty() && !shared.config.read_only {
+    run.notes = notes.unwrap_or(run.notes);
+    if is_live && run.settled().is_empty() && run.plan.units.len() == submitted && !shared.config.read_only {
         look_ahead(&mut run, lab);
     }
     shared.engine().restore(run, data);

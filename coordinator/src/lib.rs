@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use access::{Issued, LabHome};
 pub use convert::with_capacity;
 pub use gc::{Policy, collect};
-pub use intake::unrunnable;
+
 pub use store::{Journal, Library, Paths, RunRow};
 
 use clock::Clock;

@@ -76,6 +76,7 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
         items: sum_items(run.all_items().map(|(_, items)| items)),
         notes: run.notes.clone(),
         usage: run.spent().map(Into::into),
+        needs_submitter: run.waits_for_submitter(),
         ..Default::default()
     }
 }
@@ -110,6 +111,7 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
             && !run.is_verified(id),
         model: model.map(|model| model.runner.to_string()),
         model_runner_up: model.and_then(|model| Some(model.runner_up.as_ref()?.to_string())),
+        parent: unit.parent().map(|parent| run.plan[parent].id.to_string()),
         effort: unit.is_model().then(|| unit.effort().to_string()),
         usage: run.spent_on(id).map(|spent| Box::new(spent.into())),
         judged_by: run
@@ -156,7 +158,10 @@ impl Engine {
             }
         }
         let log = run.failures_of(id).find_map(|(task, _)| data.product(run, *task)).map(|product| product.log);
-        v1::UnitView { log: log.filter(|log| log.size > 0).map(digest::encode), ..view }
+        let plan_folder = run.sub_plan(id).and_then(|sub_plan| sub_plan.folder.as_ref()).and_then(|key| {
+            Some(Box::new(v1::Output { artifact: Some(data.sent_by(run, id, key)?.into()), ..Default::default() }))
+        });
+        v1::UnitView { plan_folder, log: log.filter(|log| log.size > 0).map(digest::encode), ..view }
     }
 
     pub(crate) fn workers(&self) -> Vec<v1::WorkerView> {
@@ -228,6 +233,7 @@ fn activity(core: &Core, run: &Run, id: UnitId) -> (Option<String>, Option<Strin
     let phase = match (&waiting, task.id.part, task.state) {
         (None, _, TaskState::Completed) => "judging",
         (Some(Waiting::Room), ..) => "queued",
+        (Some(Waiting::Dependencies(_)), Part::Finish, _) => "decomposed",
         (Some(_), ..) => "waiting",
         (None, _, TaskState::Running(attempt)) if core.attempt(attempt).is_none() => "recovering",
         (None, Part::Join, TaskState::Blocked) if !is_running => "listing",

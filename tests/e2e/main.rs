@@ -4,7 +4,10 @@
 mod access;
 mod crashes;
 mod data;
+mod decompose;
 mod examples;
+mod folders;
+mod formats;
 mod items;
 mod limits;
 mod models;
@@ -13,6 +16,7 @@ mod placement;
 mod plan;
 mod presets;
 mod processes;
+mod recursion;
 mod reuse;
 mod rig;
 mod runs;

@@ -118,7 +118,7 @@ fn subagents_whose_needs_fit_no_worker_together_are_split() {
 
 #[test]
 fn each_shape_has_an_example_that_runs() {
-    let server = Scripted::start(|_| Reply::outputs(json!({"moods": {"mood": "glad"}})));
+    let server = Scripted::start(|_| Reply::outputs(json!({"moods": {"mood": "glad"}, "review.md": "fine"})));
     for shape in ["single", "agent-fanout", "bulk-prompt", "subagents", "split-worktrees"] {
         let rig = Rig::new();
         rig.configure(&(rig.agent("mine", "capabilities = [\"web\"]") + &server.endpoint("small", "")));

@@ -74,7 +74,7 @@ pub(crate) fn is_basic(variable: &str) -> bool {
 impl Inherit {
     pub(crate) fn variables(&self) -> Vec<(OsString, OsString)> {
         // A unit that runs fanwave must not pass its own item on to the units that it starts.
-        const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS"];
+        const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS", "FANWAVE_SUBPLAN"];
         let passes = |name: &str| match self {
             _ if NEVER.iter().any(|never| name.starts_with(never)) => false,
             Self::Everything => true,

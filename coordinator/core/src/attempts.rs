@@ -1,6 +1,6 @@
 //! An attempt from its booking to its result, and what becomes of its task afterwards.
 
-use fanwave_plan::{Micros, Spend, size};
+use fanwave_plan::{Micros, Spend, SubPlan, size};
 
 use crate::lab::Tenant;
 use crate::machine::Deferred;
@@ -167,6 +167,12 @@ impl Core {
         if let (Some(Outcome::Unavailable { why, rest }), Some(model)) = (&outcome, &placement.model) {
             self.lab.rest(model.runner.clone(), self.now + *rest, why.clone());
         }
+        let outcome = outcome.map(|outcome| match outcome {
+            Outcome::Decomposed(result, sub_plan) => {
+                self.graft(run, task, sub_plan, at).map_or_else(Outcome::Failed, |()| Outcome::Completed(result))
+            }
+            other => other,
+        });
         let ending = self.ending(&self.live[run], task, &placement, outcome);
         if matches!(ending, Ending::Completed(_)) {
             self.refer_to_judge(run, task, at);
@@ -185,11 +191,29 @@ impl Core {
         }
     }
 
+    /// Takes a sub-plan into the run, if it may be. Call before recording that the task has its result.
+    pub(crate) fn graft(
+        &mut self,
+        run: usize,
+        task: TaskId,
+        sub_plan: Box<SubPlan>,
+        at: Micros,
+    ) -> Result<(), Failure> {
+        self.live[run].lab = self.lab.specs().into();
+        let refusal = self.live[run].refusal_of(task, &sub_plan);
+        refusal.map_or(Ok(()), |why| {
+            Err(Failure::new(FailureKind::SubPlan, format!("its sub-plan is refused: {why:.2000}")))
+        })?;
+        self.record(run, at, Record::Decomposed { unit: task.unit, sub_plan });
+        // Until this is durable, a restart could number the new units otherwise and would run them again.
+        self.effects.push(Effect::Sync);
+        Ok(())
+    }
+
     /// Call before recording that the task has its result.
     pub(crate) fn refer_to_judge(&mut self, run: usize, task: TaskId, at: Micros) {
         let live = &self.live[run];
-        if matches!(task.part, Part::Whole | Part::Join) && live.wants(task) && live.has_judge_for(task.unit, &self.lab)
-        {
+        if live.is_last(task) && live.wants(task) && live.has_judge_for(task.unit, &self.lab) {
             self.record(run, at, Record::ToJudge { unit: task.unit });
         }
     }
@@ -218,7 +242,7 @@ impl Core {
                 failed(FailureKind::Judge, failure.message)
             }
             Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Budget => Ending::Failed(failure),
-            Some(Outcome::Completed(result)) => Ending::Completed(result),
+            Some(Outcome::Completed(result) | Outcome::Decomposed(result, _)) => Ending::Completed(result),
             Some(Outcome::Failed(failure))
                 if !once && task.retries_used < run.plan[id.unit].settings.retries && run.wants(id) =>
             {
@@ -249,7 +273,7 @@ impl Core {
     /// Twice the peak, or as much as the roomiest worker has, if that is more than was too little.
     fn more_memory(&self, run: &Run, id: TaskId, peak_bytes: u64) -> Option<u64> {
         let demand = &run.classes[run.units[id.unit.index()].class as usize].demand;
-        if id.part == Part::Judge {
+        if !id.part.runs_command() {
             return None;
         }
         let able = self.lab.iter().map(|(_, worker)| worker).filter(|worker| demand.check(worker.spec()).is_ok());

@@ -1,6 +1,6 @@
 //! What goes into the core, and what comes out.
 
-use fanwave_plan::{Micros, Name, Spend, UnitId};
+use fanwave_plan::{Micros, Name, Spend, SubPlan, UnitId};
 
 use crate::{AttemptId, Booking, Entry, Failure, Load, Run, RunId, TaskId, WorkerId, WorkerRecord, WorkerSpec, Yield};
 
@@ -70,6 +70,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Completed(Yield),
+    Decomposed(Yield, Box<SubPlan>),
     Failed(Failure),
     OutOfMemory {
         peak_bytes: u64,
@@ -92,6 +93,7 @@ pub enum Reuse {
     Miss,
     /// With the family of the model that made it, if one did.
     Hit(Yield, Option<Name>),
+    Decomposed(Yield, Box<SubPlan>),
     /// The earlier run halved this batch, so its halves may be there.
     Halved,
 }

@@ -75,6 +75,8 @@ pub enum Part {
         first: u32,
         count: u32,
     },
+    /// Follows a whole task that answered with a sub-plan, once that has completed.
+    Finish,
     Join,
 }
 

@@ -194,7 +194,7 @@ impl Core {
     fn approve(&mut self, id: RunId, unit: UnitId) -> Result<(), Refused> {
         let run = self.in_progress(id)?;
         let plan = &self.live[run].plan;
-        if !plan[unit].settings.irreversible {
+        if !self.live[run].takes_approval(unit) {
             return Err(Refused(format!("{} is not irreversible, and needs no approval", plan[unit].id)));
         }
         self.record(run, self.now, Record::Approved { unit });
@@ -208,13 +208,19 @@ impl Core {
         if self.live[run].tasks[slot as usize].state != TaskState::Ready(Wait::Lookup) {
             return;
         }
+        let reuse = match reuse {
+            Reuse::Decomposed(result, sub_plan) => {
+                self.graft(run, task, sub_plan, self.now).map_or(Reuse::Miss, |()| Reuse::Hit(result, None))
+            }
+            other => other,
+        };
         match reuse {
             Reuse::Hit(result, family) => {
                 self.refer_to_judge(run, task, self.now);
                 self.record(run, self.now, Record::Reused { task, result, family });
             }
             Reuse::Halved if task.part.items().len() > 1 => self.record(run, self.now, Record::Halved { task }),
-            Reuse::Miss | Reuse::Halved => {
+            Reuse::Miss | Reuse::Halved | Reuse::Decomposed(..) => {
                 self.live[run].tasks[slot as usize].looked_up = true;
                 self.live[run].readmit(slot, Wait::Lookup);
             }

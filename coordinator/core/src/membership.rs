@@ -192,7 +192,7 @@ impl Core {
                     self.set_aside(id, why);
                 }
             }
-            Outcome::Completed(_) => {
+            Outcome::Completed(_) | Outcome::Decomposed(..) => {
                 worker.failing = 0;
                 if worker.set_aside.take().is_some() {
                     self.lab.changed();

@@ -1,7 +1,7 @@
 //! The journal: the one ordered stream of what happened in a run. Replaying it rebuilds the run.
 //! These types are stored, so a change to them needs a store migration.
 
-use fanwave_plan::{Micros, Name, Spend, UnitId};
+use fanwave_plan::{Micros, Name, Spend, SubPlan, UnitId};
 use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, TaskId};
@@ -43,6 +43,11 @@ pub enum Record {
     ToJudge {
         unit: UnitId,
     },
+    /// The result that the unit is about to get is a sub-plan.
+    Decomposed {
+        unit: UnitId,
+        sub_plan: Box<SubPlan>,
+    },
     /// All that an attempt may spend, counting what it has.
     Reserved {
         attempt: AttemptId,
@@ -59,9 +64,12 @@ impl Record {
             | Self::Ended { task, .. }
             | Self::Reused { task, .. }
             | Self::Halved { task } => Some(*task),
-            Self::Approved { .. } | Self::ToJudge { .. } | Self::Reserved { .. } | Self::Cancelled | Self::Finished => {
-                None
-            }
+            Self::Approved { .. }
+            | Self::ToJudge { .. }
+            | Self::Decomposed { .. }
+            | Self::Reserved { .. }
+            | Self::Cancelled
+            | Self::Finished => None,
         }
     }
 }
@@ -167,6 +175,8 @@ pub enum FailureKind {
     /// A writer changed something outside its `paths`.
     Paths,
     Merge,
+    /// Its sub-plan was refused, or a unit of that has failed.
+    SubPlan,
 }
 
 impl FailureKind {
@@ -174,7 +184,14 @@ impl FailureKind {
     pub(crate) fn may_be_the_workers(self) -> bool {
         !matches!(
             self,
-            Self::Schema | Self::Verdict | Self::Judge | Self::Model | Self::Budget | Self::Paths | Self::Merge
+            Self::Schema
+                | Self::Verdict
+                | Self::Judge
+                | Self::Model
+                | Self::Budget
+                | Self::Paths
+                | Self::Merge
+                | Self::SubPlan
         )
     }
 }

@@ -30,6 +30,11 @@ impl Run {
         self.unapproved.first().copied().filter(|_| self.stopping.is_none())
     }
 
+    /// Whether a task that only the submitter may take is waiting for room.
+    pub fn waits_for_submitter(&self) -> bool {
+        self.classes.iter().any(|class| class.demand.submitter_of.is_some() && !class.queue.is_empty())
+    }
+
     /// The task whose turn is next.
     pub fn first_queued(&self) -> Option<&Task> {
         Some(&self.tasks[self.classes.iter().filter_map(|class| class.queue.last()).max()?.slot.0 as usize])
@@ -42,10 +47,12 @@ impl Run {
             TaskState::Blocked if self.unit_state(unit) == UnitState::Blocked => Some(Waiting::Dependencies(
                 self.plan[unit].deps.iter().filter(unfinished).take(NAMED).copied().collect(),
             )),
+            TaskState::Blocked if task.id.part == crate::Part::Finish => {
+                Some(Waiting::Dependencies(self.children(unit).filter(|unit| unfinished(&unit)).take(NAMED).collect()))
+            }
             TaskState::Ready(_) if self.recovering => Some(Waiting::Recovery),
             TaskState::Ready(Wait::Invalidators) => {
-                let open = self.invalidators.range(..=self.gate(unit)?).flat_map(|(_, units)| units);
-                Some(Waiting::Invalidators(open.take(NAMED).copied().collect()))
+                Some(Waiting::Invalidators(self.invalidators_before(self.gate(unit)?).take(NAMED).collect()))
             }
             TaskState::Ready(Wait::Approval) => Some(Waiting::Approval),
             TaskState::Ready(_) => Some(Waiting::Room),

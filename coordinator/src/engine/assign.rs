@@ -23,7 +23,7 @@ pub struct Assigner<'a> {
     pub(super) embedded: bool,
 }
 
-fn input(role: Role, artifact: Artifact) -> v1::Input {
+pub(super) fn input(role: Role, artifact: Artifact) -> v1::Input {
     v1::Input { role: role.into(), artifact: Some(artifact.into()), ..Default::default() }
 }
 
@@ -57,9 +57,15 @@ impl Assigner<'_> {
             brief: self.brief(task).map(Box::new),
             worktree: self.worktree(task).map(Box::new),
             group_size: start.group_size,
+            may_decompose: task.part == Part::Whole && !unit.lists_items() && !unit.is_merge(),
+            own_name: unit.graft.as_ref().map(|graft| graft.name.to_string()).unwrap_or_default(),
             ..Default::default()
         };
-        if task.part == Part::Judge { any } else { self.with_work(task, any) }
+        match task.part {
+            Part::Judge => any,
+            Part::Finish => self.to_finish(task.unit, self.with_work(task, any)),
+            _ => self.with_work(task, any),
+        }
     }
 
     fn with_work(self, task: TaskId, any: v1::Assignment) -> v1::Assignment {
@@ -141,7 +147,9 @@ impl Assigner<'_> {
         let unit = &self.run.plan[id];
         match unit.keeps_stdout() {
             false => v1::Stdout::Logged,
-            true if unit.settings.items.is_none() && self.run.plan.readers(id).is_empty() => v1::Stdout::Capped,
+            true if unit.settings.items.is_none() && unit.graft.is_none() && self.run.plan.readers(id).is_empty() => {
+                v1::Stdout::Capped
+            }
             true if !unit.outputs.is_empty() => v1::Stdout::Capped,
             true => v1::Stdout::Whole,
         }
@@ -156,7 +164,7 @@ impl Assigner<'_> {
         let unit = &self.run.plan[task.unit];
         match task.part {
             Part::List => 2,
-            Part::Whole | Part::Batch { .. } => {
+            Part::Whole | Part::Batch { .. } | Part::Finish => {
                 unit.outputs.len() + usize::from(unit.keeps_stdout()) + usize::from(unit.yields_changes())
             }
             Part::Judge => 0,
@@ -172,7 +180,9 @@ impl Assigner<'_> {
             Part::Join if slot as usize == plan[task.unit].outputs.len() + 1 => {
                 plan.readers(task.unit).iter().all(|&reader| self.is_private(reader))
             }
-            Part::Whole if plan[task.unit].yields_changes() && slot as usize + 1 == self.result_count(task) => {
+            Part::Whole | Part::Finish
+                if plan[task.unit].yields_changes() && slot as usize + 1 == self.result_count(task) =>
+            {
                 plan.changes_stay_with_submitter(task.unit)
             }
             _ => plan.stays_with_submitter(task.unit, slot),
@@ -184,11 +194,12 @@ impl Assigner<'_> {
     pub fn inputs(self, task: TaskId) -> impl Iterator<Item = v1::Input> {
         let list = match task.part {
             Part::Batch { .. } | Part::Join => self.listed(task.unit, 0),
-            _ => {
-                self.data.row.item_lists.get(&task.unit).filter(|_| self.finds_items(task)).copied().map(Artifact::File)
-            }
+            _ => self.finds_items(task).then(|| self.item_list(task.unit)).flatten(),
         };
-        let staged = (task.part != Part::Join).then(|| self.staged(task.unit));
+        let only_collects =
+            task.part == Part::Join || (task.part == Part::Finish && self.run.plan[task.unit].settings.check.is_none());
+        let staged = (!only_collects).then(|| self.staged(task.unit));
+        let of_children = if task.part == Part::Finish { self.made_by_children(task.unit) } else { Vec::new() };
         let failed = task.part.runs_command().then(|| self.failed_items(task.unit));
         let batches = (task.part == Part::Join).then(|| self.batch_results(task.unit));
         let judged = (task.part == Part::Judge).then(|| self.outputs_of(task.unit));
@@ -198,6 +209,7 @@ impl Assigner<'_> {
             .chain(failed)
             .chain(batches.into_iter().flatten())
             .chain(judged.into_iter().flatten())
+            .chain(of_children)
             .chain(list)
             .chain(self.of_worktree(task))
     }
@@ -216,19 +228,12 @@ impl Assigner<'_> {
         let Some(&objects) = self.worktree(task).and_then(|_| self.data.sources.get(Checkout::OBJECTS_KEY)) else {
             return Vec::new();
         };
-        let writers = if task.part == Part::Judge && plan[unit].yields_changes() {
-            vec![unit]
-        } else {
-            plan.writers_before(unit)
-        };
-        let changes = writers.into_iter().filter_map(|writer| {
-            Some(v1::Input {
-                name: plan[writer].id.to_string(),
-                ..input(Role::Changes, self.data.changes(self.run, writer)?)
-            })
-        });
+        let changes = self
+            .changes_for(task)
+            .into_iter()
+            .map(|(writer, bundle)| v1::Input { name: plan[writer].id.to_string(), ..input(Role::Changes, bundle) });
         let for_checks = self.checked_writers(unit).flat_map(|writer| {
-            let list = self.data.row.item_lists.get(&writer).map(|&list| input(Role::Items, Artifact::File(list)));
+            let list = self.item_list(writer).map(|list| input(Role::Items, list));
             let had = self.staged(writer).chain(self.failed_items(writer)).chain(self.outputs_of(writer)).chain(list);
             had.map(move |input| v1::Input { for_unit: plan[writer].id.to_string(), ..input })
         });
@@ -245,7 +250,7 @@ impl Assigner<'_> {
         plan.inputs(unit).filter_map(move |fanwave_plan::Input { name, origin }| {
             let (artifact, name, within) = match origin {
                 Origin::Source => {
-                    (*self.data.sources.get(&plan[unit].source_key(&name))?, names::staged_source(&name).into(), "")
+                    (self.source(unit, &plan[unit].source_key(&name))?, names::staged_source(&name).into(), "")
                 }
                 Origin::Output { unit, slot } => {
                     let within = names::inside(&name, &plan[unit].output_names()[slot as usize]);

@@ -21,7 +21,7 @@ impl Assigner<'_> {
         let clauses =
             plan.clauses.iter().filter(|clause| settings.clauses.contains(&clause.id) && !clause.text.is_empty());
         let (sent, described): (Vec<&Name>, Vec<_>) =
-            unit.sources().partition(|name| self.data.sources.contains_key(&unit.source_key(name)));
+            unit.sources().partition(|name| self.source(task.unit, &unit.source_key(name)).is_some());
         let made = plan.inputs(task.unit).filter(|input| input.origin != Origin::Source).map(|input| input.name);
         let staged =
             made.chain(unit.outputs.iter().cloned()).map(|name| (names::staged(&name).into_owned(), name.to_string()));

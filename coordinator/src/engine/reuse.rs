@@ -52,6 +52,7 @@ impl Assigner<'_> {
         match task.part {
             Part::List => key.add(&settings.items),
             Part::Join | Part::Judge => {}
+            Part::Finish => key.add(&(&settings.setup, &settings.check, &settings.env)),
             Part::Whole | Part::Batch { .. } => {
                 key.add(&(&unit.run, &settings.setup, &settings.check, &settings.cleanup, &settings.env, &unit.paths));
                 key.add(&(
@@ -124,8 +125,9 @@ impl Assigner<'_> {
         let product =
             self.data.earlier.completed.get(&key).cloned().or_else(|| self.is_cached(task).then(cached)?)?;
         let kept = self.kept_results(task);
-        let is_whole =
-            (0..).zip(&product.results).all(|(slot, &result)| kept.contains(&slot) || self.blobs.has_all(result));
+        let is_all_kept = self.is_private(task.unit) && self.data.earlier.sub_plans.contains_key(&key);
+        let is_whole = is_all_kept
+            || (0..).zip(&product.results).all(|(slot, &result)| kept.contains(&slot) || self.blobs.has_all(result));
         is_whole.then_some(product)
     }
 }
@@ -136,7 +138,10 @@ impl Engine {
         let Some(assigner) = self.assigner(run) else { return };
         let found = assigner.earlier_result(task);
         let reuse = match &found {
-            Some(product) => Reuse::Hit(convert::yield_of(product), product.family.as_deref().cloned()),
+            Some(product) => match assigner.data.earlier.sub_plans.get(&product.key) {
+                Some(sub_plan) => Reuse::Decomposed(convert::yield_of(product), sub_plan.clone()),
+                None => Reuse::Hit(convert::yield_of(product), product.family.as_deref().cloned()),
+            },
             None if assigner.data.earlier.halved.contains(&assigner.halving_key(task)) => Reuse::Halved,
             None => Reuse::Miss,
         };

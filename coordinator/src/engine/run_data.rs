@@ -17,6 +17,8 @@ use crate::store::{Product, ReuseKey, RunRow};
 pub struct Earlier {
     pub completed: HashMap<ReuseKey, Product>,
     pub halved: HashSet<ReuseKey>,
+    /// For those of `completed` that are sub-plans.
+    pub sub_plans: HashMap<ReuseKey, Box<fanwave_plan::SubPlan>>,
 }
 
 pub struct RunData {

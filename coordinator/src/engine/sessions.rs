@@ -185,9 +185,15 @@ impl Engine {
         let known = task.and_then(|(run, task)| {
             Some((self.assigner(run).filter(|of| task.unit.index() < of.run.plan.units.len())?, task))
         });
-        let is_misshapen = known.is_some_and(|(assigner, task)| assigner.result_count(task) != product.results.len());
-        if matches!(report.outcome, Outcome::Completed(_))
-            && (is_misshapen || u64::from(product.items) > limits::ITEMS_PER_UNIT)
+        let expected = known.and_then(|(assigner, task)| match &report.outcome {
+            Outcome::Completed(_) => Some(assigner.result_count(task)),
+            Outcome::Decomposed(_, sub_plan) => {
+                Some(1 + sub_plan.sources.len() + usize::from(assigner.run.plan[task.unit].yields_changes()))
+            }
+            _ => None,
+        });
+        if expected.is_some_and(|count| count != product.results.len())
+            || u64::from(product.items) > limits::ITEMS_PER_UNIT
         {
             report.outcome =
                 Outcome::Failed(Failure::new(FailureKind::BadOutput, "its worker reported other results than it has"));

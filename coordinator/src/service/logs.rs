@@ -20,6 +20,7 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
     let (piece, running_on) = service.with_run(id, |engine, run, data| {
         let task = find_task(run, &asked)?;
         let task = if task.id.part == Part::Judge { run.last_task(task.id.unit) } else { task };
+        let task = if task.id.part == Part::Finish { run.shown_task(task.id.unit) } else { task };
         Ok(if task.id.part.runs_command() && (asked.item.is_some() || run.items(task.id.unit).is_none()) {
             of_task(engine, run, data, task)
         } else {

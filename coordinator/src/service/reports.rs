@@ -183,6 +183,7 @@ pub async fn describe(
     let (assignment, inputs) = service.with_run(id, |engine, run, _| {
         let found = find_task(run, &asked)?;
         let found = if found.id.part == Part::Judge { run.last_task(found.id.unit) } else { found };
+        let found = if found.id.part == Part::Finish { run.shown_task(found.id.unit) } else { found };
         let unit = found.id.unit;
         let first_failed =
             || run.batches(unit).find(|batch| batch.state == TaskState::Failed).or(run.batches(unit).next());

@@ -8,7 +8,8 @@ use crate::check::graph::Readers;
 use crate::{Plan, UnitId};
 
 /// The numbers that shapes, importance and the advisor gate turn on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Thresholds {
     pub agent_fanout_min: u64,
     pub bulk_prompt_min: u64,

@@ -74,6 +74,10 @@ impl Unit {
         matches!(self.tree.as_deref(), Some(Tree::Writes(_) | Tree::Merges))
     }
 
+    pub(crate) fn write_in_worktree(&mut self, paths: Vec<Name>) {
+        (self.tree, self.paths, self.split) = (Some(Box::new(Tree::Writes(paths))), Box::default(), false);
+    }
+
     pub fn is_merge(&self) -> bool {
         matches!(self.tree.as_deref(), Some(Tree::Merges))
     }
@@ -88,7 +92,7 @@ impl Plan {
             let unit = &mut self.units[id.index()];
             let whole = || (unit.settings.worktree == Some(Worktree::Write)).then(|| vec![names::WHOLE_FOLDER.into()]);
             if let Some(paths) = checkout.writers.get(&unit.id).cloned().or_else(whole) {
-                (unit.tree, unit.paths, unit.split) = (Some(Box::new(Tree::Writes(paths))), Box::default(), false);
+                unit.write_in_worktree(paths);
                 writers.push(id);
             } else if follows_writer || unit.settings.worktree.is_some() {
                 unit.tree = Some(Box::new(Tree::Reads));
@@ -129,6 +133,7 @@ impl Plan {
             shape_rule: ShapeRule::Writers,
             split: false,
             tree: Some(Box::new(Tree::Merges)),
+            graft: None,
             deps: writers.into(),
         }
     }
@@ -152,7 +157,9 @@ impl Plan {
             if !self[unit].settings.local_only {
                 return false;
             }
-            open.extend(self.readers(unit).iter().filter(|&&reader| seen.insert(reader)));
+            open.extend(
+                self.readers(unit).iter().copied().chain(self[unit].parent()).filter(|&reader| seen.insert(reader)),
+            );
         }
         true
     }

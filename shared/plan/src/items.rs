@@ -61,6 +61,11 @@ impl Items {
         self.count().map_or(Ok(()), Self::check_count)
     }
 
+    /// A list as it is stored: each item, and a NUL.
+    pub fn encode(items: &[impl AsRef<str>]) -> Vec<u8> {
+        items.iter().flat_map(|item| item.as_ref().bytes().chain([0])).collect()
+    }
+
     pub fn check_item(item: &str) -> Result<(), String> {
         if item.len() > limits::ITEM_BYTES {
             return Err(format!("an item is longer than the limit of {} bytes", limits::ITEM_BYTES));

@@ -7,6 +7,7 @@ mod advisor;
 mod check;
 mod checkout;
 mod critical;
+mod formats;
 mod items;
 pub mod limits;
 mod map;
@@ -14,10 +15,12 @@ pub mod names;
 mod needs;
 mod plan;
 mod problem;
+mod runnable;
 mod runner;
 mod schemas;
 mod shapes;
 mod spend;
+mod sub_plan;
 pub mod text;
 mod time;
 mod vocabulary;
@@ -26,6 +29,9 @@ pub use advisor::{Advice, Reason, Thresholds};
 pub use check::{Links, real_path};
 pub use checkout::{Checkout, Tree};
 pub use critical::{CriticalPath, Measure};
+pub use formats::{
+    Card, FolderError, Format, PlanFolder, RESULT_SUFFIX, Recipes, Row, StepKind, Steps, lower_contracts,
+};
 pub use items::{ItemGlob, Items};
 pub use map::spec::{Amount, Command, Count, NeedsSpec, Tally, UnitSpec};
 pub use map::{Report, UnitMap, schema};
@@ -36,6 +42,7 @@ pub use runner::{Price, Runner, Unfit, Wants};
 pub use schemas::Schema;
 pub use shapes::ShapeRule;
 pub use spend::{Budget, Overrun, Spend};
+pub use sub_plan::{Graft, SubPlan};
 pub use time::Micros;
 pub use vocabulary::{Effort, Importance, RunnerKind, Shape, Speed, UnitType, Worktree};
 

@@ -18,3 +18,11 @@ pub const MINUTES: f64 = 1e7;
 pub const AMOUNT: f64 = 1e9;
 /// Problems past this many are counted and not described.
 pub const PROBLEMS: usize = 1000;
+/// A sub-plan travels in one message, with a digest for each of its sources.
+pub const SUB_PLAN_BYTES: u64 = 4 << 20;
+pub const SUB_PLAN_UNITS: usize = 10_000;
+pub const SUB_PLAN_SOURCES: usize = 10_000;
+/// Sub-plans within sub-plans.
+pub const SUB_PLAN_DEPTH: usize = 8;
+/// In all of a run's sub-plans together.
+pub const GRAFTED_UNITS: usize = 100_000;

@@ -63,6 +63,8 @@ pub struct Unit {
     pub split: bool,
     /// Present if it starts in a worktree.
     pub tree: Option<Box<Tree>>,
+    /// Present in a unit of a sub-plan.
+    pub graft: Option<Box<crate::Graft>>,
 }
 
 /// The fields that many units of a plan have alike, and therefore share in memory.
@@ -130,7 +132,7 @@ impl Unit {
 
     /// The names by which other units read this one.
     pub fn output_names(&self) -> &[Name] {
-        if self.outputs.is_empty() { std::slice::from_ref(&self.id) } else { &self.outputs }
+        if self.outputs.is_empty() { std::slice::from_ref(self.own_name()) } else { &self.outputs }
     }
 
     /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
@@ -255,6 +257,7 @@ impl Plan {
     pub fn results(&self, unit: UnitId) -> impl Iterator<Item = (u32, &Name)> {
         let outputs = &self[unit].outputs;
         let is_read = move |slot| match outputs.len() {
+            _ if self[unit].graft.is_some() => true,
             1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge()),
             _ => self.reads().contains_key(&(unit, slot)),
         };
@@ -263,7 +266,10 @@ impl Plan {
 
     /// Whether an output of a `local_only` unit has no reader on another machine, and so stays put.
     pub fn stays_with_submitter(&self, unit: UnitId, slot: u32) -> bool {
-        self[unit].settings.local_only && self.reads().get(&(unit, slot)) != Some(&true)
+        let leaves_with_parent = || {
+            self.feeds_parent(unit, slot) && self[unit].parent().is_some_and(|parent| !self[parent].settings.local_only)
+        };
+        self[unit].settings.local_only && self.reads().get(&(unit, slot)) != Some(&true) && !leaves_with_parent()
     }
 
     /// Whether a unit that is not `local_only` reads the output. Holds only the outputs that are

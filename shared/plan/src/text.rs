@@ -32,3 +32,15 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
 pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split(['\n', '\r']).filter(|line| !line.trim().is_empty())
 }
+
+/// `text` in the encoding, and with the byte-order mark, that `original` has.
+pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    let (encoding, mark) = encoding_rs::Encoding::for_bom(original).unwrap_or((encoding_rs::UTF_8, 0));
+    let order = if encoding == encoding_rs::UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+    let body = if encoding == encoding_rs::UTF_8 {
+        text.into()
+    } else {
+        text.encode_utf16().flat_map(order).collect::<Vec<u8>>()
+    };
+    [&original[..mark], &body].concat()
+}

@@ -68,6 +68,11 @@ words! {
     Worktree { Read, Write }
 }
 
+words! {
+    /// What a step of a step plan does.
+    StepKind { Frame, Code, TestRun, AuditNeeded, Ship, Reproduce, Search, Fetch, Extract, Synthesize, Read, Audit }
+}
+
 impl UnitType {
     /// Whether the unit takes a GPU, if the lab has one, without asking for it.
     pub fn prefers_gpu(self) -> bool {
@@ -82,6 +87,11 @@ impl UnitType {
     pub(crate) fn fans_out(self) -> bool {
         use UnitType::*;
         matches!(self, Research | Writing | Data | Vision | Review)
+    }
+
+    /// Whether its agent is given a shell.
+    pub fn runs_code(self) -> bool {
+        self.needs_tools() || self == Self::Data
     }
 
     pub fn needs_tools(self) -> bool {

@@ -72,11 +72,7 @@ impl Stage<'_> {
         let (spec, work) = (self.spec, &self.folders.work);
         self.require_outputs()?;
         // Before `check`, so that what that leaves in the tree is not the writer's change.
-        let writes = self.worktree.as_ref().zip(spec.worktree.as_ref()).filter(|(_, tree)| tree.yields_changes);
-        let changes = writes
-            .map(|(tree, may)| tree.commit(&spec.unit, &may.paths, self.keys()))
-            .transpose()
-            .map_err(merge::failure)?;
+        let changes = self.commit_changes()?;
         if !spec.check.is_empty() || !spec.schemas.is_empty() {
             self.show_stdout(&stdout).map_err(failed_by(Kind::Check))?;
             spec.schemas.iter().try_for_each(|(output, schema)| self.check_schema(output, schema))?;
@@ -97,6 +93,15 @@ impl Stage<'_> {
         Ok(made)
     }
 
+    /// A writer's bundle.
+    pub fn commit_changes(&self) -> Result<Option<PathBuf>, Outcome> {
+        let writes = self.worktree.as_ref().zip(self.spec.worktree.as_ref()).filter(|(_, tree)| tree.yields_changes);
+        writes
+            .map(|(tree, may)| tree.commit(&self.spec.unit, &may.paths, self.keys()))
+            .transpose()
+            .map_err(merge::failure)
+    }
+
     fn require_outputs(&self) -> Result<(), Outcome> {
         for output in &self.spec.outputs {
             let path = self.folders.work.join(output);
@@ -111,7 +116,7 @@ impl Stage<'_> {
     }
 
     /// The keys that a model might have written down.
-    fn keys(&self) -> Option<&crate::runners::Keys> {
+    pub fn keys(&self) -> Option<&crate::runners::Keys> {
         self.spec.brief.as_ref().map(|_| &self.attempt.site.runners.keys)
     }
 
@@ -133,7 +138,11 @@ impl Stage<'_> {
 
     /// Lets `check` read an implicit output under its name, as it can a declared one.
     fn show_stdout(&self, stdout: &Stdout) -> io::Result<()> {
-        let path = self.folders.work.join(&*names::staged(&self.spec.unit));
+        let path = self.folders.work.join(&*names::staged(if self.spec.own_name.is_empty() {
+            &self.spec.unit
+        } else {
+            &self.spec.own_name
+        }));
         match stdout {
             _ if !self.spec.outputs.is_empty() || path.symlink_metadata().is_ok() => Ok(()),
             Stdout::Capped(capped) => fs::write(&path, capped.since(0)),

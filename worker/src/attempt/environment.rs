@@ -15,6 +15,8 @@ use crate::process::Folders;
 use crate::worktree::Worktree;
 
 const PLACEHOLDER: &str = "{item}";
+/// Where a task writes a sub-plan, in its folder.
+pub const SUB_PLAN: &str = "fanwave-subplan";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
@@ -57,7 +59,8 @@ impl<'a> Environment<'a> {
             None => inputs.items()?.get(range).ok_or(Malformed("batch"))?.to_vec(),
         };
         let mut layout = inputs.layout(&items)?;
-        for output in &spec.outputs {
+        layout.remove(SUB_PLAN.as_bytes());
+        for output in spec.outputs.iter().filter(|_| head.part() != v1::Part::Finish) {
             let path = names::relative_path(output).ok_or(Malformed("output name"))?;
             // An old copy inside an input must not pass for the output.
             layout.remove(path.as_bytes());
@@ -84,6 +87,9 @@ impl<'a> Environment<'a> {
         let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
         self.set("PWD", folders.work.display());
         self.set("FANWAVE_IO", folders.work.display());
+        if self.spec.may_decompose {
+            self.set("FANWAVE_SUBPLAN", folders.work.join(SUB_PLAN).display());
+        }
         self.set("FANWAVE_RUN", format_args!("{:010x}", head.run));
         self.set("FANWAVE_UNIT", &self.spec.unit);
         self.set("FANWAVE_ATTEMPT", self.spec.number);

@@ -18,7 +18,7 @@ pub(super) fn list(spec: &v1::Assignment, inputs: &Inputs<'_>, folders: &Folders
     let staged = inputs.staged().map_err(failed_by(Kind::CouldNotStart))?;
     let items = find(spec, &staged, inputs, folders)?;
     let mut made = Made { items: items.len() as u32, ..Made::default() };
-    made.add_bytes(spec, items.iter().flat_map(|item| [item, "\0"]).collect::<String>().into());
+    made.add_bytes(spec, Items::encode(&items));
     made.add_bytes(spec, marks(&items, &staged));
     Ok(made)
 }

@@ -25,6 +25,8 @@ pub(super) struct Stage<'a> {
     pub environment: Environment<'a>,
     /// The staged names of what it reads, and for a judge of what it judges.
     pub inputs: Vec<(String, Role)>,
+    /// The inputs that a sub-plan can be given as they are.
+    pub whole_inputs: Vec<v1::Input>,
     pub worktree: Option<Worktree>,
     pub start: Instant,
     /// What other tasks have left running in its slot must outlive it.
@@ -62,6 +64,11 @@ impl<'a> Attempt<'a> {
             .list
             .iter()
             .filter(|input| spec.brief.is_some() && matches!(input.role(), Role::Staged | Role::Judged));
+        let whole_inputs = inputs
+            .with_role(Role::Staged)
+            .filter(|input| spec.may_decompose && input.within.is_empty())
+            .cloned()
+            .collect();
         let inputs = named.map(|input| (input.name.clone(), input.role())).collect();
         Ok(Stage {
             attempt: self,
@@ -69,6 +76,7 @@ impl<'a> Attempt<'a> {
             folders,
             environment,
             inputs,
+            whole_inputs,
             worktree,
             start: Instant::now(),
             shares_slot: false,
@@ -112,7 +120,10 @@ impl Stage<'_> {
     /// Everything after the unit's own work.
     pub fn finish(self, ran: Result<Stdout, Outcome>, launcher: &mut Launcher) -> Result<Made, Outcome> {
         let (attempt, cache) = (self.attempt, &self.attempt.site.cache);
-        let made = ran.and_then(|stdout| self.collect(stdout, launcher));
+        let made =
+            ran.and_then(
+                |stdout| if self.has_sub_plan() { self.collect_sub_plan() } else { self.collect(stdout, launcher) },
+            );
         // An output may be an input under another name, so the inputs are checked after it is read.
         let is_sound = self.leases.iter().all(|lease| cache.is_unchanged(lease));
         let made = if is_sound { made } else { Err(Outcome::InputChanged(v1::Nothing {})) };

@@ -2,7 +2,7 @@
 
 use fanwave_plan::UnitId;
 
-use super::{Run, Slot, TaskState, Wait};
+use super::{Gate, Run, Slot, TaskState, Wait};
 use crate::{Effect, Lab, TaskId};
 
 const ADMISSION: TaskState = TaskState::Ready(Wait::Admission);
@@ -16,8 +16,8 @@ impl Run {
             if task.state != ADMISSION {
                 continue;
             }
-            let wait = if let Some(wave) = self.gate(id.unit) {
-                self.gated.entry(wave).or_default().push(slot);
+            let wait = if let Some(gate) = self.gate(id.unit) {
+                self.gated.entry(gate).or_default().push(slot);
                 Wait::Invalidators
             } else if !task.looked_up && task.attempts == 0 && self.may_reuse(id) {
                 effects.push(Effect::LookUp(self.id, id));
@@ -36,41 +36,59 @@ impl Run {
     }
 
     /// The wave through which invalidators must still complete before `unit` may start.
-    pub(crate) fn gate(&self, unit: UnitId) -> Option<u32> {
-        let (&first_open, _) = self.invalidators.first_key_value()?;
-        let settings = &self.plan[unit].settings;
-        let through = match settings.irreversible && !self.units[unit.index()].urgent {
-            true => u32::MAX,
-            false => self.plan[unit].wave,
-        };
-        (!settings.is_invalidator && first_open <= through).then_some(through)
+    pub(crate) fn gate(&self, unit: UnitId) -> Option<Gate> {
+        self.invalidators.first_key_value()?;
+        let (settings, is_urgent) = (&self.plan[unit].settings, |unit: UnitId| self.units[unit.index()].urgent);
+        let through = if settings.irreversible && !is_urgent(unit) { u32::MAX } else { self.plan[unit].wave };
+        let own = (!settings.is_invalidator).then_some((self.plan[unit].parent(), through));
+        let outer = self.plan.ancestors(unit).filter(|&parent| settings.irreversible && !is_urgent(parent));
+        let mut gates = own.into_iter().chain(outer.map(|parent| (self.plan[parent].parent(), u32::MAX)));
+        gates.find(|&gate| self.invalidators_before(gate).next().is_some())
+    }
+
+    pub(crate) fn invalidators_before(&self, (scope, through): Gate) -> impl Iterator<Item = UnitId> {
+        self.invalidators.range((scope, 0)..=(scope, through)).flat_map(|(_, units)| units).copied()
     }
 
     pub(super) fn pass_invalidator(&mut self, unit: UnitId) {
-        let wave = self.plan[unit].wave;
-        let left = self.invalidators.get_mut(&wave).expect("each invalidator completes once");
+        let own @ (scope, _) = (self.plan[unit].parent(), self.plan[unit].wave);
+        let left = self.invalidators.get_mut(&own).expect("each invalidator completes once");
         left.remove(&unit);
         if !left.is_empty() {
             return;
         }
-        self.invalidators.remove(&wave);
-        let still_held = self.invalidators.first_key_value().map(|(first, _)| self.gated.split_off(first));
-        for slot in std::mem::replace(&mut self.gated, still_held.unwrap_or_default()).into_values().flatten() {
-            self.readmit(slot, Wait::Invalidators);
+        self.invalidators.remove(&own);
+        let gates = self.gated.range((scope, 0)..=(scope, u32::MAX)).map(|(gate, _)| *gate);
+        for gate in gates.take_while(|&gate| self.invalidators_before(gate).next().is_none()).collect::<Vec<_>>() {
+            self.gated.remove(&gate).into_iter().flatten().for_each(|slot| self.readmit(slot, Wait::Invalidators));
         }
     }
 
     fn may_reuse(&self, task: TaskId) -> bool {
-        (self.options.reuse_all || self.plan[task.unit].settings.cache) && !self.options.redo.contains(&task.unit)
+        (self.options.reuse_all || self.plan[task.unit].settings.cache)
+            && !self.plan.ancestors(task.unit).chain([task.unit]).any(|unit| self.options.redo.contains(&unit))
     }
 
     pub fn awaits_approval(&self, unit: UnitId) -> bool {
-        self.plan[unit].settings.irreversible && !self.approved.contains(&unit)
+        self.needs_approval(unit) && !self.approved.contains(&unit)
     }
 
-    pub(super) fn approve(&mut self, unit: UnitId) {
+    fn needs_approval(&self, unit: UnitId) -> bool {
+        let unit = &self.plan[unit];
+        unit.settings.irreversible || (self.options.by_a_model && unit.graft.is_none() && unit.acts_unchecked())
+    }
+
+    /// Whether `approve` means anything for the unit.
+    pub(crate) fn takes_approval(&self, unit: UnitId) -> bool {
+        self.needs_approval(unit) || self.sub_plan_exceeds(unit).is_some()
+    }
+
+    pub(super) fn approve(&mut self, unit: UnitId, at: fanwave_plan::Micros) {
         self.approved.insert(unit);
         self.unapproved.remove(&unit);
+        if self.sub_plans.contains_key(&unit) && self.last_task(unit).state == TaskState::Ready(Wait::Approval) {
+            return self.open_sub_plan(unit, at);
+        }
         for slot in self.slots_of(unit).collect::<Vec<_>>() {
             self.readmit(slot, Wait::Approval);
         }

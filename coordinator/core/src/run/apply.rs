@@ -21,7 +21,10 @@ impl Run {
                 self.complete(slot, *result, at);
             }
             Record::Halved { task } => self.halve(self.slot(*task).ok_or(*task)?, at),
-            Record::Approved { unit } => self.approve(*unit),
+            Record::Approved { unit } => self.approve(*unit, at),
+            Record::Decomposed { unit, sub_plan } => {
+                self.decompose(*unit, sub_plan).ok_or(TaskId { unit: *unit, part: Part::Whole })?
+            }
             Record::ToJudge { unit } => _ = self.judged.entry(*unit).or_default(),
             Record::Reserved { attempt, allowance } => self.accounts.reserve(*attempt, *allowance),
             Record::Cancelled => self.stop(RunState::Cancelled),
@@ -97,7 +100,7 @@ impl Run {
 
     /// Whether a task's result can still matter.
     pub(crate) fn wants(&self, task: TaskId) -> bool {
-        self.stopping.is_none() && !self.unit_state(task.unit).is_final()
+        self.stopping.is_none() && !self.unit_state(task.unit).is_final() && !self.units[task.unit.index()].abandoned
     }
 
     fn complete(&mut self, slot: Slot, result: Yield, at: Micros) {
@@ -112,8 +115,11 @@ impl Run {
             _ if !wanted => {}
             Part::List => self.add_batches(id.unit, result.items, mark, at),
             Part::Batch { .. } => self.batch_ended(id.unit, mark, at),
-            Part::Whole | Part::Join if self.judged.contains_key(&id.unit) => self.send_to_judge(id.unit, mark, at),
-            Part::Whole | Part::Join => self.release_readers(id.unit, mark, at),
+            Part::Whole if !self.is_last(id) => self.offer_sub_plan(id.unit, mark, at),
+            Part::Whole | Part::Join | Part::Finish if self.judged.contains_key(&id.unit) => {
+                self.send_to_judge(id.unit, mark, at)
+            }
+            Part::Whole | Part::Join | Part::Finish => self.release_readers(id.unit, mark, at),
             Part::Judge => self.judge_passed(id.unit, at),
         }
     }
@@ -123,6 +129,7 @@ impl Run {
         if plan[unit].settings.is_invalidator {
             self.pass_invalidator(unit);
         }
+        plan[unit].parent().into_iter().for_each(|parent| self.child_completed(parent, mark, at));
         for &reader in plan.readers(unit) {
             let progress = &mut self.units[reader.index()];
             (progress.waiting, progress.basis) = (progress.waiting - 1, progress.basis.wrapping_add(mark));
@@ -144,8 +151,11 @@ impl Run {
             Part::Judge => self.judge_failed(id.unit, failure, at),
             Part::List => self.fail(self.last_slot(id.unit), failure, at),
             Part::Batch { .. } => self.batch_ended(id.unit, 0, at),
-            Part::Whole | Part::Join if self.units[id.unit.index()].urgent => self.stop(RunState::Failed),
-            Part::Whole | Part::Join => {}
+            Part::Whole | Part::Join | Part::Finish => match self.plan[id.unit].parent() {
+                Some(parent) => self.child_failed(parent, id.unit, &failure, at),
+                None if self.units[id.unit.index()].urgent => self.stop(RunState::Failed),
+                None => {}
+            },
         }
     }
 

@@ -12,6 +12,7 @@ use crate::{Load, Part, RunId, Shortage, TaskId, WorkerSpec};
 
 /// How many units a note or a refusal names before it counts the rest.
 const NAMED: usize = 3;
+const NOTES: usize = 20;
 
 const ON_CPU: &str = "runs on CPU, as the lab has no GPU that fits";
 
@@ -127,7 +128,7 @@ impl Remarks {
     }
 
     fn is_full(&self) -> bool {
-        self.0.len() >= 20
+        self.0.len() >= NOTES
     }
 
     fn into_lines(self) -> Vec<String> {
@@ -140,11 +141,12 @@ impl Remarks {
 }
 
 impl Run {
-    /// Puts each unit in the class of its demand.
-    pub(super) fn classify(&mut self, lab: &[WorkerSpec]) {
-        let plan = self.plan.clone();
+    /// Puts each unit from `first` on in the class of its demand.
+    pub(super) fn classify(&mut self, first: usize) {
+        let (plan, lab) = (self.plan.clone(), &self.lab.clone());
         let (mut by_demand, mut by_settings, mut notes) = (HashMap::default(), HashMap::default(), Remarks::default());
-        for id in plan.ids() {
+        by_demand.extend(self.classes.iter().map(|class| Demand::clone(&class.demand)).zip(0..));
+        for id in plan.ids().skip(first) {
             let unit = &plan[id];
             let (class, remarks) = by_settings
                 .entry((Arc::as_ptr(&unit.settings), unit.paths.is_empty(), unit.is_model(), unit.yields_changes()))
@@ -164,7 +166,7 @@ impl Run {
                 .into_iter()
                 .for_each(|remark| notes.add(remark, unit));
         }
-        self.notes = notes.into_lines();
+        self.notes.extend(notes.into_lines().into_iter().take(NOTES.saturating_sub(self.notes.len())));
     }
 
     fn resolve(&self, id: UnitId, lab: &[WorkerSpec]) -> (Demand, Vec<String>) {

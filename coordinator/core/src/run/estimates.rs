@@ -76,6 +76,7 @@ struct OfUnit {
 #[derive(Clone, Default)]
 pub struct Estimates {
     families: Vec<Family>,
+    numbers: HashMap<Name, u32>,
     units: Vec<OfUnit>,
     /// Over all families, for those with nothing of their own.
     overall: Mean,
@@ -86,12 +87,17 @@ pub struct Estimates {
 
 impl Estimates {
     pub fn new(plan: &Plan) -> Self {
-        let (mut estimates, mut numbers) = (Self::default(), HashMap::default());
-        for unit in &plan.units {
-            let family = *numbers.entry(family_name(unit, estimates.families.len() < FAMILIES)).or_insert_with_key(
+        let mut estimates = Self::default();
+        estimates.add(&plan.units);
+        estimates
+    }
+
+    pub(crate) fn add(&mut self, units: &[Unit]) {
+        for unit in units {
+            let family = *self.numbers.entry(family_name(unit, self.families.len() < FAMILIES)).or_insert_with_key(
                 |name: &Name| {
-                    estimates.families.push(Family { name: name.clone(), ..Family::default() });
-                    estimates.families.len() as u32 - 1
+                    self.families.push(Family { name: name.clone(), ..Family::default() });
+                    self.families.len() as u32 - 1
                 },
             );
             let settings = &unit.settings;
@@ -100,12 +106,11 @@ impl Estimates {
             let share = tasks as f64 / if settings.minutes_cover_all { 1.0 } else { batches as f64 };
             let stated = unit.minutes.map(|minutes| Micros::from_minutes(minutes / share));
             if let Some(stated) = stated {
-                estimates.families[family as usize].stated.add(stated);
-                estimates.overall.add(stated);
+                self.families[family as usize].stated.add(stated);
+                self.overall.add(stated);
             }
-            estimates.units.push(OfUnit { family, tasks: tasks as u32, stated });
+            self.units.push(OfUnit { family, tasks: tasks as u32, stated });
         }
-        estimates
     }
 
     pub fn per_task(&self, unit: UnitId) -> Estimate {

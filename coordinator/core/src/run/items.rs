@@ -56,7 +56,7 @@ impl ItemProgress {
 
     pub(super) fn basis(&self, part: Part) -> u64 {
         match part {
-            Part::Whole | Part::List | Part::Judge => 0,
+            Part::Whole | Part::List | Part::Judge | Part::Finish => 0,
             Part::Batch { .. } => self.list_mark,
             Part::Join => self.list_mark.wrapping_add(self.batch_marks),
         }
@@ -92,15 +92,16 @@ impl Run {
 
     /// The task that says best where a unit ran: its whole task, or its latest batch.
     pub fn shown_task(&self, unit: UnitId) -> &Task {
-        &self.tasks[self.items.get(&unit).and_then(|items| items.latest).unwrap_or(self.last_slot(unit)) as usize]
+        &self.tasks
+            [self.items.get(&unit).and_then(|items| items.latest).unwrap_or_else(|| self.own_slot(unit)) as usize]
     }
 
     pub fn unit_started(&self, unit: UnitId) -> Option<Micros> {
-        self.items.get(&unit).map_or_else(|| self.last_task(unit).started(), |items| items.started)
+        self.items.get(&unit).map_or_else(|| self.shown_task(unit).started(), |items| items.started)
     }
 
     pub fn unit_ready(&self, unit: UnitId) -> Micros {
-        self.tasks[self.items.get(&unit).map_or(self.last_slot(unit), |items| items.list) as usize].ready_at
+        self.tasks[self.items.get(&unit).map_or_else(|| self.own_slot(unit), |items| items.list) as usize].ready_at
     }
 
     pub(crate) fn slots_of(&self, unit: UnitId) -> impl Iterator<Item = Slot> {

@@ -58,7 +58,7 @@ impl Run {
     /// The unit's state once its whole task or its join has completed.
     pub(super) fn state_after_last(&self, unit: UnitId) -> UnitState {
         match self.judged.contains_key(&unit) {
-            true if self.stopping.is_some() => UnitState::Cancelled,
+            true if self.stopping.is_some() || self.units[unit.index()].abandoned => UnitState::Cancelled,
             true => UnitState::InProgress,
             false => UnitState::Completed,
         }

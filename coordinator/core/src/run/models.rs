@@ -61,9 +61,9 @@ fn key_of(task: TaskId) -> (UnitId, bool) {
 }
 
 impl Run {
-    pub(super) fn find_groups(&mut self) {
+    pub(super) fn find_groups(&mut self, first: usize) {
         let mut firsts = HashMap::default();
-        for (id, unit) in self.plan.ids().zip(&self.plan.units) {
+        for (id, unit) in self.plan.ids().zip(&self.plan.units).skip(first) {
             if matches!(unit.shape, Shape::BulkPrompt | Shape::Subagents) && unit.is_model() && !unit.goes_alone() {
                 let terms = (&unit.settings.env, &unit.settings.tools_allowed, &unit.settings.tools_denied);
                 let step = if unit.split { &unit.id } else { unit.step() };
@@ -173,7 +173,7 @@ impl Run {
                     is_not_the_named: !is_judge
                         && self.options.agent.as_ref().is_some_and(|name| !runner.is_named(name)),
                     leaves_its_group: groups_runner.is_some_and(|name| *name != runner.name),
-                    shape_distance: if is_judge { 0 } else { shape_distance(unit.shape, runner, unit_type) },
+                    shape_distance: if is_judge { 0 } else { shape_distance(unit, runner) },
                     type_distance: unit_type.map_or(0, |unit_type| runner.type_distance(unit_type)),
                     speed_distance: runner
                         .speed_distance(unit.settings.speed.filter(|_| !is_judge).unwrap_or(Speed::Standard)),
@@ -316,13 +316,15 @@ impl Run {
 
 /// Bulk prompts go to an agent only for want of anything else, and the shapes that are named after
 /// agents go to one unless another runner is made for the type.
-fn shape_distance(shape: Shape, runner: &Runner, unit_type: Option<UnitType>) -> u8 {
-    let distance = unit_type.map_or(1, |unit_type| runner.type_distance(unit_type));
-    match (shape, runner.kind) {
+/// So does work in a worktree, of which an endpoint sees only the changes.
+fn shape_distance(unit: &fanwave_plan::Unit, runner: &Runner) -> u8 {
+    let distance = unit.settings.unit_type.map_or(1, |unit_type| runner.type_distance(unit_type));
+    match (unit.shape, runner.kind) {
         (Shape::BulkPrompt, RunnerKind::Agent) => 1,
         (Shape::BulkPrompt, _) if distance == 2 => 2,
         (Shape::AgentFanout, RunnerKind::Endpoint) => u8::from(distance > 0),
         (Shape::Subagents, RunnerKind::Endpoint) => 1,
+        (_, RunnerKind::Endpoint) if unit.tree.is_some() => u8::from(distance > 0),
         _ => 0,
     }
 }

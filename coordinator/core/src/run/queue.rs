@@ -80,6 +80,7 @@ impl Run {
             Part::Judge => {
                 return self.judges_class(task.id.unit).map_or_else(|| self.find_class(self.open_demand(task.id)), Ok);
             }
+            Part::Finish => self.demand_to_finish(task.id.unit, own),
             Part::List | Part::Join => own.for_bookkeeping(self.plan[task.id.unit].settings.local_only),
         };
         demand.needs.resources.ram_bytes = task.ram_bytes;
@@ -101,7 +102,8 @@ impl Run {
         let unit = self.tasks[slot as usize].id.unit;
         let progress = &self.units[unit.index()];
         let rank = self.ranks.get(unit.index()).copied().unwrap_or(progress.tail);
-        Queued { urgent: progress.urgent, rank, importance: self.plan[unit].importance, slot: Reverse(slot) }
+        let urgent = progress.urgent || self.plan.ancestors(unit).any(|parent| self.units[parent.index()].urgent);
+        Queued { urgent, rank, importance: self.plan[unit].importance, slot: Reverse(slot) }
     }
 
     /// Works out each unit's longest remaining chain from the current estimates.
@@ -109,13 +111,17 @@ impl Run {
         let plan = self.plan.clone();
         self.work_left = Default::default();
         for &unit in plan.order().iter().rev() {
-            if !self.unit_state(unit).is_final() {
-                self.units[unit.index()].tail = self.span(unit, total, gpus) + self.tail_after(unit);
-                self.work_left.add(self.work_of_unit(unit));
-            }
+            self.rank(unit, (total, gpus));
         }
         self.estimates.mark_ranked();
         self.requeue();
+    }
+
+    pub(super) fn rank(&mut self, unit: UnitId, (total, gpus): (Resources, u64)) {
+        if !self.unit_state(unit).is_final() && !self.sub_plans.contains_key(&unit) {
+            self.units[unit.index()].tail = self.span(unit, total, gpus) + self.tail_after(unit);
+            self.work_left.add(self.work_of_unit(unit));
+        }
     }
 
     pub(crate) fn requeue(&mut self) {
@@ -126,7 +132,8 @@ impl Run {
     }
 
     pub(crate) fn tail_after(&self, unit: UnitId) -> Micros {
-        self.plan.readers(unit).iter().map(|reader| self.units[reader.index()].tail).max().unwrap_or_default()
+        let own = self.plan.readers(unit).iter().map(|reader| self.units[reader.index()].tail).max();
+        own.or_else(|| Some(self.tail_after(self.plan[unit].parent()?))).unwrap_or_default()
     }
 
     /// How long a unit takes if it has the lab to itself.

@@ -159,10 +159,11 @@ impl Run {
         if let Part::Batch { count, .. } = id.part {
             self.items.get_mut(&id.unit).expect("a batch has a list").count_change(count, before, state);
         }
-        let (is_last, is_judge) = (matches!(id.part, Part::Whole | Part::Join), id.part == Part::Judge);
+        let (is_last, is_judge) = (self.last_slot(id.unit) == slot, id.part == Part::Judge);
         let unit_state = match state {
             TaskState::Completed if is_last => self.state_after_last(id.unit),
             TaskState::Completed if is_judge => UnitState::Completed,
+            TaskState::Completed if id.part == Part::Whole => UnitState::InProgress,
             TaskState::Failed if is_last => UnitState::Failed,
             TaskState::Cancelled if is_last || is_judge => UnitState::Cancelled,
             TaskState::Ready(_) if matches!(id.part, Part::Whole | Part::List) => UnitState::Pending,

@@ -146,6 +146,7 @@ impl Story {
             Part::List => format!("{unit}:list"),
             Part::Join => format!("{unit}:join"),
             Part::Judge => format!("{unit}:judge"),
+            Part::Finish => format!("{unit}:finish"),
             Part::Batch { first, count } => format!("{unit}[{first}+{count}]"),
         }
     }

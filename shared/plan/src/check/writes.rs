@@ -14,7 +14,11 @@ use crate::{Name, Plan, UnitId};
 pub enum Links {
     Follow,
     Ignore,
+    /// Ignored, and paths are relative to the root of a worktree, as in a writer's sub-plan.
+    InWorktree,
 }
+
+pub(crate) const UNORDERED: &str = "with no chain of dependencies between them";
 
 struct Write<'a> {
     /// The folded components, each followed by a NUL, so a folder sorts just before its contents.
@@ -38,8 +42,7 @@ pub(super) fn check(plan: &Plan, links: Links, faults: &mut Faults<'_>) {
     }
     for (first, second) in Chains::new(plan).unordered(pairs) {
         let (other, theirs, ours) = (&plan[first.unit].id, first.path, second.path);
-        let message =
-            format!("it writes {ours:?} and {other} writes {theirs:?}, with no chain of dependencies between them");
+        let message = format!("it writes {ours:?} and {other} writes {theirs:?}, {UNORDERED}");
         faults.add(second.unit, &plan[second.unit].id, &["paths", ours], message);
     }
 }

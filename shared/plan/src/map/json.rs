@@ -61,7 +61,9 @@ pub fn elements(list: &str) -> serde_json::Result<Vec<&str>> {
             Ok(elements)
         }
     }
-    Deserializer::from_str(list).deserialize_seq(Visitor)
+    let mut deserializer = Deserializer::from_str(list);
+    let elements = deserializer.deserialize_seq(Visitor)?;
+    deserializer.end().map(|()| elements)
 }
 
 fn within_limit<E: de::Error>(count: usize) -> Result<(), E> {
@@ -115,18 +117,17 @@ pub fn describe(error: &serde_json::Error) -> String {
 
 /// The fields of a whole file, or its syntax error.
 pub fn top_fields<'t>(text: &'t str, what: &str, problems: &mut Collector<'t>) -> Option<Vec<Field<'t>>> {
-    let error = match fields(text) {
-        Ok(fields) => return Some(fields),
-        Err(error) => error,
-    };
+    fields(text).map_err(|error| report_syntax(text, &error, what, problems)).ok()
+}
+
+pub fn report_syntax<'t>(text: &'t str, error: &serde_json::Error, what: &str, problems: &mut Collector<'t>) {
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let offset = text.floor_char_boundary(line_start + error.column().saturating_sub(1));
     let message = match error.is_data() {
-        true => format!("this is not {what}: {}", describe(&error)),
-        false => format!("this is not valid JSON: {}", describe(&error)),
+        true => format!("this is not {what}: {}", describe(error)),
+        false => format!("this is not valid JSON: {}", describe(error)),
     };
     problems.add(None, &text[offset..text.ceil_char_boundary(offset + 1)], message);
-    None
 }
 
 /// Reports repeated and unknown names, and returns the other fields that are not null.

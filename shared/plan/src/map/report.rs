@@ -16,6 +16,8 @@ pub struct Report<'a> {
     pub plan: &'a Plan,
     pub advice: &'a Advice,
     pub patched: bool,
+    /// For a plan directory: the units whose rows are completed.
+    pub completed: Option<std::collections::HashSet<crate::Name>>,
     /// Wave by wave; within a wave invalidators, then the most read, then by id.
     order: Vec<UnitId>,
     /// Where each wave starts in `order`, and where the last ends.
@@ -31,7 +33,7 @@ impl<'a> Report<'a> {
         let mut bounds = vec![0; plan.wave_count() + 1];
         plan.units.iter().for_each(|unit| bounds[unit.wave as usize + 1] += 1);
         (1..bounds.len()).for_each(|wave| bounds[wave] += bounds[wave - 1]);
-        Self { map, plan, advice, patched, order, bounds }
+        Self { map, plan, advice, patched, completed: None, order, bounds }
     }
 
     pub fn waves(&self) -> impl Iterator<Item = &[UnitId]> + Clone {
@@ -48,6 +50,17 @@ impl<'a> Report<'a> {
         }
         let clauses = self.plan.clauses.iter().map(|clause| clause.id.as_str());
         clauses.map(|id| (id, citing.remove(id).unwrap_or_default())).collect()
+    }
+
+    /// In a plan directory.
+    pub fn status(&self, unit: UnitId) -> Option<&'static str> {
+        let is_completed =
+            |unit: &UnitId| self.completed.as_ref().is_some_and(|completed| completed.contains(&self.plan[*unit].id));
+        self.completed.as_ref().map(|_| match is_completed(&unit) {
+            true => "completed",
+            false if self.plan[unit].deps.iter().all(is_completed) => "pending",
+            false => "blocked",
+        })
     }
 
     fn steps(&self) -> Vec<&str> {
@@ -73,6 +86,8 @@ impl<'a> Report<'a> {
             importance: Importance,
             shape: Shape,
             shape_reason: R,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            status: Option<&'static str>,
         }
         let unit = &self.plan[id];
         let mut given = self.map.spec(id);
@@ -89,6 +104,7 @@ impl<'a> Report<'a> {
             importance: unit.importance,
             shape: unit.shape,
             shape_reason: unit.shape_rule.reason(),
+            status: self.status(id),
         }
     }
 

@@ -101,6 +101,8 @@ pub struct UnitSpec {
     pub shape: Option<Computed>,
     #[serde(skip_serializing)]
     pub shape_reason: Option<Computed>,
+    #[serde(skip_serializing)]
+    pub status: Option<Computed>,
 }
 
 /// What a unit books while it runs.

@@ -16,6 +16,9 @@ use crate::process::Folders;
 const VERDICT: &str = r#"{"ok": true or false, "reason": "one sentence"}"#;
 const HONESTY: &str = "`ok` is true only if the work is done and what must hold does hold. If it does not, say so: other work is built on your word.";
 
+const SUB_PLAN_FORM: &str = r#"It is JSON: {"units": [{"id": "a", "prompt": "...", "inputs": [...], "outputs": [...]}]}. An input is one of yours or another unit's output, and some unit must make each of your outputs. A unit that changes the repository lists its relative `paths`."#;
+const DEEPER_FOLDER: &str = "It is a folder with numbered sub-plans such as `01-name.md`, and a `readme.md` with the table `| Sub-Plan | Depends On | Status |`, in which each status is pending.";
+
 pub(in crate::attempt) struct Task<'a> {
     pub spec: &'a v1::Assignment,
     pub environment: &'a Environment<'a>,
@@ -157,9 +160,25 @@ impl Task<'_> {
 
     pub fn for_agent(&self, from: &Path) -> String {
         format!(
-            "{}## Your verdict\n\nEnd your last message with this JSON, and nothing after it:\n\n{VERDICT}\n\n{HONESTY}\n",
-            self.with_files(from)
+            "{}{}## Your verdict\n\nEnd your last message with this JSON, and nothing after it:\n\n{VERDICT}\n\n{HONESTY}\n",
+            self.with_files(from),
+            self.about_sub_plans(from)
         )
+    }
+
+    fn about_sub_plans(&self, from: &Path) -> String {
+        let path = self.folders.work.join(crate::attempt::environment::SUB_PLAN);
+        let form = match self.spec.outputs.first() {
+            Some(output) if output.ends_with(fanwave_plan::RESULT_SUFFIX) => DEEPER_FOLDER,
+            _ => SUB_PLAN_FORM,
+        };
+        let offer = format!(
+            "Only then, write no outputs, and write a plan for others to `{}`, which is $FANWAVE_SUBPLAN. {form}",
+            path.strip_prefix(from).unwrap_or(&path).display()
+        );
+        let mut out = String::new();
+        section(&mut out, "If it is too much for one session", self.spec.may_decompose.then_some(offer));
+        out
     }
 
     /// One line of a local program's input. Its paths are absolute.
@@ -178,12 +197,22 @@ impl Task<'_> {
         })
     }
 
+    /// An endpoint is offered a sub-plan only where the map's author has one in mind.
+    pub fn may_reply_with_sub_plan(&self) -> bool {
+        self.spec.may_decompose && self.brief().prompt.contains("FANWAVE_SUBPLAN")
+    }
+
     /// How an endpoint is asked to answer.
     pub fn reply_format(&self, schema: &Value) -> String {
         let outputs =
             if self.is_judge() { "" } else { " Put the whole content of each output under its name in `outputs`." };
+        let sub_plan = if self.may_reply_with_sub_plan() {
+            format!(" Or put a plan under `subplan` in their place. {SUB_PLAN_FORM}")
+        } else {
+            String::new()
+        };
         format!(
-            "## Your reply\n\nReply with one JSON object and nothing else.{outputs} {HONESTY} It must satisfy this schema:\n\n{schema}\n"
+            "## Your reply\n\nReply with one JSON object and nothing else.{outputs}{sub_plan} {HONESTY} It must satisfy this schema:\n\n{schema}\n"
         )
     }
 }

@@ -208,7 +208,7 @@ fn terms<'a>(
     let (first, briefs) = (stages[0], || stages.iter().filter_map(|stage| stage.spec.brief.as_deref()));
     let brief = briefs().next().expect("a model's task has a brief");
     let asks_for = |capability: &str| brief.capabilities.iter().any(|own| own == capability);
-    let runs_code = brief.r#type.parse().is_ok_and(|kind: UnitType| kind.needs_tools() || kind == UnitType::Data);
+    let runs_code = brief.r#type.parse().is_ok_and(UnitType::runs_code);
     let in_place = brief
         .in_place
         .iter()

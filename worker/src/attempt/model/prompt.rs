@@ -61,9 +61,12 @@ pub fn send(stage: &Stage<'_>, runner: &Configured, endpoint: &Endpoint) -> Resu
     for repairs_left in (0..=REPAIRS).rev() {
         let reply = conversation.ask()?;
         stage.attempt.control.log().push(format!("{}\n", stage.attempt.site.runners.keys.hide(&reply)).as_bytes());
-        match read_reply(&reply, &checks) {
-            Ok((verdict, outputs)) => {
-                return Verdict::accept(Some(&verdict), name).and_then(|()| write_outputs(&task, outputs));
+        match read_reply(&reply, &task, &checks) {
+            Ok((verdict, files)) => {
+                let write = |(file, content): &(String, String)| {
+                    fs::write(task.folders.work.join(file), content).map_err(failed_by(Kind::BadOutput))
+                };
+                return Verdict::accept(Some(&verdict), name).and_then(|()| files.iter().try_for_each(write));
             }
             Err((kind, why)) if repairs_left == 0 => {
                 return Err(failed(kind, format!("{name}, after {REPAIRS} repairs: {why}")));
@@ -91,7 +94,7 @@ impl Conversation<'_> {
         let (start, name, mut faults) = (Instant::now(), &self.runner.facts.name, 0);
         for round in 0.. {
             let Refusal { why, trouble } = match self.ask_once()? {
-                Ok(response) => return text_of(response, name),
+                Ok(response) => return text_of(response, name, self.stage.spec),
                 Err(refusal) => refusal,
             };
             let why = self.stage.attempt.site.runners.keys.hide(&format!("{name}: {why}"));
@@ -156,17 +159,19 @@ impl Conversation<'_> {
 }
 
 /// Some models answer through a tool call though they were offered no tool. Its arguments are the reply.
-fn text_of(response: ChatResponse, name: &str) -> Result<String, Outcome> {
+/// Those of `emit_plan` are the unit's one output.
+fn text_of(response: ChatResponse, name: &str, spec: &fanwave_proto::v1::Assignment) -> Result<String, Outcome> {
+    let of_call = |call: &&genai::chat::ToolCall| match (&*call.fn_name, &spec.outputs[..]) {
+        ("emit_plan", [output]) => json!({"outputs": {output: call.fn_arguments}, "ok": true}).to_string(),
+        _ => call.fn_arguments.to_string(),
+    };
     match response.stop_reason {
         Some(StopReason::MaxTokens(_)) => Err(failed(
             Kind::Model,
             format!("the reply of {name} was cut off at its token limit; see max_output_tokens"),
         )),
         Some(StopReason::ContentFilter(_)) => Err(failed(Kind::Model, format!("{name} refused the request"))),
-        _ => Ok(response
-            .tool_calls()
-            .first()
-            .map_or_else(|| response.texts().concat(), |call| call.fn_arguments.to_string())),
+        _ => Ok(response.tool_calls().first().map_or_else(|| response.texts().concat(), of_call)),
     }
 }
 
@@ -249,6 +254,9 @@ impl Request {
 /// Each output's name in the reply, with its schema if it is not plain text.
 type Checks = Vec<(String, Option<Schema>)>;
 
+/// Each path in the task's folder, with its content.
+type Files = Vec<(String, String)>;
+
 fn reply_schema(task: &Task<'_>) -> Result<(Value, Checks), String> {
     let (mut outputs, mut checks) = (Map::new(), Vec::new());
     for output in &task.spec.outputs {
@@ -273,7 +281,11 @@ fn reply_schema(task: &Task<'_>) -> Result<(Value, Checks), String> {
     let fields = outputs
         .into_iter()
         .chain([("reason", json!({"type": "string", "maxLength": 300})), ("ok", json!({"type": "boolean"}))]);
-    Ok((object(fields.map(|(name, schema)| (name.to_owned(), schema)).collect()), checks))
+    let mut schema = object(fields.map(|(name, schema)| (name.to_owned(), schema)).collect());
+    if task.may_reply_with_sub_plan() {
+        (schema["properties"]["subplan"], schema["required"]) = (json!({"type": "object"}), json!(["reason", "ok"]));
+    }
+    Ok((schema, checks))
 }
 
 /// A schema's references start from its root, which is now `root` in a larger one.
@@ -290,8 +302,8 @@ fn move_refs(schema: &mut Value, root: &str) {
     }
 }
 
-/// The verdict, and if that is good the content of each output. An error is for the model to mend.
-fn read_reply(reply: &str, checks: &Checks) -> Result<(Verdict, Vec<String>), (Kind, String)> {
+/// The verdict, and if that is good the files to write. An error is for the model to mend.
+fn read_reply(reply: &str, task: &Task<'_>, checks: &Checks) -> Result<(Verdict, Files), (Kind, String)> {
     let object = reply.find('{').zip(reply.rfind('}')).and_then(|(start, end)| reply.get(start..=end)).unwrap_or(reply);
     let reply: Value =
         serde_json::from_str(object).map_err(|error| (Kind::Verdict, format!("it is not JSON: {error}")))?;
@@ -306,13 +318,9 @@ fn read_reply(reply: &str, checks: &Checks) -> Result<(Verdict, Vec<String>), (K
         (Some(Value::String(text)), None) => Ok(text.clone()),
         (Some(other), None) => Ok(format!("{other}\n")),
     };
-    let outputs = checks.iter().filter(|_| verdict.ok).map(content).collect::<Result<_, _>>()?;
-    Ok((verdict, outputs))
-}
-
-fn write_outputs(task: &Task<'_>, contents: Vec<String>) -> Result<(), Outcome> {
-    let mut outputs = task.spec.outputs.iter().zip(contents);
-    outputs
-        .try_for_each(|(output, content)| fs::write(task.folders.work.join(task.output_file(output)), content))
-        .map_err(failed_by(Kind::BadOutput))
+    if let Some(sub_plan) = reply.get("subplan").filter(|plan| plan.is_object() && task.may_reply_with_sub_plan()) {
+        return Ok((verdict, vec![(crate::attempt::environment::SUB_PLAN.into(), sub_plan.to_string())]));
+    }
+    let contents = checks.iter().filter(|_| verdict.ok).map(content).collect::<Result<Vec<_>, _>>()?;
+    Ok((verdict, task.spec.outputs.iter().map(|output| task.output_file(output)).zip(contents).collect()))
 }

@@ -45,7 +45,7 @@ impl Oracle {
                 let unit = &plan_of(*run).units[task.unit.index()];
                 let feeds = |other: &TaskId| match other.part {
                     Part::Whole | Part::Join => unit.deps.contains(&other.unit),
-                    Part::Judge => false,
+                    Part::Judge | Part::Finish => false,
                     Part::List => other.unit == task.unit,
                     Part::Batch { .. } => other.unit == task.unit && task.part == Part::Join,
                 };

@@ -1,0 +1,172 @@
+//! `decompose`: a model writes a unit map, which is checked and sent back until it is sound.
+
+use std::fmt::Write as _;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use fanwave_core::{Estimates, Run, RunId, RunOptions, WorkerSpec};
+use fanwave_plan::{Speed, UnitMap, UnitSpec, UnitType, cores, gb};
+use serde_json::{Value, json};
+
+use super::{forecast, plan, review};
+use crate::args::{Capacity, Decompose, Global};
+use crate::exit::Exit;
+use crate::home::Home;
+use crate::lab::Lab;
+use crate::map_file::Checked;
+use crate::show::{self, note};
+use crate::submit::{self, Answer, Errand, Job, Orders};
+
+const OUTPUT: &str = "map.json";
+/// How many kinds of worker the model is told about.
+const WORKERS_TOLD: usize = 20;
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("the model gave no plan: {0}")]
+    NoPlan(String),
+    #[error("the model's plan is empty")]
+    Empty,
+    #[error("the model's plan has a malformed unit:\n{0}")]
+    Malformed(String),
+    #[error("the budget is spent, and there is no sound plan: {0}")]
+    Budget(String),
+}
+
+pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit> {
+    let orders = Orders::new(&args.submit, Path::new("."), &args.capacity)?;
+    if args.goal.trim().is_empty() {
+        bail!("the goal is blank");
+    } else if let Some(file) = args.save.as_ref().filter(|file| file.exists() && !args.submit.overwrite) {
+        bail!("{} exists; give --overwrite, or another --save", file.display());
+    } else if let Some(input) = args.input.iter().find(|input| !orders.dir.join(input).exists()) {
+        bail!("--input: {} does not hold {input:?}", orders.dir.display());
+    }
+    let mut errand = Errand::new(global, &args.models);
+    let mut checked =
+        write_map(&mut errand, &args, &orders, &lab(global, &args.capacity, args.models.agent.clone()).await?).await?;
+    if args.review && review::gate(&checked).is_err() {
+        checked = review::review(&mut errand, checked).await?;
+    }
+    let text = format!("{:#}\n", serde_json::from_str::<Value>(checked.map.text())?);
+    match &args.save {
+        Some(file) => std::fs::write(file, &text).with_context(|| format!("cannot write {}", file.display()))?,
+        None if args.run => note(text.trim_end()),
+        None if global.json => std::io::stdout().write_all(text.as_bytes())?,
+        None => show::print(&text)?,
+    }
+    if !args.run {
+        return args.save.map_or(Ok(()), |_| plan::print(checked, false, global.json, false)).map(|()| Exit::Done);
+    } else if !args.review {
+        review::gate(&checked)?;
+    }
+    let mut job =
+        Job::new(checked, &format!("{:.60}", args.goal), orders, &args.submit).with_models(&args.models, errand.budget);
+    job.submission.by_a_model = true;
+    submit::run(global, job, args.submit.detach, None).await
+}
+
+async fn lab(global: &Global, capacity: &Capacity, agent: Option<String>) -> anyhow::Result<Vec<WorkerSpec>> {
+    match Home::find()?.ticket(global, false)? {
+        Some(ticket) => forecast::online_workers(&mut Lab::remote(ticket).client).await,
+        None => Ok(vec![forecast::this_machine(global, capacity, agent, true)?]),
+    }
+}
+
+fn describe(worker: &WorkerSpec) -> String {
+    let runners = worker.runners.iter().map(|runner| json!({"kind": runner.kind, "types": runner.types, "speed": runner.speed, "capabilities": runner.capabilities}));
+    let vram: Vec<f64> = worker.gpus.iter().map(|gpu| gb(gpu.vram_bytes)).collect();
+    let (cpu, ram) = (cores(worker.total.millicores), gb(worker.total.ram_bytes).floor());
+    json!({"cpu": cpu, "ram_gb": ram, "gpus_vram_gb": vram, "capabilities": worker.capabilities, "runners": runners.collect::<Vec<_>>()}).to_string()
+}
+
+async fn write_map(
+    errand: &mut Errand<'_>,
+    args: &Decompose,
+    orders: &Orders,
+    lab: &[WorkerSpec],
+) -> anyhow::Result<Checked> {
+    let workers: std::collections::BTreeSet<String> = lab.iter().map(describe).collect();
+    let workers = workers.into_iter().take(WORKERS_TOLD).collect::<Vec<_>>().join("\n");
+    let mut prompt = format!(
+        "{}\nThe goal: {}\n\nThe files: {}\n\nThe lab's workers:\n{workers}",
+        include_str!("decompose.md"),
+        args.goal,
+        json!(args.input)
+    );
+    // An empty plan is told apart here, so the schema lets it through.
+    let mut schema = fanwave_plan::schema();
+    schema["properties"]["units"].as_object_mut().map(|units| units.remove("minItems"));
+    for repairs_left in (0..=args.repairs).rev() {
+        note("Asking for a plan.");
+        let unit = UnitSpec {
+            id: Some("decompose".into()),
+            unit_type: Some(UnitType::Reasoning),
+            speed: Some(Speed::Frontier),
+            prompt: Some(prompt.clone()),
+            outputs: Some(vec![OUTPUT.into()]),
+            schemas: Some([(OUTPUT.to_owned(), schema.clone())].into()),
+            ..UnitSpec::default()
+        };
+        let answer = errand.ask(unit, &[]).await?;
+        match check(&answer, orders, lab, args) {
+            Ok(checked) => return Ok(checked),
+            Err(fault) if repairs_left == 0 || matches!(fault, Fault::Budget(_)) => bail!(fault),
+            Err(fault) => write!(
+                prompt,
+                "\n\nAn earlier answer was:\n\n{}\n\nMend this, and leave out no unit: {fault}",
+                answer.text.unwrap_or_default()
+            )?,
+        }
+    }
+    unreachable!("the last round returns")
+}
+
+fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose) -> Result<Checked, Fault> {
+    let why = answer.unit.error.clone().unwrap_or_default();
+    let text = match (&answer.text, answer.unit.failure.as_deref()) {
+        (Some(text), _) => text,
+        (None, Some("budget")) => return Err(Fault::Budget(why)),
+        (None, Some("schema")) if why.contains("at /units/") => return Err(Fault::Malformed(why)),
+        (None, _) => return Err(Fault::NoPlan(why)),
+    };
+    if serde_json::from_str::<Value>(text).is_ok_and(|map| map["units"] == json!([])) {
+        return Err(Fault::Empty);
+    }
+    let checked = crate::recipe_store::load()
+        .and_then(|recipes| Checked::new(UnitMap::new(text.clone()), Path::new(""), recipes.plan_defaults));
+    let checked = checked.map_err(|error| Fault::Malformed(error.to_string()))?;
+    let mut refusals = checked.plan.unrunnable();
+    refusals.extend(submit::missing_sources(&checked.plan, orders));
+    // A model must not get the user's other files sent anywhere by guessing their names.
+    let is_offered = |name: &str| {
+        args.input.iter().any(|input| {
+            fanwave_plan::names::same(input, name)
+                || fanwave_plan::names::relative_path(name)
+                    .zip(fanwave_plan::names::relative_path(input))
+                    .is_some_and(|(name, input)| fanwave_plan::names::inside(&name, &input).is_some())
+        })
+    };
+    let unoffered = checked
+        .plan
+        .units
+        .iter()
+        .flat_map(|unit| unit.sources().map(move |name| (unit, name)))
+        .filter(|(_, name)| orders.dir.join(name).exists() && !is_offered(name));
+    refusals
+        .extend(unoffered.map(|(unit, name)| {
+            format!("{} reads {name:?}, which is not among the files given with --input", unit.id)
+        }));
+    let plan = Arc::new(checked.plan.clone());
+    if !plan.units.iter().any(|unit| unit.runs_at_submitter()) {
+        let options = RunOptions {
+            agent: args.models.agent.clone(),
+            wait_for_workers: args.submit.wait_for_workers,
+            ..Default::default()
+        };
+        refusals.extend(Run::new(RunId(0), plan.clone(), options, Estimates::new(&plan), lab).refusals(lab));
+    }
+    if refusals.is_empty() { Ok(checked) } else { Err(Fault::Malformed(refusals.join("\n"))) }
+}

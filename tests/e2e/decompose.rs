@@ -1,0 +1,93 @@
+//! `decompose`, against a scripted model, and `mcp`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::rig::*;
+use crate::scripted::{Call, Reply, Scripted};
+
+fn rig_with(script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> (Rig, Scripted) {
+    let (rig, server) = (Rig::new(), Scripted::start(script));
+    rig.configure(&server.endpoint("m", ""));
+    (rig, server)
+}
+
+fn plan(units: Value) -> Reply {
+    Reply::outputs(json!({"map.json": {"units": units}}))
+}
+
+#[test]
+fn a_faulty_map_goes_back_and_the_sound_one_is_printed_and_not_run() {
+    let (rig, server) = rig_with(|call| match call.text.contains("which is not a unit") {
+        true => Reply::Tools(vec![(
+            "emit_plan",
+            json!({"units": [{"id": "a", "run": "echo a"}, {"id": "b", "deps": ["a"], "run": "cat a"}]}),
+        )]),
+        false => plan(json!([{"id": "b", "deps": ["a"], "run": "cat a"}])),
+    });
+    assert_eq!(rig.call("decompose greet --cpu 7").exits(0).json()["units"][1]["deps"], json!(["a"]));
+    let first = &server.calls()[0];
+    assert!(
+        first.text.contains("The goal: greet")
+            && first.text.contains(r#""cpu":7.0"#)
+            && first.body["response_format"].to_string().contains("is_invalidator")
+    );
+    rig.call("decompose greet --save map.json").exits(0).says("2 units in 2 waves");
+    rig.call("decompose greet --save map.json").exits(2).says("map.json exists");
+    assert!(rig.call("status --json").json()["runs"].as_array().unwrap().iter().all(|run| run["title"] == "decompose"));
+}
+
+#[test]
+fn each_way_to_have_no_plan_is_its_own_error() {
+    let sound = json!({"id": "a", "run": "true"});
+    let cases = [
+        (Reply::Text("I would rather chat.".into()), "", "the model gave no plan", 9),
+        (plan(json!([])), "", "the model's plan is empty", 3),
+        (plan(json!([sound, {"id": "b", "run": 5}])), "--repairs 0", "the model's plan has a malformed unit", 3),
+        (plan(json!([sound, {"id": "b", "type": "coding"}])), "", "unit b: a unit with no `run` is a model unit", 3),
+        (plan(json!([{"id": "a", "run": "true", "needs": {"gpus": 9}}])), "--repairs 0", "which no worker has", 1),
+        (
+            plan(json!([{"id": "a", "run": "true", "inputs": ["diary.txt"]}])),
+            "--repairs 0",
+            "not among the files given",
+            1,
+        ),
+        (plan(json!([])), "--max-calls 2", "the budget is spent", 2),
+    ];
+    for (reply, flags, words, calls) in cases {
+        let (rig, server) = rig_with(move |_| reply.clone());
+        rig.write("diary.txt", "");
+        assert_eq!(
+            (rig.call(&format!("decompose goal {flags}")).exits(2).says(words).out.as_str(), server.calls().len()),
+            ("", calls)
+        );
+    }
+}
+
+#[test]
+fn with_run_a_command_that_the_model_wrote_waits_for_approval() {
+    let (rig, _server) = rig_with(|call| match call.text.contains("# Unit decompose") {
+        true => plan(
+            json!([{"id": "poem", "prompt": "Write it.", "outputs": ["poem"]}, {"id": "shout", "inputs": ["poem"], "outputs": ["loud"], "run": "tr a-z A-Z < poem > loud"}]),
+        ),
+        false => Reply::outputs(json!({"poem": "roses"})),
+    });
+    let run = rig.start("decompose poem --run --out out");
+    until("it waits", || run.printed("err").contains("shout waits for approval"));
+    rig.call("approve last shout").exits(0);
+    run.wait().exits(0);
+    assert_eq!(rig.read("out/loud"), "ROSES");
+}
+
+#[test]
+#[ignore = "needs python3 with mcp"]
+fn an_mcp_client_drives_a_run_to_its_fetched_output() {
+    let rig = Rig::new();
+    let mut client = Command::new("python3");
+    client
+        .args([&format!("{ROOT}/tests/mcp_client.py"), PROGRAM])
+        .current_dir(rig.path(""))
+        .env("FANWAVE_HOME", rig.state("home"));
+    Process::start(&mut client).wait().exits(0).says("all good");
+}
