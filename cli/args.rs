@@ -64,6 +64,14 @@ pub enum Command {
     Logs(Logs),
     /// Explain why a unit waits, or where a run's time has gone
     Why(Why),
+    /// Serve a live dashboard on this machine's loopback
+    Ui {
+        /// [default: any free one]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
+    /// Write a run's dashboard as one HTML file, or its attempts for Perfetto
+    Report(Report),
     /// Write a run's results, or one output, to a folder
     Fetch(Fetch),
     /// Stop a run
@@ -438,6 +446,25 @@ pub struct Fetch {
 }
 
 #[derive(Args)]
+pub struct Report {
+    pub run: String,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = ReportFormat::Html)]
+    pub format: ReportFormat,
+    /// The file, or `-` for standard output [default: fanwave-RUN.html or fanwave-RUN.json]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Replace a file that is already there
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ReportFormat {
+    Html,
+    Perfetto,
+}
+
+#[derive(Args)]
 pub struct Retry {
     pub run: String,
     /// An edited map to run in place of the original
@@ -487,6 +514,9 @@ pub struct Coordinator {
     /// How long a silent worker keeps its units before they move
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = lease)]
     pub lease: Duration,
+    /// Serve Prometheus metrics here, over plain HTTP and to anyone
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
 }
 
 #[derive(Args)]

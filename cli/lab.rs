@@ -53,8 +53,14 @@ impl Lab {
     /// Starts an embedded run's coordinator in this process.
     pub fn host(run: &RunFolder, read_only: bool) -> anyhow::Result<Self> {
         let lease = fanwave_core::Config::default().lease.into();
-        let coordinator =
-            Coordinator::open(Config { paths: run.store(), lease, uptime: system::uptime, embedded: true, read_only })?;
+        let coordinator = Coordinator::open(Config {
+            paths: run.store(),
+            lease,
+            uptime: system::uptime,
+            embedded: true,
+            instance: run.id.to_string(),
+            read_only,
+        })?;
         if !read_only {
             let folder = File::open(&run.path)?;
             let socket = system::short_path(&folder, SOCKET);

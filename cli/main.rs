@@ -2,11 +2,13 @@
 
 mod args;
 mod commands;
+mod dashboard;
 mod exit;
 mod home;
 mod lab;
 mod map_file;
 mod mcp;
+mod own_command;
 mod recipe_store;
 mod show;
 mod submit;

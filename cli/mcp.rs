@@ -4,10 +4,9 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::Stdio;
+
 use std::time::Duration;
 
-use fanwave_worker::system;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
@@ -23,16 +22,12 @@ const LONGEST_WAIT: u64 = 600;
 type Answer = Result<String, String>;
 
 pub async fn serve(global: &Global) -> anyhow::Result<()> {
-    let paths = [("--ticket-file", &global.ticket_file), ("--config", &global.config)];
-    let paths = paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path.clone()?.into()])).flatten();
-    let tools = Tools { flags: paths.chain(global.local.then(|| "--local".into())).collect() };
+    let tools = Tools(global.clone());
     Ok(tools.serve(rmcp::transport::stdio()).await?.waiting().await.map(drop)?)
 }
 
 #[derive(Clone)]
-struct Tools {
-    flags: Vec<OsString>,
-}
+struct Tools(Global);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -101,22 +96,12 @@ fn option(flag: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
 }
 
 impl Tools {
-    /// Values come after `--`, or joined to their flags, so that none is taken for a flag.
     async fn call(
         &self,
         words: impl IntoIterator<Item = String>,
         values: impl IntoIterator<Item = OsString>,
     ) -> Answer {
-        let mut command = tokio::process::Command::new(system::own_program());
-        command.args(&self.flags).args(words).arg("--").args(values).stdin(Stdio::null()).kill_on_drop(true);
-        let output = command.output().await.map_err(|error| error.to_string())?;
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        match output.status.code() {
-            // A run that failed is an answer.
-            Some(0 | 1) if !out.is_empty() => Ok(out),
-            Some(0) => Ok(err),
-            _ => Err(err),
-        }
+        crate::own_command::run(&self.0, words.into_iter().collect(), values.into_iter().collect()).await
     }
 
     async fn with_plan(&self, mut words: Vec<String>, PlanArgs { file, map }: PlanArgs) -> Answer {

@@ -3,6 +3,16 @@ use prost::Message;
 /// The views that the command line prints as JSON.
 const PRINTED: &[&str] = &[
     "Amounts",
+    "AttemptView",
+    "Column",
+    "Edge",
+    "Graph",
+    "Lane",
+    "NamedUnit",
+    "Node",
+    "Timeline",
+    "UnitDetail",
+    "Units",
     "Collected",
     "Counts",
     "Explanation",
@@ -56,7 +66,7 @@ const SPARSE: &[(&str, &[&str])] = &[
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for file in ["fanwave.proto", "models.proto", "views.proto", "work.proto"] {
+    for file in ["fanwave.proto", "models.proto", "pictures.proto", "views.proto", "work.proto"] {
         println!("cargo::rerun-if-changed={file}");
     }
     let descriptors = protox::compile(["fanwave.proto"], ["."])?;

@@ -7,6 +7,7 @@ mod measure;
 mod prompts;
 mod scale;
 mod schedules;
+mod telemetry;
 mod transfer;
 
 use std::path::PathBuf;
@@ -47,6 +48,7 @@ enum Benchmark {
     Embedded,
     Idle,
     Prompts,
+    Telemetry,
     Plan,
     Core,
     Million,
@@ -69,6 +71,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Embedded => dispatch::embedded,
             Benchmark::Idle => dispatch::idle,
             Benchmark::Prompts => prompts::bulk,
+            Benchmark::Telemetry => telemetry::overhead,
             Benchmark::Plan => scale::plan,
             Benchmark::Core => scale::core,
             Benchmark::Million => scale::million,

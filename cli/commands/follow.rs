@@ -19,7 +19,7 @@ use crate::submit::{self, Orders, background};
 const LISTED: u32 = 30;
 
 /// What to say of an embedded run that nothing is running.
-fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
+pub fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
     if summary.state == RunState::InProgress.to_string() && run.is_embedded() && !background::is_attended(run) {
         summary.held_up = Some(format!("its process has stopped; `fanwave watch {}` resumes it", run.id));
         summary.eta_seconds = None;
@@ -33,7 +33,8 @@ pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }
 
-pub async fn list(global: &Global) -> anyhow::Result<()> {
+/// The newest of the lab's runs and this user's embedded ones.
+pub async fn runs(global: &Global) -> anyhow::Result<Vec<v1::RunSummary>> {
     let (home, request) = (Home::find()?, v1::ListRunsRequest { limit: LISTED });
     let mut runs = Vec::new();
     if let Some(ticket) = home.ticket(global, false)? {
@@ -53,6 +54,11 @@ pub async fn list(global: &Global) -> anyhow::Result<()> {
     }
     runs.sort_by(|a, b| b.submitted.total_cmp(&a.submitted));
     runs.truncate(LISTED as usize);
+    Ok(runs)
+}
+
+pub async fn list(global: &Global) -> anyhow::Result<()> {
+    let runs = runs(global).await?;
     let row = |run: &v1::RunSummary| {
         let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
         let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));

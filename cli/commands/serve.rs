@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
+use fanwave_coordinator::telemetry::{Exporter, metrics};
 use fanwave_coordinator::{Config, Coordinator, LabHome, Paths};
 use fanwave_plan::bytes_from_gb;
 use fanwave_proto::Address;
@@ -10,14 +11,25 @@ use fanwave_worker::{Inherit, Worker, system};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::args::{self, Global};
 use crate::home::{self, Home};
 use crate::submit::interrupts;
 
 /// Sets up a long-running process, and returns what SIGTERM and SIGINT cancel.
-fn become_service() -> anyhow::Result<CancellationToken> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+fn become_service(global: &Global) -> anyhow::Result<CancellationToken> {
+    let level = std::env::var("FANWAVE_LOG").map_or(Ok(Level::INFO), |level| level.parse()).context("FANWAVE_LOG")?;
+    // The libraries' own details would bury fanwave's, and may quote what is sent.
+    let filter = Targets::new().with_default(Level::WARN).with_target("fanwave", level);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(if global.json { lines.json().flatten_event(true).boxed() } else { lines.boxed() })
+        .with(filter)
+        .init();
     system::allow_many_files();
     let (stop, mut terminate) = (interrupts()?, signal(SignalKind::terminate())?);
     let on_terminate = stop.clone();
@@ -28,8 +40,8 @@ fn become_service() -> anyhow::Result<CancellationToken> {
     Ok(stop)
 }
 
-pub async fn coordinator(args: args::Coordinator) -> anyhow::Result<()> {
-    let (stop, state) = (become_service()?, &args.state.state);
+pub async fn coordinator(global: &Global, args: args::Coordinator) -> anyhow::Result<()> {
+    let (stop, state) = (become_service(global)?, &args.state.state);
     let home = LabHome::create(state)?;
     let config = Config {
         paths: Paths::new(state, state),
@@ -37,6 +49,7 @@ pub async fn coordinator(args: args::Coordinator) -> anyhow::Result<()> {
         uptime: system::uptime,
         embedded: false,
         read_only: false,
+        instance: home::host(),
     };
     let coordinator = Coordinator::open(config).with_context(|| format!("cannot serve from {}", state.display()))?;
     let listener = listen(&args.listen, &home).await.with_context(|| format!("cannot listen on {}", args.listen))?;
@@ -45,6 +58,12 @@ pub async fn coordinator(args: args::Coordinator) -> anyhow::Result<()> {
         || if bound.ip().is_unspecified() { format!("{}:{}", home::host(), bound.port()) } else { bound.to_string() };
     let advertised = args.advertise.unwrap_or_else(by_name);
     home.advertise(&advertised)?;
+    if let Some(address) = &args.metrics {
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        coordinator.serve_metrics(listener);
+    }
     coordinator.serve_tcp(listener, home)?;
     tracing::info!("listening on {bound}; tickets name {advertised}");
     stop.cancelled().await;
@@ -62,7 +81,7 @@ async fn listen(address: &str, home: &LabHome) -> anyhow::Result<TcpListener> {
 }
 
 pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
-    let (stop, home) = (become_service()?, Home::find()?);
+    let (stop, home) = (become_service(global)?, Home::find()?);
     let ticket = home
         .ticket(global, true)?
         .context("a worker needs a ticket; set FANWAVE_TICKET to what `fanwave invite worker` prints")?;
@@ -83,5 +102,20 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
         gpu_locks: None,
         state,
     };
-    Worker::open(config, Address::Lab(ticket))?.run(stop).await
+    let (name, worker) = (config.name.clone(), Worker::open(config, Address::Lab(ticket))?);
+    let vitals = worker.vitals();
+    let exporter =
+        Exporter::start("worker", name, metrics::WORKER, std::sync::Arc::new(move || samples(&vitals.borrow())));
+    let ended = worker.run(stop).await;
+    futures_util::future::OptionFuture::from(exporter.map(Exporter::close)).await;
+    ended
+}
+
+fn samples(vitals: &fanwave_worker::Vitals) -> Vec<metrics::Sample> {
+    let mut tally = metrics::Tally::default();
+    tally.add("fanwave.worker.connected", &[], u8::from(vitals.is_connected).into());
+    tally.add("fanwave.worker.attempts", &[], vitals.running as f64);
+    tally.add_resources("fanwave.worker.capacity", "total", vitals.total);
+    tally.add_resources("fanwave.worker.capacity", "outside", vitals.outside);
+    tally.into_samples()
 }

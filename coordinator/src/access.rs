@@ -10,6 +10,7 @@ use fanwave_proto::tls::Identity;
 use fanwave_proto::{Role, Secret, Ticket};
 
 const ID_DIGITS: usize = 8;
+pub const HEALTH: &str = "/grpc.health.v1.Health/";
 
 /// Who is making a call.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +53,9 @@ impl Caller {
 /// A call that is not listed here is open to nobody.
 pub fn roles_for(path: &str) -> &'static [Role] {
     use Role::{Client, Viewer, Worker};
+    if path.starts_with(HEALTH) {
+        return &[Worker, Client, Viewer];
+    }
     match path.strip_prefix("/fanwave.v1.Lab/").unwrap_or_default() {
         // A client is a worker for its own run's local units.
         "Work" | "ListInputs" | "ListChecks" | "Reserve" | "FindMissing" | "Put" => &[Worker, Client],
@@ -59,9 +63,8 @@ pub fn roles_for(path: &str) -> &'static [Role] {
         "Submit" | "MarkFetched" | "Cancel" | "Approve" | "Drain" | "Resume" | "Gc" | "GetSubmission" | "Describe" => {
             &[Client]
         }
-        "ListRuns" | "Watch" | "Report" | "ReadLog" | "ListOutputs" | "Why" | "Recall" | "ListWorkers" => {
-            &[Client, Viewer]
-        }
+        "ListRuns" | "Watch" | "Report" | "ReadLog" | "ListOutputs" | "Why" | "GetGraph" | "GetTimeline"
+        | "ListUnits" | "GetUnit" | "ListAttempts" | "Recall" | "ListWorkers" => &[Client, Viewer],
         _ => &[],
     }
 }

@@ -100,6 +100,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
     };
     let notes = run.notes.clone();
     if shared.journal.add_run(&row)? {
+        tracing::info!(run = %id, user = row.submission.user, units = plan.units.len(), "a run is accepted");
         let data = RunData::new(row, plan, sources, checkout, earlier);
         let mut engine = shared.engine();
         engine.runs.insert(id, data);

@@ -7,9 +7,11 @@ mod engine;
 mod explain;
 mod gc;
 mod intake;
+mod pictures;
 mod server;
 mod service;
 mod store;
+pub mod telemetry;
 pub mod timings;
 pub mod views;
 
@@ -42,6 +44,8 @@ pub struct Config {
     pub embedded: bool,
     /// Only show what is stored: take no lock, and start nothing.
     pub read_only: bool,
+    /// Tells it from other coordinators in telemetry.
+    pub instance: String,
 }
 
 /// What the services and the engine's tasks share.
@@ -53,6 +57,7 @@ struct Shared {
     blobs: Arc<Blobs>,
     writer: Arc<Writer>,
     grants: service::Grants,
+    health: tonic_health::server::HealthReporter,
     clock: Clock,
     config: Config,
     stopping: CancellationToken,
@@ -66,6 +71,7 @@ impl Shared {
 
 pub struct Coordinator {
     shared: Arc<Shared>,
+    exporter: Option<telemetry::Exporter>,
     _lock: Option<File>,
 }
 
@@ -88,13 +94,19 @@ impl Coordinator {
         let core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
         let writer = Writer::start(journal.clone(), blobs.clone());
         let engine = Mutex::new(Engine::new(core, writer.clone(), blobs.clone(), clock, config.embedded));
-        let (stirred, grants, stopping) = Default::default();
-        let shared = Arc::new(Shared { engine, stirred, journal, blobs, writer, grants, clock, config, stopping });
+        let (stirred, grants, health, stopping) = Default::default();
+        let shared =
+            Arc::new(Shared { engine, stirred, journal, blobs, writer, grants, health, clock, config, stopping });
+        let (role, instance) =
+            (if shared.config.embedded { "embedded" } else { "coordinator" }, shared.config.instance.clone());
+        let start = || telemetry::Exporter::start(role, instance, telemetry::metrics::COORDINATOR, sampler(&shared));
+        let exporter = (!shared.config.read_only).then(start).flatten();
+        shared.engine().tracer = exporter.as_ref().and_then(telemetry::Exporter::spans).map(telemetry::Tracer::new);
         intake::restore(&shared)?;
         if !shared.config.read_only {
             tokio::spawn(engine::drive(shared.clone()));
         }
-        Ok(Self { shared, _lock: lock })
+        Ok(Self { shared, exporter, _lock: lock })
     }
 
     /// Serves ticket holders over TLS.
@@ -115,8 +127,21 @@ impl Coordinator {
     /// Stops serving, and makes everything recorded durable.
     pub async fn close(self) -> anyhow::Result<()> {
         self.shared.stopping.cancel();
-        self.shared.writer.close().await
+        let closed = self.shared.writer.close().await;
+        if let Some(exporter) = self.exporter {
+            exporter.close().await;
+        }
+        closed
     }
+
+    pub fn serve_metrics(&self, listener: tokio::net::TcpListener) {
+        telemetry::serve_prometheus(listener, telemetry::metrics::COORDINATOR, sampler(&self.shared));
+    }
+}
+
+fn sampler(shared: &Arc<Shared>) -> telemetry::Sampler {
+    let shared = shared.clone();
+    Arc::new(move || shared.engine().samples())
 }
 
 fn lock(paths: &Paths) -> anyhow::Result<File> {

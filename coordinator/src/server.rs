@@ -12,10 +12,12 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::HealthService;
 use tower::ServiceExt;
 
 use crate::Shared;
-use crate::access::{Caller, LabHome, roles_for};
+use crate::access::{Caller, HEALTH, LabHome, roles_for};
 use crate::service::Service;
 
 /// A connection that has shown no ticket by then is closed.
@@ -115,18 +117,21 @@ pub fn serve_in_process(shared: Arc<Shared>) -> Address {
 
 /// Without a gate, the caller is the owner.
 async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<Arc<Gate>>) {
+    let health = HealthServer::new(HealthService::from_health_reporter(shared.health.clone()));
     let lab = LabServer::new(Service(shared)).max_decoding_message_size(MESSAGE_BYTES);
     let ((ticket, mut shown), is_gated) = (watch::channel(None), gate.is_some());
     let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
         let (caller, lab) =
             (gate.as_ref().map_or(Ok(Caller::Owner), |gate| gate.admit(&request, &ticket)), lab.clone());
+        let health = request.uri().path().starts_with(HEALTH).then(|| health.clone());
         async move {
-            match caller {
-                Ok(caller) => {
+            match (caller, health) {
+                (Ok(_), Some(health)) => health.oneshot(request).await,
+                (Ok(caller), None) => {
                     request.extensions_mut().insert(caller);
                     lab.oneshot(request).await
                 }
-                Err(status) => Ok::<_, Infallible>(status.into_http()),
+                (Err(status), _) => Ok::<_, Infallible>(status.into_http()),
             }
         }
     });

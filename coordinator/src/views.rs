@@ -21,7 +21,7 @@ pub fn counts(counts: Counts) -> v1::Counts {
     }
 }
 
-fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Option<v1::ItemsView> {
+pub(crate) fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Option<v1::ItemsView> {
     units.fold(None, |sum, items| {
         let sum: v1::ItemsView = sum.unwrap_or_default();
         let [total, completed, running, failed] =
@@ -172,6 +172,7 @@ impl Engine {
                 vram_gb: gb(gpu.vram_bytes),
                 free_vram_gb: gb(worker.free_vram_bytes(device)),
                 id: gpu.id.to_string(),
+                outside_vram_gb: gb(worker.load().outside_vram_bytes.get(device).copied().unwrap_or(0)),
             });
             let v1::Amounts { cpu, ram_gb, disk_gb } = amounts(spec.total);
             v1::WorkerView {
@@ -248,7 +249,7 @@ fn amounts(resources: Resources) -> v1::Amounts {
     v1::Amounts { cpu: cores(resources.millicores), ram_gb: gb(resources.ram_bytes), disk_gb: gb(resources.disk_bytes) }
 }
 
-fn worker_state(worker: &Worker) -> (&'static str, Option<&str>) {
+pub(crate) fn worker_state(worker: &Worker) -> (&'static str, Option<&str>) {
     match (worker.presence(), worker.set_aside_for(), &worker.load().paused) {
         (Presence::Offline, ..) => ("offline", None),
         (Presence::Silent | Presence::Awaited, ..) => ("unreachable", Some("it keeps its units until its lease ends")),

@@ -10,8 +10,23 @@ use tonic::Code;
 use crate::rig::*;
 
 const FOR_WORKERS: &[&str] = &["Work", "ListInputs", "ListChecks", "Reserve", "FindMissing", "Put", "Get", "Identify"];
-const FOR_VIEWERS: &[&str] =
-    &["Get", "Identify", "ListRuns", "Watch", "Report", "ReadLog", "ListOutputs", "Why", "Recall", "ListWorkers"];
+const FOR_VIEWERS: &[&str] = &[
+    "Get",
+    "Identify",
+    "ListRuns",
+    "Watch",
+    "Report",
+    "ReadLog",
+    "ListOutputs",
+    "Why",
+    "GetGraph",
+    "GetTimeline",
+    "ListUnits",
+    "GetUnit",
+    "ListAttempts",
+    "Recall",
+    "ListWorkers",
+];
 
 /// Calls a method with an empty message.
 async fn call(ticket: &Ticket, shows_secret: bool, method: &str) -> tonic::Status {

@@ -3,6 +3,7 @@
 
 mod access;
 mod crashes;
+mod dashboard;
 mod data;
 mod decompose;
 mod examples;
@@ -24,5 +25,6 @@ mod scripted;
 mod shapes;
 mod store;
 mod submitter;
+mod telemetry;
 mod wire;
 mod worktrees;

@@ -145,6 +145,8 @@ pub struct Rig {
     pub worker_ticket: String,
     /// What every command is run under.
     pub wrapper: Vec<String>,
+    /// What every command has in its environment.
+    pub env: Vec<(&'static str, String)>,
     coordinator_flags: String,
     worker_flags: HashMap<String, String>,
     root: tempfile::TempDir,
@@ -161,6 +163,7 @@ impl Rig {
             ticket,
             worker_ticket,
             wrapper,
+            env: Vec::new(),
             coordinator_flags,
             worker_flags,
             root: tempfile::tempdir().unwrap(),
@@ -262,6 +265,7 @@ impl Rig {
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.state("home"))
             .env("FANWAVE_HOME", self.state("home"));
+        command.envs(self.env.clone());
         command.envs(self.ticket.iter().map(|ticket| ("FANWAVE_TICKET", ticket)));
         command
     }
@@ -332,6 +336,24 @@ impl Rig {
         let workers = self.call("workers --json").exits(0).json();
         workers["workers"].as_array().unwrap().iter().find(|worker| worker["name"] == name).cloned().unwrap_or_default()
     }
+}
+
+/// One request. Returns the status, the headers and the body.
+pub fn http(method: &str, url: &str, headers: &[(&str, &str)]) -> (u16, reqwest::header::HeaderMap, String) {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request = headers
+        .iter()
+        .fold(client.request(method.parse().unwrap(), url), |request, (name, value)| request.header(*name, *value));
+    let exchange = async {
+        let Ok(response) = request.send().await else { return Default::default() };
+        (response.status().as_u16(), response.headers().clone(), response.text().await.unwrap())
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(exchange)
+}
+
+/// A port on loopback for a program that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// Every file under `folder`.

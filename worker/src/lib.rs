@@ -15,6 +15,6 @@ pub mod worktree;
 pub use attempt::lay_out;
 pub use capacity::{Hours, capacity};
 pub use config::{Config, Declared, DeclaredGpu, Inherit};
-pub use link::{Joined, Worker};
+pub use link::{Joined, Vitals, Worker};
 pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};
 pub use runners::{Runners, STARTER};

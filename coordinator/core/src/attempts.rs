@@ -55,7 +55,14 @@ impl Core {
         let name = |id: WorkerId| self.lab[id].spec().name.clone();
         let (task, started) = (&self.live[run].tasks[slot as usize], self.now - self.live[run].submitted_at);
         let model = booking.runner.as_ref().and_then(|_| self.live[run].model_of(task.id)).cloned().map(Box::new);
-        let placement = Placement { attempt, worker: name(worker), runner_up: runner_up.map(name), started, model };
+        let placement = Placement {
+            attempt,
+            worker: name(worker),
+            runner_up: runner_up.map(name),
+            started,
+            model,
+            gpus: self.lab[worker].spec().devices_in(&booking),
+        };
         let once = self.live[run].starts_once(task.id);
         let start = Start {
             worker,

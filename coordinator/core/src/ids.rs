@@ -90,6 +90,17 @@ impl Part {
         matches!(self, Self::Whole | Self::Batch { .. })
     }
 
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Judge => "judge",
+            Self::Whole => "whole",
+            Self::List => "list",
+            Self::Batch { .. } => "batch",
+            Self::Finish => "finish",
+            Self::Join => "join",
+        }
+    }
+
     pub fn items(self) -> Range<u32> {
         match self {
             Self::Batch { first, count } => first..first + count,

@@ -31,7 +31,7 @@ pub use machine::{Config, Core, Refused};
 pub use place::Obstacle;
 pub use record::{Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
 pub use run::{
-    Bound, Counts, Estimate, Estimates, ItemProgress, Limit, Mismatch, Run, RunOptions, RunState, Task, TaskState,
-    UnitState, Wait,
+    Bound, Counts, EarlierAttempt, Estimate, Estimates, ItemProgress, Limit, Mismatch, Run, RunOptions, RunState, Task,
+    TaskState, UnitState, Wait,
 };
 pub use why::Waiting;

@@ -83,6 +83,9 @@ pub struct Placement {
     pub started: Micros,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<Box<ModelUse>>,
+    /// A bit for each of the worker's first 64 devices that it booked.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gpus: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -114,8 +117,30 @@ pub struct Yield {
     pub items: u32,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
+}
+
+impl Placement {
+    /// Positions among the worker's devices.
+    pub fn devices(&self) -> impl Iterator<Item = u32> + use<> {
+        let gpus = self.gpus;
+        (0..u64::BITS - gpus.leading_zeros()).filter(move |device| gpus >> device & 1 == 1)
+    }
+}
+
+impl Setback {
+    /// What became of the attempt.
+    pub fn words(&self) -> &str {
+        match self {
+            Self::Failed(failure) => &failure.message,
+            Self::WorkerLost => "its worker was lost",
+            Self::OutOfMemory { .. } => "it ran out of memory",
+            Self::InputChanged => "a shared input was changed",
+            Self::Unavailable => "its runner could not be used",
+            Self::Moved => "it was handed back",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

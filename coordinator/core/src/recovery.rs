@@ -111,8 +111,8 @@ impl Core {
                 claim.booking.runner.as_ref().map(|name| {
                     Box::new(ModelUse { runner: name.clone(), family: family(name), ..Default::default() })
                 });
-            let worker = spec.name.clone();
-            self.live[run].start(slot, Placement { attempt: id, worker, runner_up: None, started, model });
+            let (worker, gpus) = (spec.name.clone(), spec.devices_in(&claim.booking));
+            self.live[run].start(slot, Placement { attempt: id, worker, runner_up: None, started, model, gpus });
         } else if !live.wants(claim.task) {
             self.live[run].unwanted.push(slot);
         }

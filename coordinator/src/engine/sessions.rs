@@ -199,6 +199,10 @@ impl Engine {
                 Outcome::Failed(Failure::new(FailureKind::BadOutput, "its worker reported other results than it has"));
         }
         self.changes.extend(result.inline.iter().map(|bytes| self.blobs.hold(bytes)));
+        self.tracer
+            .iter_mut()
+            .zip(result.phases)
+            .for_each(|(tracer, phases)| _ = tracer.phases.insert(AttemptId(result.attempt), phases));
         self.offered.entry(AttemptId(result.attempt)).or_insert(product);
         Ok(report)
     }

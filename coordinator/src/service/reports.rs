@@ -214,3 +214,14 @@ pub async fn describe(
     }
     Ok(())
 }
+
+pub async fn attempts(service: Service, id: RunId, pager: Pager<v1::Attempts>) -> Result<(), Status> {
+    let attempts: Vec<v1::AttemptView> = service.with_run(id, |engine, run, _| {
+        let is_critical = crate::pictures::critical_units(engine, run);
+        Ok(crate::pictures::stints(run).map(|stint| stint.view(run, is_critical[stint.task.unit.index()])).collect())
+    })?;
+    for page in attempts.chunks(PAGE) {
+        pager.send(v1::Attempts { attempts: page.into() }).await?;
+    }
+    Ok(())
+}

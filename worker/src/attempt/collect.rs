@@ -75,8 +75,10 @@ impl Stage<'_> {
         let changes = self.commit_changes()?;
         if !spec.check.is_empty() || !spec.schemas.is_empty() {
             self.show_stdout(&stdout).map_err(failed_by(Kind::Check))?;
-            spec.schemas.iter().try_for_each(|(output, schema)| self.check_schema(output, schema))?;
-            self.run_step(Step::Check, launcher, &mut Stdout::Logged)?;
+            let checked = spec.schemas.iter().try_for_each(|(output, schema)| self.check_schema(output, schema));
+            let checked = checked.and_then(|()| self.run_step(Step::Check, launcher, &mut Stdout::Logged));
+            self.attempt.passed(|phases| &mut phases.verified);
+            checked?;
         }
         let mut made = Made::default();
         spec.outputs.iter().try_for_each(|output| made.add_path(spec, &work.join(output), work))?;

@@ -60,6 +60,7 @@ impl<'a> Attempt<'a> {
             return Err(Outcome::Declined(v1::Nothing {}));
         }
         self.control.begin();
+        self.passed(|phases| &mut phases.staged);
         let named = inputs
             .list
             .iter()
@@ -120,6 +121,7 @@ impl Stage<'_> {
     /// Everything after the unit's own work.
     pub fn finish(self, ran: Result<Stdout, Outcome>, launcher: &mut Launcher) -> Result<Made, Outcome> {
         let (attempt, cache) = (self.attempt, &self.attempt.site.cache);
+        attempt.passed(|phases| &mut phases.executed);
         let made =
             ran.and_then(
                 |stdout| if self.has_sub_plan() { self.collect_sub_plan() } else { self.collect(stdout, launcher) },

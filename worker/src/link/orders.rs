@@ -94,6 +94,8 @@ impl Worker {
                 gpu_mask,
                 oom_kills,
                 spent: Default::default(),
+                start: std::time::Instant::now(),
+                phases: Default::default(),
             });
             Attempt::run_together(&attempts.collect::<Vec<_>>(), |result| {
                 gpus.clear();

@@ -94,6 +94,14 @@ impl Worker {
             self.send(Message::Remeasured(capacity.clone()));
         }
         (self.upkeep.capacity, self.upkeep.load, self.upkeep.beat_at) = (capacity, load, Instant::now());
+        let [total, outside] =
+            [self.upkeep.capacity.total, self.upkeep.load.outside].map(|amounts| amounts.unwrap_or_default().into());
+        self.vitals.send_replace(super::Vitals {
+            is_connected: self.is_welcomed(),
+            running: self.ledger.running().count(),
+            total,
+            outside,
+        });
         self.send(Message::Load(self.load()));
     }
 

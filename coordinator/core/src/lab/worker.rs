@@ -40,6 +40,13 @@ impl WorkerSpec {
         self.runners.iter().position(|runner| runner.name == name)
     }
 
+    /// See [`crate::Placement::gpus`].
+    pub(crate) fn devices_in(&self, booking: &Booking) -> u64 {
+        let positions =
+            booking.gpus.iter().filter_map(|booked| self.gpus.iter().take(64).position(|gpu| gpu.id == booked.id));
+        positions.fold(0, |bits, position| bits | 1 << position)
+    }
+
     /// The resources and the number of GPUs of the shared workers among `specs`.
     pub(crate) fn sum<'a>(specs: impl Iterator<Item = &'a Self>) -> (Resources, u64) {
         let shared = specs.filter(|spec| spec.shared);

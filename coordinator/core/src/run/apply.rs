@@ -83,9 +83,22 @@ impl Run {
                     Setback::InputChanged => task.private_inputs = true,
                     Setback::Moved => {}
                 }
-                self.make_ready(slot, at);
+                self.go_again(slot, setback.clone(), at);
             }
         }
+    }
+
+    pub(super) fn go_again(&mut self, slot: Slot, setback: Setback, at: Micros) {
+        const KEPT: usize = 100_000;
+        let task = &self.tasks[slot as usize];
+        let placement = task.placement.clone().filter(|_| self.earlier.len() < KEPT);
+        self.earlier.extend(placement.map(|placement| super::EarlierAttempt {
+            task: task.id,
+            placement,
+            ended: task.ended,
+            setback,
+        }));
+        self.make_ready(slot, at);
     }
 
     pub(super) fn make_ready(&mut self, slot: Slot, at: Micros) {

@@ -127,6 +127,11 @@ impl Estimates {
         self.families[self.units[unit.index()].family as usize].measured.get()
     }
 
+    /// The same number for like units.
+    pub fn family(&self, unit: UnitId) -> u32 {
+        self.units[unit.index()].family
+    }
+
     /// How many tasks run the unit's command.
     pub fn tasks(&self, unit: UnitId) -> u32 {
         self.units[unit.index()].tasks

@@ -48,8 +48,8 @@ impl Run {
             self.failures.remove(&TaskId { unit, part: Part::Judge });
             let task = &mut self.tasks[slot as usize];
             (task.retries_used, task.looked_up, task.reused) = (task.retries_used + 1, true, false);
-            self.last_errors.insert(task.id, failure.message);
-            self.make_ready(slot, at);
+            self.last_errors.insert(task.id, failure.message.clone());
+            self.go_again(slot, crate::Setback::Failed(failure), at);
         } else {
             self.fail(slot, failure, at);
         }

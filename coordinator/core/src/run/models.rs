@@ -156,7 +156,7 @@ impl Run {
     fn ranked<'a>(&'a self, task: TaskId, open: &'a Demand, lab: &'a Lab) -> Vec<(Standing<'a>, &'a Runner, Demand)> {
         let (unit, is_judge) = (&self.plan[task.unit], task.part == Part::Judge);
         let unit_type = open.wants.as_ref().and_then(|wants| wants.unit_type);
-        let authors = (unit_type == Some(UnitType::Review)).then(|| self.authors_before(task)).unwrap_or_default();
+        let authors = if unit_type == Some(UnitType::Review) { self.authors_before(task) } else { Default::default() };
         let groups_runner = self
             .models
             .leaders

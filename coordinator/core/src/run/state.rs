@@ -18,7 +18,7 @@ pub enum RunState {
     Cancelled,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum UnitState {
     Blocked,
@@ -30,6 +30,9 @@ pub enum UnitState {
 }
 
 impl UnitState {
+    pub const ALL: [Self; 6] =
+        [Self::Blocked, Self::Pending, Self::InProgress, Self::Completed, Self::Failed, Self::Cancelled];
+
     pub fn is_final(self) -> bool {
         matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
     }
@@ -112,6 +115,15 @@ impl Task {
     pub fn attempts_made(&self) -> u32 {
         self.attempts + u32::from(matches!(self.state, TaskState::Running(_)))
     }
+}
+
+/// A task knows only its latest attempt.
+#[derive(Clone, Debug)]
+pub struct EarlierAttempt {
+    pub task: TaskId,
+    pub placement: Placement,
+    pub ended: Micros,
+    pub setback: crate::Setback,
 }
 
 /// How many units are in each state.

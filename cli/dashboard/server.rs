@@ -1,0 +1,118 @@
+//! `ui`: the dashboard's server. Its token is the first part of every path, and not a cookie, which
+//! a browser would also send to any other server on this machine.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::json;
+
+use super::answers::{Answers, Question};
+use super::outputs;
+use crate::args::Global;
+use crate::exit::{self, is_unreachable};
+use crate::show::{self, note};
+use crate::submit::interrupts;
+
+pub async fn serve(global: &Global, port: u16) -> anyhow::Result<()> {
+    let (token, stop) = (hex::encode(fanwave_proto::random::<16>()), interrupts()?);
+    let routes = Router::new()
+        .route("/{token}/", get(async || Html(super::page(None))))
+        .route("/{token}/ask/{topic}", get(ask))
+        .route("/{token}/file", get(file))
+        .route("/{token}/do/{order}", post(steer))
+        .with_state(Arc::new(Answers::new(global)?))
+        .layer(middleware::from_fn_with_state(blake3::hash(token.as_bytes()), guard));
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .await
+        .with_context(|| format!("cannot listen on port {port}"))?;
+    let url = format!("http://{}/{token}/", listener.local_addr()?);
+    note("The dashboard is at this address, which is as secret as your ticket. Ctrl-C stops it.");
+    if global.json { show::print_json(&json!({"url": url})) } else { show::print(url) }?;
+    Ok(stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await.unwrap_or(Ok(()))?)
+}
+
+/// The port is not checked, as a tunnel may change it.
+fn is_allowed(request: &Request, token: blake3::Hash) -> bool {
+    let text = |name| request.headers().get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).unwrap_or_default();
+    let is_local = host
+        .parse::<axum::http::uri::Authority>()
+        .is_ok_and(|own| ["127.0.0.1", "localhost", "[::1]"].contains(&own.host()));
+    let is_own_page = text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
+    // Comparing hashes takes the same time however much of a guess is right.
+    let has_token = blake3::hash(request.uri().path().split('/').nth(1).unwrap_or_default().as_bytes()) == token;
+    is_local && is_own_page && has_token
+}
+
+/// Every request passes here.
+async fn guard(State(token): State<blake3::Hash>, request: Request, next: Next) -> Response {
+    let mut response = match is_allowed(&request, token) {
+        true => next.run(request).await,
+        false => (StatusCode::FORBIDDEN, "Use the address that `fanwave ui` printed.\n").into_response(),
+    };
+    let always = [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+    ];
+    always
+        .into_iter()
+        .for_each(|(name, value)| _ = response.headers_mut().insert(name, HeaderValue::from_static(value)));
+    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
+}
+
+fn failure(error: anyhow::Error) -> Response {
+    (if is_unreachable(&error) { StatusCode::BAD_GATEWAY } else { StatusCode::BAD_REQUEST }, exit::message(&error))
+        .into_response()
+}
+
+async fn ask(
+    State(answers): State<Arc<Answers>>,
+    Path((_, topic)): Path<(String, String)>,
+    Query(asked): Query<Question>,
+) -> Response {
+    answers.answer(&topic, &asked).await.map_or_else(failure, |answer| Json(answer).into_response())
+}
+
+/// Even when it is opened on its own, an SVG file runs no script and has no origin.
+async fn file(State(answers): State<Arc<Answers>>, Query(asked): Query<Question>) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, outputs::media_type(outputs::name_of(&asked.output, &asked.path))),
+        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'"),
+        (header::CACHE_CONTROL, "private, max-age=3600"),
+    ];
+    let read =
+        async { outputs::read(&*answers.handle(&asked.run).await?, &asked.unit, &asked.output, &asked.path).await };
+    read.await.map_or_else(failure, |bytes| (headers, bytes).into_response())
+}
+
+async fn steer(
+    State(answers): State<Arc<Answers>>,
+    Path((_, order)): Path<(String, String)>,
+    Query(asked): Query<Question>,
+) -> Response {
+    let (words, values) = match order.as_str() {
+        "cancel" => ("cancel", vec![asked.run]),
+        "retry" => ("retry --detach --json --brief", vec![asked.run]),
+        "approve" => ("approve", vec![asked.run, asked.unit]),
+        _ => return StatusCode::NOT_FOUND.into_response(),
+    };
+    match crate::own_command::run(
+        &answers.global,
+        words.split(' ').map(String::from).collect(),
+        values.into_iter().map(Into::into).collect(),
+    )
+    .await
+    {
+        Ok(printed) => Json(serde_json::from_str(&printed).unwrap_or(json!({}))).into_response(),
+        Err(why) => (StatusCode::BAD_REQUEST, why).into_response(),
+    }
+}
