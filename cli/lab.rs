@@ -58,6 +58,7 @@ impl Lab {
             lease,
             uptime: system::uptime,
             embedded: true,
+            pools: Vec::new(),
             instance: run.id.to_string(),
             read_only,
         })?;

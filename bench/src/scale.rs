@@ -90,6 +90,7 @@ fn unlike_workers(random: &mut Rng) -> Vec<WorkerSpec> {
             capabilities: vec![format!("tool{}", n % 3)],
             shared: true,
             submitter_of: None,
+            pool: None,
         }
     };
     (0..1000).map(worker).collect()

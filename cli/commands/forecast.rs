@@ -82,6 +82,7 @@ impl LabFile {
                 runners: worker.runners.unwrap_or_default(),
                 shared: true,
                 submitter_of: None,
+                pool: None,
             })
         };
         let takes_work =
@@ -203,11 +204,9 @@ pub fn this_machine(
     agent: Option<String>,
     shared: bool,
 ) -> anyhow::Result<WorkerSpec> {
-    let home = Home::find()?;
     let orders =
         Orders { declared: capacity.declared(), config: home::config_file(global)?, agent, ..Default::default() };
-    let state = home.path().ancestors().find(|folder| folder.exists()).unwrap_or(home.path()).into();
-    let config = fanwave_worker::Config { state, gpu_locks: None, ..orders.worker(&home.run(RUN), shared)? };
+    let config = orders.probe(&Home::find()?)?;
     let name = if shared { home::host() } else { format!("{}-submitter", home::host()) };
     let spec = WorkerSpec {
         name: name.into(),
@@ -217,7 +216,7 @@ pub fn this_machine(
         submitter_of: Some(RUN),
         ..Default::default()
     };
-    Ok(with_capacity(spec, fanwave_worker::capacity(&config)?))
+    Ok(with_capacity(spec, fanwave_worker::measure(&config)?.0))
 }
 
 /// Counts the items that come from sources, and returns a note for those that cannot be counted.

@@ -1,4 +1,4 @@
-//! `plan` and `schema`.
+//! `plan`.
 
 use std::fmt::Write;
 
@@ -14,10 +14,6 @@ use crate::submit::Errand;
 /// A person reads no more rows than this. `--json` has them all.
 pub const ROWS: usize = 200;
 const LINES: usize = 20;
-
-pub fn schema() -> anyhow::Result<()> {
-    Ok(show::print(format_args!("{:#}", fanwave_plan::schema()))?)
-}
 
 pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
     let mut checked = Checked::load(&args.map, Surroundings { with_completed: true, ..Default::default() })?;

@@ -49,6 +49,10 @@ pub async fn coordinator(global: &Global, args: args::Coordinator) -> anyhow::Re
         uptime: system::uptime,
         embedded: false,
         read_only: false,
+        pools: home::config_file(global)?
+            .map(|file| fanwave_coordinator::Pool::load(&file))
+            .transpose()?
+            .unwrap_or_default(),
         instance: home::host(),
     };
     let coordinator = Coordinator::open(config).with_context(|| format!("cannot serve from {}", state.display()))?;
@@ -82,17 +86,31 @@ async fn listen(address: &str, home: &LabHome) -> anyhow::Result<TcpListener> {
 
 pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
     let (stop, home) = (become_service(global)?, Home::find()?);
-    let ticket = home
-        .ticket(global, true)?
-        .context("a worker needs a ticket; set FANWAVE_TICKET to what `fanwave invite worker` prints")?;
+    let ticket = if args.attached { Some(super::ssh::attach(stop.clone()).await?) } else { home.ticket(global, true)? };
+    let ticket =
+        ticket.context("a worker needs a ticket; set FANWAVE_TICKET to what `fanwave invite worker` prints")?;
+    if let Some(hosts) = &args.ssh {
+        return super::ssh::start_workers(hosts, &args, &ticket, &stop).await;
+    }
     let name = args.name.unwrap_or_else(home::host);
-    let state = args.state.unwrap_or_else(|| home.path().join(format!("worker-{name}")));
+    // A borrowed machine is left as it was found.
+    let scratch = args
+        .pool
+        .as_ref()
+        .filter(|_| args.state.is_none())
+        .map(|_| tempfile::Builder::new().prefix("fanwave-").tempdir())
+        .transpose()?;
+    let state = args
+        .state
+        .or(scratch.as_ref().map(|folder| folder.path().into()))
+        .unwrap_or_else(|| home.path().join(format!("worker-{name}")));
     let config = fanwave_worker::Config {
         name,
         declared: args.capacity.declared(),
         capabilities: args.capacity.capability,
         runners: home::runners(home::config_file(global)?.as_deref(), None)?,
         hours: args.hours,
+        loan: fanwave_worker::Loan { pool: args.pool, time_limit: args.time_limit, idle_limit: args.idle_limit },
         shared: true,
         submitter_of: None,
         paused: None,

@@ -51,6 +51,10 @@ fn nothing_to_do(global: &Global, why: &anyhow::Error) -> anyhow::Result<Exit> {
 }
 
 pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
+    let mentions = |word: &str| args.command.iter().any(|argument| argument.contains(word));
+    if args.command.iter().any(|argument| argument == "{}") && !mentions("{item}") && !mentions("FANWAVE_ITEM") {
+        anyhow::bail!("the command never names its item: write {{item}} in place of {{}}");
+    }
     let mut orders = Orders {
         each_allows: Some(args.allow_failures),
         ..Orders::new(&args.submit, Path::new("."), &Capacity::default())?

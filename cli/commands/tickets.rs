@@ -22,14 +22,18 @@ pub async fn invite(global: &Global, args: Invite) -> anyhow::Result<()> {
     while home.address().is_none() && start.elapsed() < FIRST_START {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    let (ticket, issued) = home.invite(args.role)?;
-    if global.json {
-        return Ok(show::print_json(
-            &json!({"ticket": ticket.reveal(), "id": issued.id(), "role": issued.role, "address": ticket.address}),
-        )?);
+    for &role in &args.roles {
+        let (ticket, issued) = home.invite(role)?;
+        if global.json {
+            show::print_json(
+                &json!({"ticket": ticket.reveal(), "id": issued.id(), "role": role, "address": ticket.address}),
+            )?;
+            continue;
+        }
+        note(format_args!("A {role} ticket for {}, with the id {}. Keep it secret.", ticket.address, issued.id()));
+        show::print(if args.roles.len() > 1 { format!("{role} {}", ticket.reveal()) } else { ticket.reveal() })?;
     }
-    note(format_args!("A {} ticket for {}, with the id {}. Keep it secret.", issued.role, ticket.address, issued.id()));
-    Ok(show::print(ticket.reveal())?)
+    Ok(())
 }
 
 pub fn revoke(global: &Global, args: Revoke) -> anyhow::Result<()> {

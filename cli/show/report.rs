@@ -117,6 +117,13 @@ impl Report {
         text
     }
 
+    /// What `each` ends with if items failed. Its one unit has completed all the same.
+    pub fn failed_items(&self) -> String {
+        let mut text = format!("Run {} ended with failures: {}\n", self.summary.run, headline(&self.summary));
+        self.units.iter().try_for_each(|unit| write_failure(&mut text, unit)).expect("a string takes any text");
+        text + &format!("`fanwave retry {}` redoes only those.", self.summary.run)
+    }
+
     fn write_closing(&self, out: &mut String) -> std::fmt::Result {
         let (summary, counts) = (&self.summary, self.summary.counts.unwrap_or_default());
         writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
@@ -183,7 +190,8 @@ fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {
     }
     if let Some(items) = unit.items.as_ref().filter(|items| items.failed > 0) {
         let names = items.failed_indices.iter().map(|index| format!("{}[{index}]", unit.id));
-        writeln!(out, "Failed items: {}", some(names, items.failed as usize))?;
+        let cause = unit.error.is_none().then(|| format!("; the first: {}", items.first_error));
+        writeln!(out, "Failed items: {}{}", some(names, items.failed as usize), cause.unwrap_or_default())?;
     }
     unit.log_tail.iter().flat_map(|tail| tail.lines()).try_for_each(|line| writeln!(out, "  | {line}"))
 }

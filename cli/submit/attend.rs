@@ -190,10 +190,9 @@ async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow
         anyhow::Ok(io::stdout().flush()?)
     };
     let printed = printed.await;
-    if has_failures
-        || report.state() != RunState::Completed
-        || (io::stderr().is_terminal() && !report.written.is_empty())
-    {
+    if has_failures && report.state() == RunState::Completed {
+        note(report.failed_items());
+    } else if report.state() != RunState::Completed || (io::stderr().is_terminal() && !report.written.is_empty()) {
         note(report.closing().trim_end());
     }
     printed

@@ -5,7 +5,7 @@ use fanwave_proto::v1;
 use tokio::sync::mpsc;
 
 use super::background;
-use crate::exit::{self, is_unreachable};
+use crate::exit::is_unreachable;
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::Progress;
 
@@ -53,10 +53,9 @@ impl Follower {
             match self.stream(run).await {
                 Ok(true) => return Ok(()),
                 Err(error) if !is_unreachable(&error) => return Err(error),
-                Err(error) if std::mem::take(&mut self.connected) => {
-                    let line =
-                        format!("Lost the coordinator ({}); the run goes on, and so will this.", exit::message(&error));
-                    self.progress.iter().for_each(|progress| progress.say(line.clone()));
+                Err(_) if std::mem::take(&mut self.connected) => {
+                    let line = "Lost the coordinator; the run goes on, and so will this.";
+                    self.progress.iter().for_each(|progress| progress.say(line.into()));
                 }
                 Err(_) => tokio::time::sleep(REDIAL).await,
                 Ok(false) => tokio::time::sleep(REDIAL / 4).await,

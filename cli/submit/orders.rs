@@ -85,6 +85,12 @@ impl Orders {
         }
     }
 
+    /// A worker that only measures this machine, and makes no folder.
+    pub fn probe(&self, home: &home::Home) -> anyhow::Result<Config> {
+        let state = home.path().ancestors().find(|folder| folder.exists()).unwrap_or(home.path()).into();
+        Ok(Config { state, gpu_locks: None, ..self.worker(&home.run(RunId(0)), true)? })
+    }
+
     /// The worker in the submitter's process. In an embedded lab it is the only one.
     pub fn worker(&self, run: &RunFolder, embedded: bool) -> anyhow::Result<Config> {
         Ok(Config {
@@ -94,6 +100,7 @@ impl Orders {
             capabilities: self.capabilities.clone(),
             runners: home::runners(self.config.as_deref(), self.agent.as_deref())?,
             hours: None,
+            loan: Default::default(),
             shared: embedded,
             submitter_of: Some((run.id.0, run.vault())),
             paused: None,

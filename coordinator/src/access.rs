@@ -132,6 +132,25 @@ impl LabHome {
         Ok((ticket, issued))
     }
 
+    /// The worker ticket that pools hand out. It is the one secret that is kept whole, and another is
+    /// made if it has been revoked.
+    pub(crate) fn pool_ticket(&self) -> anyhow::Result<Ticket> {
+        let path = self.0.join("pool-ticket");
+        let saved = fs::read_to_string(&path).ok().and_then(|line| line.parse::<Ticket>().ok());
+        if let Some(ticket) = saved.filter(|ticket| {
+            self.recognise(&ticket.secret).is_some() && Some(&ticket.address) == self.address().as_ref()
+        }) {
+            return Ok(ticket);
+        }
+        let (ticket, _) = self.invite(Role::Worker)?;
+        Ok(self.write(&path, ticket.reveal().as_bytes(), true).map(|()| ticket)?)
+    }
+
+    /// A few letters that tell this lab's jobs from another's.
+    pub(crate) fn mark(&self) -> anyhow::Result<String> {
+        Ok(blake3::hash(&serde_json::to_vec(&self.identity()?.fingerprint())?).to_hex()[..6].to_owned())
+    }
+
     pub fn recognise(&self, secret: &Secret) -> Option<Issued> {
         self.read(secret.hash())
     }

@@ -25,6 +25,7 @@ pub fn spec(hello: &v1::Hello) -> WorkerSpec {
         capabilities,
         runners: hello.runners.iter().filter_map(v1::Runner::read).collect(),
         shared: hello.shared,
+        pool: hello.pool.as_deref().map(Into::into),
         submitter_of: hello.submitter_of.map(RunId),
         ..Default::default()
     };

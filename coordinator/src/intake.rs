@@ -78,7 +78,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
         };
     }
     let Read { plan, sources, checkout, options } = read(shared, &submission)?;
-    let lab = shared.engine().core.lab().specs();
+    let lab = shared.engine().core.lab().specs_with_pools();
     let estimates = timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?;
     let mut run = Run::new(id, plan.clone(), options, estimates, &lab);
     let refusals: Vec<String> = plan.unrunnable().into_iter().chain(run.refusals(&lab)).collect();
@@ -89,7 +89,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
     let earlier = earlier(shared, &submission)?;
     let item_lists = store_item_lists(shared, &plan)?;
     run.submitted_at = shared.clock.now();
-    look_ahead(&mut run, &lab);
+    look_ahead(&mut run, &own(&lab));
     let row = RunRow {
         submission,
         submitted: run.submitted_at,
@@ -108,6 +108,11 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
         shared.stirred.notify_one();
     }
     Ok(notes)
+}
+
+/// Borrowed workers come and go, so an order is not searched for with them in mind.
+fn own(lab: &[WorkerSpec]) -> Vec<WorkerSpec> {
+    lab.iter().filter(|spec| spec.pool.is_none()).cloned().collect()
 }
 
 fn check_sources(shared: &Shared, plan: &Plan, sources: &HashMap<Name, Artifact>) -> anyhow::Result<()> {
@@ -216,7 +221,7 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
     })?;
     run.notes = notes.unwrap_or(run.notes);
     if is_live && run.settled().is_empty() && run.plan.units.len() == submitted && !shared.config.read_only {
-        look_ahead(&mut run, lab);
+        look_ahead(&mut run, &own(lab));
     }
     shared.engine().restore(run, data);
     Ok(())
@@ -225,7 +230,11 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
 /// Takes up the workers and the unfinished runs of earlier boots.
 pub fn restore(shared: &Shared) -> anyhow::Result<()> {
     let workers = shared.journal.workers()?;
-    let lab: Vec<WorkerSpec> = workers.iter().map(|worker| worker.spec.clone()).collect();
+    let lab: Vec<WorkerSpec> = workers
+        .iter()
+        .map(|worker| worker.spec.clone())
+        .chain(shared.config.pools.iter().map(|pool| pool.offer().largest))
+        .collect();
     for row in shared.journal.unfinished_runs()?.into_iter().rev() {
         let id = row.id();
         // One damaged run must not keep the lab from serving the others. It stays in the store.

@@ -8,6 +8,7 @@ mod explain;
 mod gc;
 mod intake;
 mod pictures;
+mod pools;
 mod server;
 mod service;
 mod store;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub use access::{Issued, LabHome};
 pub use convert::with_capacity;
 pub use gc::{Policy, collect};
+pub use pools::Pool;
 
 pub use store::{Journal, Library, Paths, RunRow};
 
@@ -46,6 +48,8 @@ pub struct Config {
     pub read_only: bool,
     /// Tells it from other coordinators in telemetry.
     pub instance: String,
+    /// Where workers may be borrowed.
+    pub pools: Vec<Pool>,
 }
 
 /// What the services and the engine's tasks share.
@@ -91,7 +95,8 @@ impl Coordinator {
         }
         let clock = Clock::new(config.uptime);
         let boot = if config.read_only { 0 } else { journal.next_boot()? };
-        let core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
+        let mut core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
+        core.set_offers(config.pools.iter().map(|pool| pool.offer().largest));
         let writer = Writer::start(journal.clone(), blobs.clone());
         let engine = Mutex::new(Engine::new(core, writer.clone(), blobs.clone(), clock, config.embedded));
         let (stirred, grants, health, stopping) = Default::default();
@@ -109,8 +114,9 @@ impl Coordinator {
         Ok(Self { shared, exporter, _lock: lock })
     }
 
-    /// Serves ticket holders over TLS.
+    /// Serves ticket holders over TLS, and borrows workers that will dial in that way.
     pub fn serve_tcp(&self, listener: tokio::net::TcpListener, home: LabHome) -> anyhow::Result<()> {
+        pools::start(&self.shared, &home)?;
         server::serve_tcp(self.shared.clone(), listener, home)
     }
 

@@ -87,6 +87,7 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
     let failure = run.failures_of(id).next_back().filter(|_| state == UnitState::Failed).map(|(_, failure)| failure);
     let items = run.items(id).and_then(|items| sum_items([items].into_iter())).map(|items| v1::ItemsView {
         failed_indices: run.failed_items(id).flatten().take(FAILED_INDICES_SHOWN).collect(),
+        first_error: run.failures_of(id).next().map(|(_, failure)| failure.message.clone()).unwrap_or_default(),
         ..items
     });
     let (started, last) = (run.unit_started(id), run.last_task(id));
@@ -182,6 +183,7 @@ impl Engine {
                 disk_gb,
                 gpus: gpus.collect(),
                 capabilities: spec.capabilities.clone(),
+                pool: spec.pool.as_ref().map(ToString::to_string),
                 runners: spec.runners.iter().map(Into::into).collect(),
                 state: state.into(),
                 reason: reason.map(Into::into),

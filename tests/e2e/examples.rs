@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::rig::*;
 
 #[test]
@@ -16,6 +18,7 @@ fn the_readmes_example_counts_the_words_of_the_manual() {
     assert_eq!(run.wait().exits(0).json()["wave_count"], 3);
     let manual: String = files(format!("{ROOT}/docs").as_ref())
         .iter()
+        .filter(|page| page.extension() == Some("md".as_ref()))
         .map(|page| std::fs::read_to_string(page).unwrap().to_lowercase())
         .collect();
     let uses = manual.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| *word == "worker").count();
@@ -69,4 +72,53 @@ fn the_vision_example_recognises_a_cat_and_a_coffee() {
         lines.len() == 3 && lines[1].contains("cat") && (lines[2].contains("espresso") || lines[2].contains("cup")),
         "{labels}"
     );
+}
+
+/// The fenced blocks in this language, of the README and the manual.
+fn blocks(language: &str) -> Vec<String> {
+    let pages = files(format!("{ROOT}/docs").as_ref()).into_iter().chain([format!("{ROOT}/README.md").into()]);
+    let text: String = pages
+        .filter(|page| page.extension() == Some("md".as_ref()))
+        .map(|page| std::fs::read_to_string(page).unwrap())
+        .collect();
+    let found: Vec<String> =
+        text.split("```").filter_map(|block| block.strip_prefix(&format!("{language}\n"))).map(String::from).collect();
+    assert!(!found.is_empty());
+    found
+}
+
+#[test]
+fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
+    for block in blocks("json") {
+        let rig = Rig::new();
+        if block.starts_with("{\"workers\"") {
+            rig.write("lab.json", &block);
+            rig.map(json!([{"id": "u", "run": "true", "needs": {"gpu": true}}]))
+                .call("forecast map.json --lab lab.json")
+                .exits(0);
+            continue;
+        }
+        rig.configure(&rig.agent("mine", ""));
+        rig.write("docs/page.md", "three small words\n");
+        rig.write("scene/main.blend", "");
+        rig.write("bin/render", "#!/bin/sh\necho > \"$5/$3.png\"\n");
+        rig.write("bin/ffmpeg", "#!/bin/sh\nls png > \"$3\"\n");
+        rig.sh("chmod +x bin/*");
+        rig.write("map.json", &block);
+        let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
+        Process::start(rig.command("run map.json --out out --gpu a:8").env("PATH", path)).wait().exits(0);
+        assert!(files(&rig.path("out")).iter().any(|file| file.metadata().unwrap().len() > 0), "{block}");
+    }
+}
+
+#[test]
+fn the_manuals_settings_and_card_are_read() {
+    let mut rig = Rig::new();
+    rig.write("card.md", &blocks("markdown")[0]);
+    assert_eq!(rig.call("plan card.md --waves").exits(0).json().as_array().unwrap().len(), 3);
+    rig.configure(&blocks("toml").concat().replace("[agent.claude]", "[agent.claude]\ncommand = \"true\""));
+    rig.env.push(("PATH", "/absent".into()));
+    rig.open_lab("--listen 127.0.0.1:0");
+    rig.add_worker("w");
+    assert_eq!(rig.worker("w")["runners"].as_array().unwrap().len(), 3);
 }

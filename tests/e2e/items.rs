@@ -47,7 +47,16 @@ fn each_prints_the_other_outputs_in_order_when_an_item_fails() {
     let rig = Rig::new();
     let each =
         Process::start(rig.command("each --range 1-5 -- sh -c").arg("test $FANWAVE_ITEM != 3 && echo $FANWAVE_ITEM"));
-    assert_eq!(each.wait().exits(1).says("each[2]").out, "1\n2\n4\n5\n");
+    assert_eq!(each.wait().exits(1).says("each[2]; the first: exit code 1").out, "1\n2\n4\n5\n");
+    rig.call("retry last").exits(1).says("4/5 items");
+    rig.call("each --range 1-5 -- echo {}").exits(2).says("write {item}");
+}
+
+#[test]
+fn a_file_whose_name_starts_with_a_dash_is_no_option() {
+    let rig = Rig::new();
+    rig.write("-n.txt", "text\n");
+    assert_eq!(rig.call("each --glob *.txt -- cat {item}").exits(0).out, "text\n");
 }
 
 #[test]

@@ -242,7 +242,8 @@ impl Rig {
             .args(["-ec", script])
             .current_dir(self.path(""))
             .env_clear()
-            .env("PATH", std::env::var_os("PATH").unwrap());
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .envs(self.env.clone());
         let names = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
         Process::start(command.envs(names.map(|name| (name, "test")))).wait().exits(0).out
     }

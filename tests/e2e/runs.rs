@@ -151,16 +151,12 @@ fn results_arrive_as_they_finish_and_a_log_can_be_followed() {
 }
 
 #[test]
-fn a_field_whose_behaviour_is_not_built_refuses_the_run_by_name() {
+fn a_prompt_on_a_command_is_refused_and_paths_that_git_ignores_are_written_in_place() {
     let rig = Rig::new();
-    rig.map(json!([{"id": "a", "run": "true", "outputs": ["o"], "schemas": {"o": {}}, "prompt": "x"}]));
-    rig.call("run map.json").exits(2).says("`schemas`").says("`prompt`");
-    assert!(
-        std::process::Command::new("git").args(["init", "-q"]).current_dir(rig.path("")).status().unwrap().success()
-    );
-    rig.write(".gitignore", "build/\n");
-    rig.map(json!([{"id": "a", "run": "true", "paths": ["$HERE/src"]}])).call("run map.json").exits(2).says("`paths`");
+    rig.map(json!([{"id": "a", "run": "true", "prompt": "x"}])).call("run map.json").exits(2).says("`prompt`");
+    rig.sh("git init -q; echo build/ > .gitignore");
     rig.map(json!([{"id": "a", "run": "mkdir $HERE/build", "paths": ["$HERE/build"]}])).run("", 0);
+    assert!(rig.path("build").is_dir());
 }
 
 #[test]

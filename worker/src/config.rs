@@ -17,6 +17,7 @@ pub struct Config {
     pub capabilities: Vec<String>,
     pub runners: Runners,
     pub hours: Option<Hours>,
+    pub loan: Loan,
     /// Whether it takes any run's work.
     pub shared: bool,
     /// The run whose local units it takes, and where their private blobs are.
@@ -30,6 +31,16 @@ pub struct Config {
     pub unit_cache: PathBuf,
     /// Where workers that share this machine's GPUs claim them from each other.
     pub gpu_locks: Option<PathBuf>,
+}
+
+/// The terms of a worker that is there for a while only.
+#[derive(Clone, Default)]
+pub struct Loan {
+    pub pool: Option<String>,
+    /// It takes nothing that would overrun this, and leaves then.
+    pub time_limit: Option<std::time::Duration>,
+    /// It leaves once it has had nothing to do for this long.
+    pub idle_limit: Option<std::time::Duration>,
 }
 
 /// Capacity that is stated, and therefore not measured.

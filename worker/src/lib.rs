@@ -13,8 +13,8 @@ pub mod system;
 pub mod worktree;
 
 pub use attempt::lay_out;
-pub use capacity::{Hours, capacity};
-pub use config::{Config, Declared, DeclaredGpu, Inherit};
+pub use capacity::{Hours, measure};
+pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan};
 pub use link::{Joined, Vitals, Worker};
 pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};
 pub use runners::{Runners, STARTER};

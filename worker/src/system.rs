@@ -126,3 +126,11 @@ pub(crate) fn control_groups() -> Vec<(PathBuf, PathBuf)> {
     });
     relevant.collect()
 }
+
+/// Whether one is on the bus, with or without a driver.
+pub(crate) fn has_nvidia_card() -> bool {
+    let mut devices = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    devices.any(|device| {
+        std::fs::read_to_string(device.path().join("vendor")).is_ok_and(|vendor| vendor.trim() == "0x10de")
+    })
+}

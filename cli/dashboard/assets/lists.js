@@ -11,7 +11,7 @@ async function runsPage() {
     run.user,
     new Date(run.submitted * 1000).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" }),
     duration(run.seconds),
-    run.held_up ?? (run.counts && tally(run.counts, run.items)),
+    run.held_up ?? (run.counts && `${number(run.counts.completed)} of ${count(total(run.counts), "unit")}`),
   ];
   const list = runs.length
     ? table(["Run", "Plan", "State", "", "User", "Submitted", "Time", "Progress"], runs.map(row))

@@ -1,10 +1,10 @@
 // Asking for data, choosing the page by the address, and keeping it up to date.
 
 /** @param {string} selector */
-const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+const element = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
 
 /** In a report, every answer that there is. @type {(Answers & Record<string, unknown>) | null} */
-const BUILT_IN = JSON.parse(find("#data").textContent || "null");
+const BUILT_IN = JSON.parse(element("#data").textContent || "null");
 const ANSWER_WITHIN = 20000;
 
 class Refusal extends Error {}
@@ -50,7 +50,7 @@ function patch(live, wanted) {
 
 /** @param {string} words */
 function showTrouble(words) {
-  Object.assign(find("#trouble"), { textContent: plain(words), hidden: !words });
+  Object.assign(element("#trouble"), { textContent: plain(words), hidden: !words });
 }
 
 let turn = 0;
@@ -59,7 +59,7 @@ let isLost = false;
 
 /** Shows the page that the address names, and goes on doing so until the address changes. */
 async function refresh() {
-  const [own, start, main] = [++turn, performance.now(), find("main")];
+  const [own, start, main] = [++turn, performance.now(), element("main")];
   /** @type {Record<string, string>} */
   const route = currentRoute();
   /** @type {Page | Error} */
@@ -77,12 +77,12 @@ async function refresh() {
 
 /** @param {Page} page @param {Record<string, string>} route */
 function draw(page, route) {
-  const main = find("main");
+  const main = element("main");
   const log = main.querySelector("pre");
   const place = [route.run, route.unit, route.view === "lab"].join();
   const isNew = shown !== place;
   const isAtEnd = isNew || !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
-  patch(find("#top"), h("nav", {}, h("b", {}, "fanwave"), tab(BUILT_IN ? "Run" : "Runs", "#", route.view !== "lab"), tab("Lab", at({ view: "lab" }), route.view === "lab")));
+  patch(element("#top"), h("nav", {}, h("b", {}, "fanwave"), tab(BUILT_IN ? "Run" : "Runs", "#", route.view !== "lab"), tab("Lab", at({ view: "lab" }), route.view === "lab")));
   patch(main, h("main", {}, page.content));
   if (isAtEnd) main.querySelector("pre")?.scrollTo(0, 1e9);
   if (isNew && shown) {
@@ -112,16 +112,16 @@ async function giveOrder(button) {
 function setTheme(theme) {
   const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   if (theme) document.documentElement.dataset.theme = theme;
-  Object.assign(find("#theme"), { textContent: isDark ? "Light" : "Dark", title: "Change the theme" });
+  Object.assign(element("#theme"), { textContent: isDark ? "Light" : "Dark", title: "Change the theme" });
 }
 
-find("#theme").addEventListener("click", () => {
-  const theme = find("#theme").textContent === "Dark" ? "dark" : "light";
+element("#theme").addEventListener("click", () => {
+  const theme = element("#theme").textContent === "Dark" ? "dark" : "light";
   setTheme(theme);
   localStorage.setItem("theme", theme);
 });
-find("main").addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && giveOrder(target));
-find("main").addEventListener("input", ({ target }) => {
+element("main").addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && giveOrder(target));
+element("main").addEventListener("input", ({ target }) => {
   const { name, value } = /** @type {HTMLInputElement} */ (target);
   history.replaceState(null, "", at({ ...currentRoute(), [name]: value, skip: null }));
   refresh();

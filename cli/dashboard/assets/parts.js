@@ -19,14 +19,14 @@ function nodes(child) {
 
 /** @param {string} tag @param {Params} attributes @param {...Child} children */
 function h(tag, attributes, ...children) {
-  const element = SVG_TAGS.has(tag)
+  const made = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag.replace("svg:", ""))
     : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (value != null) element.setAttribute(name, String(value));
+    if (value != null) made.setAttribute(name, String(value));
   }
-  element.append(...nodes(children));
-  return element;
+  made.append(...nodes(children));
+  return made;
 }
 
 /** @param {Params} params */
@@ -81,14 +81,13 @@ const badge = (state, words) => h("span", { class: `badge ${state}` }, words ?? 
 /** @param {Counts} counts */
 const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 
-/** Each state's share of the units, or of their items while those are being worked on.
+/** Each state's share of the units and their items together.
  * @param {Counts} counts @param {Items | null} [items] @returns {[string, number][]} */
 function shares(counts, items) {
-  if (items && items.total > total(counts) && counts.in_progress > 0) {
-    const waiting = items.total - items.completed - items.failed - items.running;
-    return [["completed", items.completed], ["failed", items.failed], ["in-progress", items.running], ["blocked", waiting]];
-  }
-  return STATES.map((state) => [state.replace("_", "-"), counts[state]]);
+  const { total = 0, completed = 0, failed = 0, running = 0 } = items ?? {};
+  /** @type {Partial<Counts>} */
+  const ofItems = { completed, failed, in_progress: running, blocked: total - completed - failed - running };
+  return STATES.map((state) => [state.replace("_", "-"), counts[state] + (ofItems[state] ?? 0)]);
 }
 
 /** @param {[string, number][]} parts */
@@ -139,6 +138,6 @@ const action = (label, order, params) =>
 /** @param {Answers["why"]} why */
 function findings(why) {
   return why.sections.map(({ title, findings }) =>
-    section(title, table(["Subject", "Finding", "Detail"], findings.map(({ subject, kind, detail }) => [subject, kind.replace("-", " "), detail]))),
+    section(title, table(["Subject", "Finding", "Detail"], findings.map(({ subject, kind, detail }) => [clipped(subject, 60), kind.replace("-", " "), detail]))),
   );
 }

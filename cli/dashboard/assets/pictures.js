@@ -1,6 +1,6 @@
 // The graph and the timeline, as SVG.
 
-const NODE = { width: 150, height: 40, across: 206, down: 52, top: 28 };
+const NODE = { width: 150, height: 40, across: 206, down: 52, top: 28, sliver: 5 };
 const LANE = { label: 150, width: 1040, row: 20, top: 24, most_rows: 24 };
 
 /** @param {Column} column */
@@ -21,10 +21,10 @@ function graphNode(run, node, column, { x, y }) {
   const wave = column.first_wave === column.last_wave ? column.first_wave : null;
   const href = units === 1 ? at({ run, unit: node.unit }) : at({ run, view: "units", wave, find: node.mixed ? "" : like.split("#")[0] });
   let left = 10;
-  const strip = shares(node.counts).filter(([, n]) => n > 0).map(([state, n]) => {
-    const width = ((NODE.width - 20) * n) / units;
+  const strip = shares(node.counts).filter(([, n]) => n > 0).map(([state, n], _, all) => {
+    const width = NODE.sliver + ((NODE.width - 20 - NODE.sliver * all.length) * n) / units;
     left += width;
-    return h("rect", { class: `fill ${state}`, x: left - width, y: 28, width: Math.max(width, 2), height: 5 });
+    return h("rect", { class: `fill ${state}`, x: left - width, y: 28, width, height: 5 });
   });
   const states = shares(node.counts).filter(([, n]) => n > 0).map(([state, n]) => (units === 1 ? state : `${number(n)} ${state}`));
   const box = h("rect", { class: node.critical ? "node critical" : "node", width: NODE.width, height: NODE.height, rx: 6 });

@@ -15,7 +15,7 @@ function obstacle({ summary, critical_path, units }) {
   if (summary.state !== "in-progress") return ["Critical path", count(critical_path.length, "unit"), joined(critical_path.units.slice(0, 6).map(link), " → ")];
   const limit = summary.limited_by && summary.limited_by !== "critical-path" && `The lab's ${summary.limited_by.toUpperCase()}`;
   const detail = front && (front.view.waiting_for ? [" waits for ", front.view.waiting_for] : [` has run for ${took(front.view, summary.seconds)} on ${front.view.worker}`]);
-  return ["Held up by", limit || (front ? link(front.id) : "The critical path"), front && [front.id, detail]];
+  return ["Held up by", limit || (front ? link(front.id) : "The critical path"), front && [limit ? link(front.id) : "It", detail]];
 }
 
 /** @param {Answers["run"]} answer */

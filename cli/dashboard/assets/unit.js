@@ -10,7 +10,7 @@ function facts({ run, seconds }, unit, { view, needs, deps, readers }) {
   const { items } = view;
   /** @type {[string, Child][]} */
   const all = [
-    ["Error", view.error && `${view.error} (${view.failure})`],
+    ["Error", view.error],
     ["Waits for", view.waiting_for],
     ["Items", items && `${number(items.completed)} of ${number(items.total)} completed`],
     ["Failed items", joined((items?.failed_indices ?? []).slice(0, 50).map((item) => unitLink(run, unit, item)))],

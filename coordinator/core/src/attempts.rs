@@ -131,7 +131,11 @@ impl Core {
                 if attempt.task.part.runs_command() {
                     self.judge_health(worker, &report);
                 }
-                self.end(id, End::Reported(report.outcome, report.spent), at);
+                // Were this free, a task that is longer than a pool's time limit would be borrowed for without end.
+                let has_run_out =
+                    self.lab[worker].spec().pool.is_some() && self.lab[worker].load.open_for == Some(Micros::ZERO);
+                let is_lost = has_run_out && report.outcome == Outcome::Interrupted;
+                self.end(id, if is_lost { End::WorkerLost } else { End::Reported(report.outcome, report.spent) }, at);
             }
             None => {
                 self.vacate(worker, id);
@@ -206,7 +210,7 @@ impl Core {
         sub_plan: Box<SubPlan>,
         at: Micros,
     ) -> Result<(), Failure> {
-        self.live[run].lab = self.lab.specs().into();
+        self.live[run].lab = self.lab.specs_with_pools().into();
         let refusal = self.live[run].refusal_of(task, &sub_plan);
         refusal.map_or(Ok(()), |why| {
             Err(Failure::new(FailureKind::SubPlan, format!("its sub-plan is refused: {why:.2000}")))

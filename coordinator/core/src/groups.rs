@@ -37,7 +37,7 @@ impl Grouping {
 /// A group's tasks with the same constraints: those in one class, of the step whose first unit this is.
 pub(crate) type GroupKey = (usize, UnitId);
 
-fn summed(needs: &Needs, tasks: usize) -> Needs {
+pub(crate) fn summed(needs: &Needs, tasks: usize) -> Needs {
     let gpu = match needs.gpu {
         GpuNeed::None => GpuNeed::None,
         GpuNeed::Whole { count, vram_bytes } => {

@@ -85,9 +85,9 @@ impl Core {
 impl Run {
     fn assert_counts(&self) {
         let (mut counts, mut waves) = (Counts::default(), vec![Counts::default(); self.waves.len()]);
-        for (unit, progress) in self.plan.units.iter().zip(&self.units) {
-            counts[progress.state] += 1;
-            waves[unit.wave as usize][progress.state] += 1;
+        for unit in self.plan.ids() {
+            counts[self.unit_state(unit)] += 1;
+            waves[self.plan[unit].wave as usize][self.unit_state(unit)] += 1;
         }
         assert_eq!((counts, &waves), (self.counts, &self.waves), "the counts add up");
         assert_eq!(self.open, self.tasks.iter().filter(|task| task.state.is_open()).count(), "the open tasks add up");

@@ -3,6 +3,7 @@
 //! fault simulator all drive the same [`Core`].
 
 mod attempts;
+mod borrowing;
 mod budget;
 mod event;
 mod forecast;
@@ -21,6 +22,7 @@ mod schedule;
 mod why;
 
 pub use attempts::Attempt;
+pub use borrowing::Offer;
 pub use budget::Grant;
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
 pub use forecast::{Forecast, forecast, simulate};

@@ -116,7 +116,7 @@ impl Core {
         let worker = &mut self.lab[id];
         (worker.presence, worker.record.leased, worker.reservation) = (Presence::Offline, false, None);
         self.clear(id, |_| true, said_goodbye);
-        match self.lab[id].spec().shared {
+        match self.lab[id].spec().shared && self.lab[id].spec().pool.is_none() {
             true => self.remember(id),
             false => self.remove(id),
         }

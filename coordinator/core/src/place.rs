@@ -72,7 +72,8 @@ impl Placer<'_> {
         let needs = &ask.demand.needs;
         self.is_available(worker)?;
         let devices = worker.fit(needs).map_err(Obstacle::Busy)?;
-        let overruns = |left: &Micros| ask.estimate.known && ask.estimate.time > *left;
+        let overruns =
+            |left: &Micros| (ask.estimate.known || worker.spec().pool.is_some()) && ask.estimate.time > *left;
         if let Some(left) = worker.load.open_for.map(|left| worker.heard_at + left - self.now).filter(overruns) {
             return Err(Obstacle::Closing(left));
         }
@@ -186,7 +187,7 @@ impl Placer<'_> {
 /// The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Preference {
-    size: (u64, u64, u64),
+    size: (bool, u64, u64, u64),
     booked_millicores: u64,
     lacks_inputs: bool,
     /// Among workers of one size, ranks follow names.
@@ -195,11 +196,11 @@ struct Preference {
 
 impl Preference {
     fn of(worker: &Worker, needs: &Needs, holds_inputs: bool) -> Self {
-        let (vram, cores, ram) = worker.size;
+        let (is_borrowed, vram, cores, ram) = worker.size;
         let size = match (needs.scale_up, needs.gpu) {
             (false, _) => worker.size,
-            (true, GpuNeed::None) => (0, !cores, !ram),
-            (true, _) => (!vram, !cores, !ram),
+            (true, GpuNeed::None) => (is_borrowed, 0, !cores, !ram),
+            (true, _) => (is_borrowed, !vram, !cores, !ram),
         };
         Self { size, booked_millicores: worker.usage.booked.millicores, lacks_inputs: !holds_inputs, rank: worker.rank }
     }

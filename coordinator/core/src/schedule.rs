@@ -74,16 +74,19 @@ fn is_overdue(class: &Class, lab: &Lab) -> bool {
 impl Run {
     pub(crate) fn ask(&self, class: usize, slot: Slot, is_head: bool, lab: &Lab) -> Ask<'_> {
         let task = self.tasks[slot as usize].id;
-        let makers =
-            self.plan[task.unit].deps.iter().take(HOLDERS).filter_map(|&dep| self.last_task(dep).placement.as_ref());
         Ask {
             heads: is_head.then_some((self.id, class)),
             demand: &self.classes[class].demand,
             estimate: self.estimate(task),
             overdue: is_head && is_overdue(&self.classes[class], lab),
-            holders: makers.filter_map(|placement| lab.id_of(&placement.worker)).collect(),
+            holders: Default::default(),
             only: None,
         }
+    }
+
+    fn holders(&self, slot: Slot, lab: &Lab) -> impl Iterator<Item = WorkerId> {
+        let deps = self.plan[self.tasks[slot as usize].id.unit].deps.iter().take(HOLDERS);
+        deps.filter_map(|&dep| lab.id_of(&self.last_task(dep).placement.as_ref()?.worker))
     }
 }
 
@@ -142,7 +145,9 @@ impl Core {
         let mut gpu_queue = self.gpu_queue();
         let turns_of = |run: &Run| -> BinaryHeap<Turn> {
             let classes = run.classes.iter().enumerate().filter(|_| !run.recovering);
-            classes.filter_map(|(index, class)| Turn::of(index, class, &self.lab)).collect()
+            let mut turns = Vec::with_capacity(run.classes.len());
+            turns.extend(classes.filter_map(|(index, class)| Turn::of(index, class, &self.lab)));
+            turns.into()
         };
         let mut turns: Vec<_> = self.live.iter().map(turns_of).collect();
         while let Some(run) = self.next_run(&turns) {
@@ -187,8 +192,12 @@ impl Core {
         }
         let placer = Placer { lab: &self.lab, now: self.now, pass: self.pass, gpu_queue };
         let mut candidates = std::mem::take(&mut self.live[run].classes[class].candidates);
-        let (ask, group) =
-            (self.live[run].ask(class, slot, turn.is_head, &self.lab), self.live[run].group_of(class, slot));
+        let mut ask = self.live[run].ask(class, slot, turn.is_head, &self.lab);
+        // Holders only break ties, and in a full lab one worker at a time has room.
+        if candidates.maybe.ones().nth(1).is_some() {
+            ask.holders = self.live[run].holders(slot, &self.lab).collect();
+        }
+        let group = self.live[run].group_of(class, slot);
         let choice = match group {
             Some(group) => self.live[run].choose_for_group(&placer, &mut candidates, ask, group, slot),
             None => placer.choose(&mut candidates, &{ ask }).map(|choice| (choice, Vec::new())),

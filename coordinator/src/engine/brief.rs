@@ -44,6 +44,7 @@ impl Assigner<'_> {
                 prompt: told_if(&settings.prompt),
                 note: told_if(&settings.note),
                 item_count: settings.item_count.filter(|&count| count > 1).unwrap_or(0),
+                is_invalidator: settings.is_invalidator,
                 effort: unit.effort().to_string(),
                 capabilities: settings.needs.capabilities.clone(),
                 in_place: unit.paths.iter().map(ToString::to_string).collect(),

@@ -126,6 +126,10 @@ impl Engine {
         self.sessions
             .send(worker, Message::Welcome(v1::Welcome { protocol, patience_micros: self.core.config().patience().0 }));
         self.carry_out();
+        self.pools
+            .iter_mut()
+            .filter(|pool| hello.pool.as_ref() == Some(&pool.name))
+            .for_each(|pool| _ = pool.joined.insert(hello.name.clone()));
         tracing::info!(worker = hello.name, "joined");
         Ok(serial)
     }

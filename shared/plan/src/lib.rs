@@ -44,7 +44,7 @@ pub use shapes::ShapeRule;
 pub use spend::{Budget, Overrun, Spend};
 pub use sub_plan::{Graft, SubPlan};
 pub use time::Micros;
-pub use vocabulary::{Effort, Importance, RunnerKind, Shape, Speed, UnitType, Worktree};
+pub use vocabulary::{Effort, Importance, PoolKind, RunnerKind, Shape, Speed, UnitType, Worktree};
 
 /// A short string that is kept inline. A large plan holds millions.
 pub type Name = compact_str::CompactString;

@@ -21,6 +21,15 @@ pub fn read(path: &Path) -> io::Result<String> {
     decode(&bytes)
 }
 
+/// The parser's own message would quote the line, which may hold a key.
+pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, String> {
+    let text = read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    toml::from_str(&text).map_err(|error| {
+        let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
+        format!("{}:{line}: {}", path.display(), error.message())
+    })
+}
+
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),

@@ -73,6 +73,11 @@ words! {
     StepKind { Frame, Code, TestRun, AuditNeeded, Ship, Reproduce, Search, Fetch, Extract, Synthesize, Read, Audit }
 }
 
+words! {
+    /// What lends a pool's workers.
+    PoolKind { Slurm, Kubernetes }
+}
+
 impl UnitType {
     /// Whether the unit takes a GPU, if the lab has one, without asking for it.
     pub fn prefers_gpu(self) -> bool {

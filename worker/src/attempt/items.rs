@@ -72,7 +72,11 @@ fn matches(pattern: &str, staged: &[Staged<'_>]) -> io::Result<Vec<Name>> {
     }
     match found.is_empty() {
         true => Err(io::Error::other(format!("the glob {pattern:?} matches nothing among the inputs"))),
-        false => Ok(found.into_iter().collect()),
+        // A command would take such a name for an option.
+        false => Ok(found
+            .into_iter()
+            .map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name })
+            .collect()),
     }
 }
 

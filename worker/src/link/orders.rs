@@ -33,6 +33,7 @@ impl Worker {
                 (link.welcomed, self.pause) = (true, FIRST_PAUSE);
                 self.patience = Duration::from_micros(welcome.patience_micros);
                 self.joined.send_replace(true);
+                self.upkeep.note_need();
                 tracing::info!("{} has joined the lab", self.config.name);
             }
             Some(Order::Start(assignment)) => self.gather(*assignment),

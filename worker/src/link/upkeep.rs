@@ -16,20 +16,39 @@ const HEARTBEAT: Duration = Duration::from_millis(900);
 /// For how long after its last attempt a worker still has processes and memory to give up.
 const WINDING_DOWN: Duration = Duration::from_secs(15);
 
+/// An idle worker on loan outlasts a restart that takes this long.
+const AWAITS_COORDINATOR: Duration = Duration::from_secs(180);
+
 pub struct Upkeep {
     pub capacity: v1::Capacity,
     load: v1::Load,
     beat_at: Instant,
     worked_at: Option<Instant>,
+    /// On the clock of [`system::uptime`], like the next.
+    started: Duration,
+    /// When it last held an attempt, or was welcomed.
+    needed_at: Duration,
 }
 
 impl Upkeep {
     pub fn new((capacity, load): (v1::Capacity, v1::Load)) -> Self {
-        Self { capacity, load, beat_at: Instant::now(), worked_at: None }
+        Self {
+            capacity,
+            load,
+            beat_at: Instant::now(),
+            worked_at: None,
+            started: system::uptime(),
+            needed_at: system::uptime(),
+        }
     }
 
     pub fn note_work(&mut self) {
         self.worked_at = Some(Instant::now());
+        self.note_need();
+    }
+
+    pub fn note_need(&mut self) {
+        self.needed_at = system::uptime();
     }
 }
 
@@ -38,11 +57,40 @@ impl Worker {
         let leaving = self.leaving.then(|| "it is shutting down".to_owned());
         v1::Load {
             paused: leaving.or_else(|| self.config.paused.clone()).or_else(|| self.upkeep.load.paused.clone()),
+            open_for_micros: self
+                .upkeep
+                .load
+                .open_for_micros
+                .into_iter()
+                .chain(self.time_left().map(|left| left.as_micros() as u64))
+                .min(),
             ..self.upkeep.load.clone()
         }
     }
 
+    fn time_left(&self) -> Option<Duration> {
+        self.config.loan.time_limit.map(|limit| (self.upkeep.started + limit).saturating_sub(system::uptime()))
+    }
+
+    /// Why a worker on loan should leave now, if it should.
+    fn reason_to_leave(&self) -> Option<&'static str> {
+        let limit = self
+            .config
+            .loan
+            .idle_limit
+            .map(|limit| if self.is_welcomed() { limit } else { limit.max(AWAITS_COORDINATOR) });
+        let is_idle =
+            self.ledger.is_empty() && limit.is_some_and(|limit| system::uptime() > self.upkeep.needed_at + limit);
+        (self.time_left() == Some(Duration::ZERO))
+            .then_some("its time is up")
+            .or(is_idle.then_some("it has had nothing to do"))
+    }
+
     pub(super) fn tick(&mut self) {
+        if let Some(why) = self.reason_to_leave().filter(|_| !self.leaving) {
+            tracing::info!("{} is leaving, as {why}", self.config.name);
+            self.start_leaving();
+        }
         if self.link.as_ref().is_some_and(|link| system::uptime().saturating_sub(link.heard_at) > self.patience) {
             self.hang_up("it has gone silent");
         }

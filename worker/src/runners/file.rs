@@ -25,6 +25,9 @@ struct File {
     agent: BTreeMap<String, Table>,
     endpoint: BTreeMap<String, Table>,
     program: BTreeMap<String, Table>,
+    /// These are a coordinator's.
+    #[serde(rename = "pool")]
+    _pools: serde::de::IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,7 +69,7 @@ impl Runners {
     /// Reads the file, if there is one. `agent` adds that preset, unless a runner has its name.
     pub fn load(path: Option<&Path>, agent: Option<&str>) -> anyhow::Result<Self> {
         let place = || path.map(|path| path.display().to_string()).unwrap_or_else(|| "--agent".into());
-        let mut file = path.map_or_else(|| Ok(File::default()), read)?;
+        let mut file = path.map_or_else(|| Ok(File::default()), text::read_toml).map_err(anyhow::Error::msg)?;
         let is_taken = |name: &str| {
             [&file.agent, &file.endpoint, &file.program]
                 .into_iter()
@@ -110,15 +113,6 @@ impl Runners {
         }
         Ok(Self { keys: Keys::new(secrets), ..runners })
     }
-}
-
-/// The parser's own message would quote the line, which may hold a key.
-fn read(path: &Path) -> anyhow::Result<File> {
-    let text = text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    toml::from_str(&text).map_err(|error| {
-        let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
-        anyhow!("{}:{line}: {}", path.display(), error.message())
-    })
 }
 
 impl Table {

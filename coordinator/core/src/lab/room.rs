@@ -50,7 +50,7 @@ pub(crate) struct Usage {
     /// The part of `booked` that attempts with GPUs hold.
     pub beside_gpus: Resources,
     pub attempts: u32,
-    vram_bytes: Vec<u64>,
+    vram_bytes: SmallVec<[u64; 4]>,
     /// The places taken of each of the worker's runners.
     runner_places: Vec<u64>,
 }
@@ -69,7 +69,7 @@ impl Booking {
 impl Usage {
     pub fn of<'a>(spec: &WorkerSpec, bookings: impl Iterator<Item = &'a Booking>) -> Self {
         let mut usage = Self {
-            vram_bytes: vec![0; spec.gpus.len()],
+            vram_bytes: smallvec::smallvec![0; spec.gpus.len()],
             runner_places: vec![0; spec.runners.len()],
             ..Self::default()
         };
@@ -114,7 +114,7 @@ impl Usage {
         spec.gpus[device].vram_bytes.saturating_sub(outside).saturating_sub(self.booked_vram_bytes(device))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fit(&self, spec: &WorkerSpec, load: &Load, needs: &Needs) -> Result<Devices, Shortage> {
         let mut free = spec.total - load.outside - self.booked;
         if self.booked.millicores == 0 {

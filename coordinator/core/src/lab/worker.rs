@@ -21,6 +21,9 @@ pub struct WorkerSpec {
     pub shared: bool,
     /// The run whose `local_only` and in-place units it takes.
     pub submitter_of: Option<RunId>,
+    /// The pool that it is borrowed from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,8 +117,8 @@ pub struct Worker {
     pub(crate) dial: u64,
     pub(crate) heard_at: Micros,
     pub(crate) load: Load,
-    /// Total VRAM, then cores, then RAM.
-    pub(crate) size: (u64, u64, u64),
+    /// The lab's own first. Then total VRAM, cores and RAM.
+    pub(crate) size: (bool, u64, u64, u64),
     pub(crate) rank: u32,
     pub(crate) usage: Usage,
     /// Soonest to end first.
@@ -137,7 +140,7 @@ impl Worker {
             dial: 0,
             heard_at: now,
             load: Load::default(),
-            size: (0, 0, 0),
+            size: Default::default(),
             rank: 0,
             usage: Usage::default(),
             tenants: Vec::new(),
@@ -203,7 +206,7 @@ impl Worker {
 
     pub(crate) fn set_spec(&mut self, spec: WorkerSpec) {
         let vram = spec.gpus.iter().map(|gpu| gpu.vram_bytes.max(1)).sum();
-        self.size = (vram, spec.total.millicores, spec.total.ram_bytes);
+        self.size = (spec.pool.is_some(), vram, spec.total.millicores, spec.total.ram_bytes);
         self.record.spec = spec;
         self.usage = Usage::of(self.spec(), self.tenants.iter().map(|tenant| &tenant.booking));
     }

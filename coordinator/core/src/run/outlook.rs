@@ -1,6 +1,7 @@
 //! How much of a run is left, and which chain of units decides its end.
 
 use fanwave_plan::{GpuNeed, Micros, Resources, UnitId};
+use foldhash::HashMap;
 
 use super::{Run, TaskState, UnitState};
 use crate::{Core, RunState, TaskId, WorkerSpec};
@@ -107,16 +108,23 @@ impl Run {
 
 impl Core {
     /// The ready or running unit with the longest chain left, and that chain's length.
-    fn front(&self, run: &Run, now: Micros) -> Option<(Micros, UnitId)> {
-        let tail = |unit: UnitId| run.units[unit.index()].tail;
-        let running = self.attempts_of(run.id).map(|(_, attempt)| {
+    pub(crate) fn front(&self, run: &Run, now: Micros) -> Option<(Micros, UnitId)> {
+        let mut least_spent: HashMap<UnitId, Micros> = HashMap::default();
+        for (_, attempt) in self.attempts_of(run.id) {
             let spent = (now - attempt.started).min(run.estimates.per_task(attempt.task.unit).time);
-            (tail(attempt.task.unit) - spent, attempt.task.unit)
-        });
+            least_spent.entry(attempt.task.unit).and_modify(|least| *least = spent.min(*least)).or_insert(spent);
+        }
+        // A unit's rank is from when chains were last ranked, and items have ended since.
+        let (total, gpus) = self.lab.total();
+        let tail = |unit: UnitId| match run.items(unit) {
+            Some(_) => run.span(unit, total, gpus) + run.tail_after(unit),
+            None => run.units[unit.index()].tail,
+        };
         let queued = run.classes.iter().filter_map(|class| Some(class.queue.last()?.slot.0));
         let held = run.gated.values().flatten().copied().take(10_000);
         let waiting = queued.chain(held).map(|slot| run.tasks[slot as usize].id.unit);
-        running.chain(waiting.map(|unit| (tail(unit), unit))).max()
+        let running = least_spent.iter().map(|(&unit, &spent)| (tail(unit) - spent, unit));
+        running.chain(waiting.filter(|unit| !least_spent.contains_key(unit)).map(|unit| (tail(unit), unit))).max()
     }
 
     /// The least time that a live run still needs, by the current estimates.

@@ -137,7 +137,7 @@ impl Run {
     }
 
     /// How long a unit takes if it has the lab to itself.
-    fn span(&self, unit: UnitId, total: Resources, gpus: u64) -> Micros {
+    pub(super) fn span(&self, unit: UnitId, total: Resources, gpus: u64) -> Micros {
         let (each, tasks) = (self.estimates.per_task(unit).time, u64::from(self.tasks_left(unit)));
         if tasks <= 1 {
             return each;

@@ -186,7 +186,7 @@ impl Run {
     }
 
     fn set_unit(&mut self, unit: UnitId, state: UnitState) {
-        let before = std::mem::replace(&mut self.units[unit.index()].state, state);
+        let before = std::mem::replace(&mut self.unit_states[unit.index()], state);
         if before == state {
             return;
         }

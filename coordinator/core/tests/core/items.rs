@@ -49,3 +49,16 @@ fn max_failures_stops_the_rest() {
     let (story, run, batches) = run_items(json!({"id": "each", "item_count": 100, "max_failures": 3}), 100, |_| true);
     assert_eq!((story.run(run).state(), batches), (RunState::Failed, 4));
 }
+
+#[test]
+fn the_time_left_falls_as_items_end() {
+    let mut story = Story::on([worker("w", 1, 8)]);
+    let run = story.submit(json!([{"id": "each", "items": {"range": [1, 10]}, "needs": {"minutes": 0.1}}]));
+    story.end("each:list", Outcome::Completed(Yield { fingerprint: 0, items: 10 }));
+    for left in (1..=10).rev() {
+        let bound = story.core.time_left(story.run(run), story.now).unwrap();
+        assert_eq!(bound.time.seconds().round(), f64::from(6 * left));
+        story.wait(6, &[]);
+        story.complete(&story.oldest().unwrap());
+    }
+}

@@ -15,6 +15,10 @@ use crate::process::Folders;
 /// The shape of a verdict is spelt so that it does not parse, as an agent may repeat its brief.
 const VERDICT: &str = r#"{"ok": true or false, "reason": "one sentence"}"#;
 const HONESTY: &str = "`ok` is true only if the work is done and what must hold does hold. If it does not, say so: other work is built on your word.";
+/// With nothing that must hold, a small model takes `ok` for a question about the subject.
+const HONESTY_OF_PLAIN_WORK: &str = "`ok` is about your own work, not its subject. If you could not do it, say so: other work is built on your word. Otherwise end with `\"ok\": true`.";
+const INVALIDATOR: &str =
+    "This unit tests whether the plan should go on. If what you find says that it should not, your verdict is no.";
 
 const SUB_PLAN_FORM: &str = r#"It is JSON: {"units": [{"id": "a", "prompt": "...", "inputs": [...], "outputs": [...]}]}. An input is one of yours or another unit's output, and some unit must make each of your outputs. A unit that changes the repository lists its relative `paths`."#;
 const DEEPER_FOLDER: &str = "It is a folder with numbered sub-plans such as `01-name.md`, and a `readme.md` with the table `| Sub-Plan | Depends On | Status |`, in which each status is pending.";
@@ -115,6 +119,7 @@ impl Task<'_> {
             brief.described.iter().map(|words| format!("- {words}")),
         );
         section(&mut out, "What must hold", [brief.verify.clone()]);
+        section(&mut out, "What depends on it", brief.is_invalidator.then(|| INVALIDATOR.to_owned()));
         section(&mut out, "Why the previous attempt failed", [brief.last_error.clone()]);
         out
     }
@@ -211,8 +216,10 @@ impl Task<'_> {
         } else {
             String::new()
         };
+        let is_a_test = self.brief().is_invalidator || !self.brief().verify.is_empty();
+        let honesty = if is_a_test { HONESTY } else { HONESTY_OF_PLAIN_WORK };
         format!(
-            "## Your reply\n\nReply with one JSON object and nothing else.{outputs}{sub_plan} {HONESTY} It must satisfy this schema:\n\n{schema}\n"
+            "## Your reply\n\nReply with one JSON object and nothing else.{outputs}{sub_plan} It must satisfy this schema:\n\n{schema}\n\n{honesty}\n"
         )
     }
 }

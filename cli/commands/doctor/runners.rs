@@ -1,60 +1,25 @@
-//! `config` and `doctor`.
+//! Trying each of this machine's runners.
 
 use fanwave_plan::{Amount, RunnerKind, UnitSpec};
 use fanwave_worker::Runners;
-use serde::Serialize;
 
-use crate::args::{Doctor, Global, Models};
-use crate::exit::{self, Exit, Interrupted};
+use super::Check;
+use crate::args::{Global, Models};
+use crate::exit::Interrupted;
 use crate::home;
 use crate::show::report::usage;
-use crate::show::{self, note, table};
 use crate::submit::Errand;
 
 const TRIAL_MINUTES: f64 = 3.0;
+const FIX: &str = "mend its table in fanwave.toml, its key or its login; `fanwave config` prints a starter file";
 
-pub fn config() -> anyhow::Result<()> {
-    home::default_config_file()
-        .iter()
-        .for_each(|path| note(format_args!("Save this as {}, or name it with --config.", path.display())));
-    Ok(show::print(fanwave_worker::STARTER)?)
-}
-
-#[derive(Serialize)]
-struct Check {
-    check: String,
-    ok: bool,
-    detail: String,
-}
-
-impl Check {
-    fn new(check: impl ToString, result: anyhow::Result<String>) -> Self {
-        Self {
-            check: check.to_string(),
-            ok: result.is_ok(),
-            detail: result.unwrap_or_else(|error| exit::message(&error)),
-        }
-    }
-}
-
-pub async fn doctor(global: &Global, args: Doctor) -> anyhow::Result<Exit> {
-    let checks = runners(global, args.agent).await?;
-    let row =
-        |check: &Check| [check.check.clone(), if check.ok { "ok" } else { "FAILED" }.to_owned(), check.detail.clone()];
-    match global.json {
-        true => show::print_json(&serde_json::json!({"checks": checks})),
-        false => show::print(table(["CHECK", "RESULT", ""], checks.iter().map(row))),
-    }?;
-    Ok(if checks.iter().all(|check| check.ok) { Exit::Done } else { Exit::Failed })
-}
-
-async fn runners(global: &Global, agent: Option<String>) -> anyhow::Result<Vec<Check>> {
+pub async fn check(global: &Global, agent: Option<String>) -> anyhow::Result<Vec<Check>> {
     let runners = match Runners::load(home::config_file(global)?.as_deref(), agent.as_deref()) {
         Ok(runners) => runners,
-        Err(error) => return Ok(vec![Check::new("runners", Err(error))]),
+        Err(error) => return Ok(vec![Check::new("runners", Err(error), FIX)]),
     };
     let mut checks: Vec<Check> =
-        runners.warnings.iter().map(|why| Check::new("runners", Err(anyhow::anyhow!("{why}")))).collect();
+        runners.warnings.iter().map(|why| Check::new("runners", Err(anyhow::anyhow!("{why}")), FIX)).collect();
     for runner in runners.facts() {
         let result = match runner.kind {
             // What a program makes may take hours, so it is only looked for.
@@ -63,13 +28,13 @@ async fn runners(global: &Global, agent: Option<String>) -> anyhow::Result<Vec<C
         };
         match result {
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            result => checks.push(Check::new(format_args!("{} {}", runner.kind, runner.name), result)),
+            result => checks.push(Check::new(format_args!("{} {}", runner.kind, runner.name), result, FIX)),
         }
     }
     checks.extend(
         checks
             .is_empty()
-            .then(|| Check::new("runners", Ok("none, so only commands run here; see `fanwave config`".into()))),
+            .then(|| Check::new("runners", Ok("none, so only commands run here; see `fanwave config`".into()), FIX)),
     );
     Ok(checks)
 }

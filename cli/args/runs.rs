@@ -1,0 +1,108 @@
+//! The arguments of the commands that look at runs and tidy them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::duration;
+
+#[derive(Args)]
+pub struct RunName {
+    /// A run's id, the start of one, or `last`
+    pub run: String,
+}
+
+/// `UNIT`, or `UNIT[7]` for one of its items.
+#[derive(Clone, Default)]
+pub struct TaskName {
+    pub unit: String,
+    pub item: Option<u32>,
+}
+
+fn task_name(text: &str) -> Result<TaskName, String> {
+    let Some((unit, item)) = text.strip_suffix(']').and_then(|rest| rest.split_once('[')) else {
+        return Ok(TaskName { unit: text.into(), item: None });
+    };
+    Ok(TaskName { unit: unit.into(), item: Some(item.parse().map_err(|_| "an item is named by its index, from 0")?) })
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub run: String,
+    /// A unit, or UNIT[7] for one of its items
+    #[arg(value_parser = task_name)]
+    pub unit: TaskName,
+    /// Keep printing until the unit has ended
+    #[arg(short, long)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct Why {
+    pub run: String,
+    /// A unit, or UNIT[7] for one of its items
+    #[arg(value_parser = task_name)]
+    pub unit: Option<TaskName>,
+    #[arg(long, value_name = "N", conflicts_with = "unit")]
+    pub wave: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Fetch {
+    pub run: String,
+    /// An output's name or a unit's id [default: the outputs that no unit reads]
+    pub name: Option<String>,
+    /// Where to write, or `-` for standard output [default: fanwave-out/RUN]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace different files that are already there
+    #[arg(long)]
+    pub overwrite: bool,
+    /// The repository that branches go to [default: the one that was submitted, or this folder's]
+    #[arg(long, value_name = "DIR")]
+    pub repo: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    pub run: String,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = ReportFormat::Html)]
+    pub format: ReportFormat,
+    /// The file, or `-` for standard output [default: fanwave-RUN.html or fanwave-RUN.json]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Replace a file that is already there
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ReportFormat {
+    Html,
+    Perfetto,
+}
+
+#[derive(Args)]
+pub struct Debug {
+    pub run: String,
+    /// A unit, or UNIT[7] for one of its items
+    #[arg(value_parser = task_name)]
+    pub unit: TaskName,
+    /// A new folder to lay it out in [default: fanwave-out/RUN-debug-UNIT]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Only say what would go
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Keep runs and cached results that are newer than this
+    #[arg(long, value_name = "TIME", default_value = "7days", value_parser = duration)]
+    pub older_than: Duration,
+    /// Also remove runs whose results nobody has fetched
+    #[arg(long)]
+    pub unfetched: bool,
+}

@@ -1,0 +1,136 @@
+//! When more machines would end a run sooner, and how large they should be.
+
+use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
+
+use crate::run::Class;
+use crate::{Core, Run, TaskId, Worker, WorkerSpec};
+
+/// What a pool can lend.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub largest: WorkerSpec,
+    /// How long a worker takes to arrive, and how long it may then work.
+    pub arrives_in: Micros,
+    pub stays_for: Micros,
+}
+
+/// How many tasks with these needs fit on an idle worker at once.
+fn places(needs: &Needs, spec: &WorkerSpec) -> u64 {
+    let each = spec.total.zip(needs.resources, |has, needs| has.checked_div(needs).unwrap_or(u64::MAX));
+    let by_gpus = match needs.gpu {
+        GpuNeed::None => u64::MAX,
+        GpuNeed::Whole { count, .. } => spec.gpus.len() as u64 / u64::from(count),
+        GpuNeed::Share { vram_bytes } => spec.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
+    };
+    // A list or a join books nothing, and any one worker will do for all of them.
+    [each.millicores, each.ram_bytes, each.disk_bytes, by_gpus, u32::MAX.into()].into_iter().min().unwrap_or(0)
+}
+
+impl Offer {
+    /// A worker for `tasks` at once, in whole cores. It gets at least its cores' share of the memory.
+    fn sized_for(&self, needs: &Needs, tasks: u64) -> WorkerSpec {
+        let (most, sum) = (self.largest.total, crate::groups::summed(needs, tasks as usize));
+        let millicores = sum.resources.millicores.max(1).next_multiple_of(1000).min(most.millicores);
+        let share = (u128::from(most.ram_bytes) * u128::from(millicores) / u128::from(most.millicores)) as u64;
+        let devices = match (needs.gpu, self.largest.gpus.first()) {
+            (GpuNeed::Share { vram_bytes }, Some(gpu)) => tasks.div_ceil(gpu.vram_bytes / vram_bytes) as usize,
+            _ => sum.gpu.devices() as usize,
+        };
+        let total =
+            Resources { millicores, ram_bytes: sum.resources.ram_bytes.max(share), disk_bytes: most.disk_bytes };
+        WorkerSpec { total, gpus: self.largest.gpus[..devices].into(), ..self.largest.clone() }
+    }
+
+    /// Why it could not take this task, if it could not.
+    pub fn obstacle(&self, run: &Run, task: TaskId) -> Option<String> {
+        let class = run
+            .slot(task)
+            .and_then(|slot| run.class_of(slot).ok())
+            .unwrap_or(run.units[task.unit.index()].class as usize);
+        let (mismatch, estimate) = (run.classes[class].demand.check(&self.largest).err(), run.estimate(task));
+        let too_long = (estimate.known && estimate.time > self.stays_for)
+            .then(|| format!("lends a worker for {}, and it takes {}", self.stays_for, estimate.time));
+        mismatch.map(|mismatch| mismatch.describe(&self.largest).to_string()).or(too_long)
+    }
+}
+
+impl Core {
+    pub fn set_offers(&mut self, offers: impl Iterator<Item = WorkerSpec>) {
+        self.lab.on_offer = offers.collect();
+    }
+
+    /// At most `most` further workers to borrow. `coming` are those of any pool that have been asked
+    /// for and have not joined; the ones that waiting tasks have a use for are taken out of it.
+    pub fn workers_wanted(
+        &self,
+        offer: &Offer,
+        coming: &mut Vec<WorkerSpec>,
+        most: usize,
+        now: Micros,
+    ) -> Vec<WorkerSpec> {
+        let mut wanted: Vec<WorkerSpec> = Vec::new();
+        for (run, class) in self.live.iter().flat_map(|run| run.classes.iter().map(move |class| (run, class))) {
+            let Some(head) = class.queue.last().map(|head| run.tasks[head.slot.0 as usize].id) else { continue };
+            if offer.obstacle(run, head).is_some() {
+                continue;
+            }
+            let (needs, fits) = (&class.demand.needs, |spec: &WorkerSpec| class.demand.check(spec).is_ok());
+            let mut lacking = if run.recovering {
+                class.queue.len() as u64
+            } else {
+                self.places_lacking(run, class, head, offer, now)
+            };
+            if needs.resources == Resources::default() && !wanted.is_empty() {
+                continue;
+            }
+            while let Some(position) = coming.iter().position(fits).filter(|_| lacking > 0) {
+                lacking = lacking.saturating_sub(places(needs, &coming.remove(position)));
+            }
+            while lacking > 0 && wanted.len() < most && !run.recovering {
+                let tasks = lacking.min(places(needs, &offer.largest));
+                wanted.push(offer.sized_for(needs, tasks));
+                lacking -= tasks;
+            }
+        }
+        wanted
+    }
+
+    /// How many more of the class's tasks are worth running at once.
+    fn places_lacking(&self, run: &Run, class: &Class, head: TaskId, offer: &Offer, now: Micros) -> u64 {
+        let (needs, waiting, estimate) = (&class.demand.needs, class.queue.len() as u64, run.estimate(head));
+        // With nothing else to go by, a task is taken to last as long as any has so far, and as long again.
+        let longest = self
+            .attempts
+            .values()
+            .map(|attempt| now - attempt.started)
+            .max()
+            .filter(|_| !estimate.known)
+            .unwrap_or_default();
+        let each = estimate.time.max(longest);
+        let can_help = |worker: &&Worker| {
+            let has_time = worker.load.open_for.is_none_or(|left| left >= estimate.time);
+            let is_usable = worker.is_sound() || worker.presence == crate::Presence::Joining;
+            is_usable && has_time && class.demand.check(worker.spec()).is_ok() && worker.fit_when_idle(needs).is_ok()
+        };
+        let able = || self.lab.iter().map(|(_, worker)| worker).filter(can_help);
+        let at_once: u64 = able().map(|worker| places(needs, worker.spec())).sum();
+        // Enough to do them all in the time that a worker takes to come, or that one of them takes.
+        let worthwhile =
+            (waiting as f64 * each.seconds() / each.max(offer.arrives_in).seconds().max(1e-3)).ceil().max(1.0) as u64;
+        let Some(opening) = able().filter_map(|worker| Some((worker.opening(needs, now)?.0 - now).max(longest))).min()
+        else {
+            return worthwhile;
+        };
+        let tail = |entry: Option<&crate::run::Queued>| {
+            entry
+                .map_or(Micros::ZERO, |entry| run.units[run.tasks[entry.slot.0 as usize].id.unit.index()].tail)
+                .max(each)
+        };
+        let after = |entry| if head.part.items().is_empty() { tail(entry) } else { each + run.tail_after(head.unit) };
+        let last_starts = opening + each.times(((waiting - 1) / at_once.max(1)) as f64);
+        let alone = (opening + after(class.queue.last())).max(last_starts + after(class.queue.first()));
+        let other_chain =
+            self.front(run, now).filter(|(_, unit)| run.needs(*unit) != needs).map_or(Micros::ZERO, |(chain, _)| chain);
+        if alone > (offer.arrives_in + after(class.queue.last())).max(other_chain) { worthwhile } else { 0 }
+    }
+}

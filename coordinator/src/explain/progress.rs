@@ -1,0 +1,142 @@
+//! Where a run's or a wave's time has gone, who holds the lab, and the stragglers.
+
+use crate::engine::Engine;
+use fanwave_core::{Presence, Run, RunState, Task, TaskState, UnitState};
+use fanwave_plan::{Micros, Resources, cores, gb};
+use fanwave_proto::v1;
+use std::collections::BTreeMap;
+
+use super::{SHOWN, explanation, finding, held_up, pools, task_name, waiting_for};
+
+/// For the whole run, or one wave of it.
+pub fn progress(engine: &Engine, run: &Run, wave: Option<u32>) -> v1::Explanation {
+    let (now, units) = (engine.clock.now(), wave.map_or(run.plan.order(), |wave| run.plan.wave(wave)));
+    let counts = wave.map_or(run.counts(), |wave| run.waves()[wave as usize]);
+    let subject = wave.map_or_else(
+        || format!("run {} is {} after {}", run.id, run.state(), run.elapsed(now)),
+        |wave| format!("wave {wave}"),
+    );
+    let mut headline = format!("{subject}: {} of {} units completed", counts[UnitState::Completed], counts.total());
+    if let Some(left) = engine.core.time_left(run, now) {
+        headline += &format!("; the run needs at least {} more, limited by {}", left.time, left.limit);
+    }
+    headline.extend(held_up(engine, run).map(|why| format!("; {why}")));
+    let tasks = || {
+        run.tasks()
+            .iter()
+            .filter(|task| task.id.part.runs_command() && wave.is_none_or(|wave| run.plan[task.id.unit].wave == wave))
+    };
+    let waiting =
+        units.iter().filter(|&&unit| run.unit_state(unit) == UnitState::Pending).take(SHOWN).filter_map(|&unit| {
+            Some(finding(&run.plan[unit].id, "waiting", waiting_for(run, unit, &run.waiting(run.next_task(unit))?)))
+        });
+    let sections = [
+        ("Where the time went", time_spent(engine, run, wave, tasks())),
+        ("Who holds the lab", if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() }),
+        ("Stragglers", stragglers(run, tasks(), run.elapsed(now))),
+        ("Waiting", alike_together(waiting)),
+        ("Pools", run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default()),
+    ];
+    explanation(headline, sections)
+}
+
+/// One finding for each reason, which names all of its subjects.
+fn alike_together(findings: impl Iterator<Item = v1::Finding>) -> Vec<v1::Finding> {
+    let mut together: Vec<v1::Finding> = Vec::new();
+    for finding in findings {
+        match together.iter_mut().find(|earlier| earlier.detail == finding.detail) {
+            Some(earlier) => earlier.subject += &format!(", {}", finding.subject),
+            None => together.push(finding),
+        }
+    }
+    together
+}
+
+/// How long a task waited once it was ready, and how long it ran.
+fn waited_and_ran(task: &Task, now: Micros) -> (Micros, Micros) {
+    match (task.state, task.started()) {
+        (TaskState::Ready(_), _) => (now - task.ready_at, Micros::ZERO),
+        (TaskState::Running(_), Some(started)) => (started - task.ready_at, now - started),
+        (_, Some(started)) => (started - task.ready_at, task.ended - started),
+        (_, None) => (Micros::ZERO, Micros::ZERO),
+    }
+}
+
+fn time_spent<'a>(
+    engine: &Engine,
+    run: &Run,
+    wave: Option<u32>,
+    tasks: impl Iterator<Item = &'a Task>,
+) -> Vec<v1::Finding> {
+    let now = run.elapsed(engine.clock.now());
+    let (waited, ran) = tasks
+        .map(|task| waited_and_ran(task, now))
+        .fold((Micros::ZERO, Micros::ZERO), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let (path, _) = engine.core.critical_path(run, engine.clock.now());
+    let on_path =
+        path.iter().filter(|&&unit| wave.is_none_or(|wave| run.plan[unit].wave == wave)).filter_map(|&unit| {
+            let (ready, started) = (run.unit_ready(unit), run.unit_started(unit)?);
+            Some((
+                unit,
+                started - ready,
+                if run.unit_state(unit).is_final() { run.last_task(unit).ended } else { now } - started,
+            ))
+        });
+    let mut on_path: Vec<_> = on_path.collect();
+    on_path.sort_by_key(|&(_, waited, ran)| std::cmp::Reverse(waited + ran));
+    let critical = on_path.iter().take(SHOWN).map(|(unit, waited, ran)| {
+        finding(&run.plan[*unit].id, "critical-path", format!("waited {waited}, ran {ran}"))
+    });
+    [finding("all tasks", "total", format!("waited {waited} once ready, ran {ran}"))]
+        .into_iter()
+        .chain(critical)
+        .collect()
+}
+
+fn holders(engine: &Engine) -> Vec<v1::Finding> {
+    let (mut by_run, mut outside) = (BTreeMap::<_, (Resources, usize)>::new(), Vec::new());
+    for (_, worker) in engine.core.lab().iter().filter(|(_, worker)| worker.presence() != Presence::Offline) {
+        for (attempt, booking) in
+            worker.attempts().filter_map(|(id, booking)| Some((engine.core.attempt(id)?, booking)))
+        {
+            let (held, gpus) = by_run.entry(attempt.run).or_default();
+            (*held, *gpus) = (*held + booking.resources, *gpus + booking.gpus.len());
+        }
+        let (load, vram) = (worker.load().outside, worker.load().outside_vram_bytes.iter().sum::<u64>());
+        if load.millicores > 0 || load.ram_bytes > worker.spec().total.ram_bytes / 2 || vram > 1 << 30 {
+            let detail = format!(
+                "others use {} cpu, {} GB of RAM and {} GB of VRAM",
+                cores(load.millicores),
+                gb(load.ram_bytes),
+                gb(vram)
+            );
+            outside.push(finding(&worker.spec().name, "outside-load", detail));
+        }
+    }
+    let runs = by_run.into_iter().map(|(id, (held, gpus))| {
+        let user = engine.runs.get(&id).map_or("", |data| &data.row.submission.user);
+        finding(
+            format!("run {id} ({user})"),
+            "booked",
+            format!("{} cpu, {} GB of RAM, {gpus} GPUs", cores(held.millicores), gb(held.ram_bytes)),
+        )
+    });
+    runs.chain(outside.into_iter().take(SHOWN)).collect()
+}
+
+/// The tasks that have run half as long again as like ones do.
+fn stragglers<'a>(run: &Run, tasks: impl Iterator<Item = &'a Task>, now: Micros) -> Vec<v1::Finding> {
+    const NOTICED: Micros = Micros::from_millis(200);
+    let mut late: Vec<_> = tasks
+        .map(|task| (waited_and_ran(task, now).1, run.estimates().per_task(task.id.unit), task))
+        .filter(|(ran, usual, _)| *ran > usual.time.times(1.5) + NOTICED)
+        .collect();
+    late.sort_by_key(|(ran, usual, _)| std::cmp::Reverse(*ran - usual.time));
+    let describe = |(ran, usual, task): &(Micros, fanwave_core::Estimate, &Task)| {
+        let worker = task.placement.as_ref().map_or("", |placement| &placement.worker);
+        let verb = if matches!(task.state, TaskState::Running(_)) { "has run" } else { "ran" };
+        let expected = if usual.known { format!(", where {} was expected", usual.time) } else { String::new() };
+        finding(task_name(run, task.id), "straggler", format!("{verb} {ran} on {worker}{expected}"))
+    };
+    late.iter().take(SHOWN).map(describe).collect()
+}
