@@ -31,3 +31,11 @@ pub const INLINE_BYTES: u64 = 64 << 10;
 
 /// The size of the mark that a list task gives each item.
 pub const MARK_BYTES: usize = 16;
+
+/// The trace's id, which starts with the run's, and that of its span with this number. Backends
+/// sample by a trace id's last bytes, and some need span ids to differ between traces.
+pub fn trace_ids(run: u64, span: u64) -> (u128, u64) {
+    let hash = blake3::hash(&run.to_le_bytes());
+    let salt = u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"));
+    (u128::from(run) << 88 | u128::from(salt), span ^ salt)
+}

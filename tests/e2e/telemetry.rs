@@ -150,6 +150,10 @@ fn an_embedded_run_has_sent_all_over_grpc_when_it_exits_and_model_calls_follow_t
         (json!(["chat", "openai", "gpt-1", 100]), json!(0.5))
     );
     assert!(!format!("{:?}", received.all(|_| true)).contains("hush"));
+
+    rig.run("--overwrite", 0);
+    let ids: Vec<_> = received.all(|_| true).into_iter().map(|span| span.span_id).collect();
+    assert_eq!(ids.iter().collect::<std::collections::HashSet<_>>().len(), ids.len(), "two runs share a span id");
 }
 
 #[test]

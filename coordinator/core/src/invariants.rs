@@ -102,7 +102,7 @@ impl Run {
 
     fn assert_queues(&self) {
         let mut queued: Vec<u32> =
-            self.classes.iter().flat_map(|class| &class.queue).map(|entry| entry.slot.0).collect();
+            self.classes.iter().flat_map(|class| class.queue.iter()).map(|entry| entry.slot.0).collect();
         queued.sort_unstable();
         let waiting = (0..).zip(&self.tasks).filter(|(_, task)| task.state == TaskState::Ready(Wait::Room));
         let waiting: Vec<u32> = waiting.map(|(slot, _)| slot).collect();

@@ -10,14 +10,15 @@ use std::collections::BinaryHeap;
 use fanwave_plan::{Micros, Resources, UnitId};
 use fastrand::Rng;
 
-use crate::forecast::{Forecast, forecast};
+use crate::forecast::{Forecast, forecast, simulate};
 use crate::{Run, RunState, WorkerSpec};
 
 /// The search may simulate one task for this much of the run's expected length, which keeps it to
 /// about a two-hundredth of that length. It counts tasks, not time, so its result is repeatable.
 const RUN_TIME_PER_TASK: Micros = Micros(500);
 const MOST_TASKS: u64 = 200_000;
-const FEWEST_TRIES: u64 = 4;
+/// What the plain order alone takes.
+const FEWEST_TRIES: u64 = 1 + DELAYED_TRIES;
 const MOST_TRIES: u64 = 300;
 
 /// An order this close to the lower bound is left alone, and so is one that gains less than this.
@@ -27,11 +28,15 @@ const WORTHWHILE: f64 = 0.004;
 /// no longer improves.
 const SHAKE: f64 = 0.5;
 
+/// A promising order is tried so many more times, with tasks late by this share on average.
+const DELAYED_TRIES: u64 = 3;
+const DELAY: f64 = 0.02;
+
 /// Gives `run`, which has not started, a better order for `lab` if it finds one.
 pub fn look_ahead(run: &mut Run, lab: &[WorkerSpec]) {
     let tasks: u64 = run.plan.ids().map(|unit| u64::from(run.estimates.tasks(unit))).sum();
     let tries = (run.lower_bound(lab).time.0 / RUN_TIME_PER_TASK.0).min(MOST_TASKS) / tasks.max(1);
-    if tries < FEWEST_TRIES || !run.plan.ids().all(|unit| run.estimates.per_task(unit).known) {
+    if tries <= FEWEST_TRIES || !run.plan.ids().all(|unit| run.estimates.per_task(unit).known) {
         return;
     }
     let plain = forecast(run.clone(), lab);
@@ -39,23 +44,43 @@ pub fn look_ahead(run: &mut Run, lab: &[WorkerSpec]) {
     if plain.run.state() != RunState::Completed || plain.finish <= good_enough {
         return;
     }
-    let (to_beat, mut random) = (plain.finish.times(1.0 - WORTHWHILE), Rng::with_seed(0));
-    let mut best = plain;
-    for _ in 1..tries.min(MOST_TRIES) {
+    let (mut random, mut tries) = (Rng::with_seed(0), tries.min(MOST_TRIES) - FEWEST_TRIES);
+    let mut least = with_delays(run, plain.finish, lab);
+    let (to_beat, mut ranks, mut shortest) = (least.times(1.0 - WORTHWHILE), Vec::new(), plain);
+    while tries > 0 && least > good_enough.times(1.0 + DELAY) {
         let mut candidate = run.clone();
-        candidate.ranks = pack_backwards(&best, lab, &mut random);
-        let tried = forecast(candidate, lab);
-        if tried.finish <= best.finish {
-            best = tried;
+        candidate.ranks = pack_backwards(&shortest, lab, &mut random);
+        let tried = forecast(candidate.clone(), lab);
+        tries -= 1;
+        if tried.finish.times(1.0 + DELAY) < least {
+            let expected = with_delays(&candidate, tried.finish, lab);
+            tries = tries.saturating_sub(DELAYED_TRIES);
+            if expected < least {
+                (least, ranks) = (expected, candidate.ranks);
+            }
         }
-        if best.finish <= good_enough {
-            break;
+        if tried.finish <= shortest.finish {
+            shortest = tried;
         }
     }
-    if best.finish < to_beat {
-        run.ranks = best.run.ranks;
+    if least < to_beat {
+        run.ranks = ranks;
         run.requeue();
     }
+}
+
+/// The mean finish when tasks take a little longer than estimated. An order that is short only if
+/// tasks end in exactly the expected sequence does badly here, as it would live.
+fn with_delays(run: &Run, on_time: Micros, lab: &[WorkerSpec]) -> Micros {
+    let finish = |seed| {
+        let delayed = |unit: UnitId| {
+            let share = Rng::with_seed(seed << 32 | u64::from(unit.0)).f64();
+            run.estimates.per_task(unit).time.times(1.0 + 2.0 * DELAY * share)
+        };
+        simulate(run.clone(), lab, delayed).finish
+    };
+    let sum = (0..DELAYED_TRIES).map(finish).fold(on_time.times(1.0 + DELAY), |sum, finish| sum + finish);
+    sum.times(1.0 / (DELAYED_TRIES + 1) as f64)
 }
 
 /// How long before the end each unit starts, if the schedule is packed from its end into the

@@ -275,10 +275,17 @@ impl Core {
         let ranks = (from..self.lab.len()).chain(0..from).filter(|&rank| eligible.contains(rank)).take(COMPARED);
         let unheld =
             |worker: &WorkerId| self.lab[*worker].reservation.as_ref().is_none_or(|held| held.pass != self.pass);
-        let open = ranks.map(|rank| self.lab.at_rank(rank)).filter(unheld).filter(|&worker| can_wait_for(worker));
-        let soonest = open
-            .filter_map(|worker| Some((self.lab[worker].opening(needs, self.now)?.0, self.lab[worker].rank, worker)))
-            .min();
+        let mut soonest: Option<(Micros, u32, WorkerId)> = None;
+        for id in ranks.map(|rank| self.lab.at_rank(rank)).filter(unheld) {
+            let worker = &self.lab[id];
+            // No room opens there before its first attempt ends.
+            let first_end = worker.tenants.first().map(|tenant| tenant.expected_end);
+            if soonest.zip(first_end).is_some_and(|((best, ..), first_end)| best < first_end) || !can_wait_for(id) {
+                continue;
+            }
+            let own = worker.opening(needs, self.now).map(|(at, _)| (at, worker.rank, id));
+            soonest = soonest.into_iter().chain(own).min();
+        }
         let demand = waiting.demand.clone();
         self.unreserve(run, class);
         if let Some((.., worker)) = soonest {

@@ -99,7 +99,8 @@ impl<'a> Environment<'a> {
         self.set("FANWAVE_CACHE", host.cache.display());
         self.set("CUDA_VISIBLE_DEVICES", host.gpu_mask);
         self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-        self.set("TRACEPARENT", format_args!("00-{:032x}-{:016x}-01", head.run, head.id));
+        let (trace, span) = fanwave_proto::trace_ids(head.run, head.id);
+        self.set("TRACEPARENT", format_args!("00-{trace:032x}-{span:016x}-01"));
     }
 
     fn write_aside(&mut self, variable: &str, folders: &Folders, name: &str, content: &[u8]) -> io::Result<()> {

@@ -242,7 +242,7 @@ impl Run {
         };
         let served: Vec<bool> = self.classes.iter().map(|class| is_served(&class.demand)).collect();
         let unserved = self.classes.iter().zip(&served).filter(|(_, served)| !**served);
-        let stuck: Vec<Slot> = unserved.flat_map(|(class, _)| &class.queue).map(|entry| entry.slot.0).collect();
+        let stuck: Vec<Slot> = unserved.flat_map(|(class, _)| class.queue.iter()).map(|entry| entry.slot.0).collect();
         stuck.into_iter().for_each(|slot| self.readmit(slot, Wait::Room));
         for ((unit, is_judge), pick) in self.models.picks.extract_if(|_, pick| !served[pick.class as usize]) {
             if !is_judge {

@@ -13,7 +13,7 @@ use crate::{Lab, Part, WorkerId};
 #[derive(Clone)]
 pub(crate) struct Class {
     pub demand: Arc<Demand>,
-    pub queue: BTreeSet<Queued>,
+    pub queue: Queue,
     pub candidates: Candidates,
     pub reserved: Option<WorkerId>,
     /// Millicores of smaller tasks that have started since one of this class did.
@@ -27,6 +27,36 @@ pub(crate) struct Queued {
     pub rank: Micros,
     pub importance: Importance,
     pub slot: Reverse<Slot>,
+}
+
+/// Keeps its head at hand, as every pass looks at that of every queue.
+#[derive(Clone, Default)]
+pub(crate) struct Queue {
+    all: BTreeSet<Queued>,
+    head: Option<Queued>,
+}
+
+impl Queue {
+    pub fn last(&self) -> Option<&Queued> {
+        self.head.as_ref()
+    }
+
+    fn insert(&mut self, entry: Queued) {
+        self.all.insert(entry);
+        self.head = self.head.max(Some(entry));
+    }
+
+    fn remove(&mut self, entry: &Queued) {
+        self.all.remove(entry);
+        self.head = self.all.last().copied();
+    }
+}
+
+impl std::ops::Deref for Queue {
+    type Target = BTreeSet<Queued>;
+    fn deref(&self) -> &Self::Target {
+        &self.all
+    }
 }
 
 impl Class {
@@ -126,8 +156,8 @@ impl Run {
 
     pub(crate) fn requeue(&mut self) {
         for class in 0..self.classes.len() {
-            let queue = std::mem::take(&mut self.classes[class].queue);
-            self.classes[class].queue = queue.into_iter().map(|entry| self.queued(entry.slot.0)).collect();
+            let all: BTreeSet<_> = self.classes[class].queue.iter().map(|entry| self.queued(entry.slot.0)).collect();
+            self.classes[class].queue = Queue { head: all.last().copied(), all };
         }
     }
 
