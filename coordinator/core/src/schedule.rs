@@ -111,7 +111,7 @@ impl Core {
         self.stop_unwanted(run);
         let live = &mut self.live[run];
         if live.estimates.are_due_for_ranking(live.tasks.len()) {
-            if live.estimates.has_drifted() {
+            if live.estimates.were_misjudged() {
                 // The order that was searched for assumed other times.
                 live.ranks = Vec::new();
             }

@@ -12,6 +12,9 @@ const TRUST_IN_STATED: f64 = 2.0;
 /// Chains are ranked again once an estimate is off by this factor.
 const DRIFT: f64 = 1.25;
 
+/// Errors count against the stated time of what has run, and this share of the whole plan's.
+const BENEFIT_OF_DOUBT: f64 = 0.05;
+
 /// Past this many, further families are told apart by their program alone.
 const FAMILIES: usize = 10_000;
 
@@ -80,6 +83,10 @@ pub struct Estimates {
     units: Vec<OfUnit>,
     /// Over all families, for those with nothing of their own.
     overall: Mean,
+    /// In seconds: the stated time of all units, that of the measured tasks, and the sum of their errors.
+    stated_in_all: f64,
+    stated_so_far: f64,
+    errors: f64,
     learnt_since_ranked: usize,
     drifted: bool,
     recounted: bool,
@@ -108,6 +115,7 @@ impl Estimates {
             if let Some(stated) = stated {
                 self.families[family as usize].stated.add(stated);
                 self.overall.add(stated);
+                self.stated_in_all += stated.seconds() * tasks as f64;
             }
             self.units.push(OfUnit { family, tasks: tasks as u32, stated });
         }
@@ -166,6 +174,8 @@ impl Estimates {
         let (now, then) = match stated {
             Some(stated) => {
                 family.compared = (family.compared.0 + stated.seconds(), family.compared.1 + took.seconds());
+                self.stated_so_far += stated.seconds();
+                self.errors += (took.seconds() - stated.seconds()).abs();
                 (family.factors().0, family.ranked_with.0)
             }
             None => (family.factors().1, family.ranked_with.1),
@@ -174,8 +184,9 @@ impl Estimates {
         self.learnt_since_ranked += 1;
     }
 
-    pub(crate) fn has_drifted(&self) -> bool {
-        self.drifted
+    /// Whether the times are off as a whole. A brief task that takes twice as long does not make them so.
+    pub(crate) fn were_misjudged(&self) -> bool {
+        self.errors > (DRIFT - 1.0) * (self.stated_so_far + BENEFIT_OF_DOUBT * self.stated_in_all)
     }
 
     /// Ranking reads every task, so a large run ranks only a bounded number of times.
