@@ -97,3 +97,16 @@ fn a_unit_that_outgrows_its_worker_moves_to_one_with_twice_its_peak_or_fails_by_
     let greedy = &rig.run("", 0)["units"]["greedy"];
     assert_eq!((&greedy["worker"], &greedy["attempts"]), (&json!("large"), &json!(2)));
 }
+
+#[test]
+fn a_unit_that_gets_sigterm_with_its_whole_job_is_placed_again_however_it_exits() {
+    let mut rig = Rig::lab(&["first --cpu 1", "second --cpu 2"]);
+    let script = "trap 'exit 0' TERM; echo half > o; [ $FANWAVE_WORKER = second ] || { echo $PPID $$ > $HERE/pids; $HOLD; }; echo whole > o";
+    let run = rig.map(json!([{"id": "u", "outputs": ["o"], "run": script}])).start("run map.json --out out");
+    let pids = rig.await_file("pids");
+    rig.sh(&format!("kill {pids}"));
+    until("the command has ended", || !is_alive(pids.split_whitespace().nth(1).unwrap()));
+    rig.workers.remove("first").inspect(|worker| worker.signal(Signal::TERM)).unwrap().wait();
+    run.wait().exits(0);
+    assert_eq!(rig.read("out/o"), "whole\n");
+}

@@ -16,6 +16,9 @@ use crate::process::{Ending, Exit, Launch, Launcher, Watch};
 
 const CLEANUP_LIMIT: Duration = Duration::from_secs(600);
 const CLEANUP_LIMIT_AFTER_STOP: Duration = Duration::from_secs(20);
+/// Slurm and a shutdown send SIGTERM to every process, in any order. If the worker gets it too within
+/// this time, the unit was interrupted and has not failed.
+const WORKER_MAY_FOLLOW: Duration = Duration::from_secs(2);
 
 struct Watcher<'a> {
     control: &'a Control,
@@ -104,7 +107,11 @@ impl Stage<'_> {
 
     pub fn judge(&self, step: Step, program: &str, ending: &Ending) -> Result<(), Outcome> {
         const KILLED: i32 = Signal::KILL.as_raw();
+        const TERMINATED: i32 = Signal::TERM.as_raw();
         let control = self.attempt.control;
+        if !ending.timed_out && [Exit::Signal(TERMINATED), Exit::Code(128 + TERMINATED)].contains(&ending.exit) {
+            self.attempt.wait_for(async { tokio::time::sleep(WORKER_MAY_FOLLOW).await })?;
+        }
         let (kind, what) = match &ending.exit {
             // A command that is asked to stop may exit 0 with its work half done.
             _ if control.stop().is_some() => return Err(Outcome::Interrupted(v1::Nothing {})),

@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -30,6 +31,8 @@ struct Supervisor {
     programs: HashMap<String, PathBuf>,
     running: Option<Pid>,
     exit: Option<Exit>,
+    /// It has had SIGTERM, as every process does when a job is cancelled or the machine shuts down.
+    terminated: Arc<AtomicBool>,
 }
 
 /// Serves the worker until it closes the socket or dies.
@@ -37,7 +40,9 @@ pub fn supervise() -> io::Result<()> {
     // With no terminal, Ctrl-C reaches only fanwave, and a prompt for a password fails at once.
     rustix::process::setsid()?;
     system::adopt_orphans()?;
-    for signal in [SIGTERM, SIGINT, SIGHUP] {
+    let terminated = Arc::default();
+    signal_hook::flag::register(SIGTERM, Arc::clone(&terminated))?;
+    for signal in [SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
     let (child_ended, notifier) = UnixStream::pair()?;
@@ -45,7 +50,8 @@ pub fn supervise() -> io::Result<()> {
     let worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Commands inherit this, which spares opening it for each.
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    let mut supervisor = Supervisor { worker, child_ended, programs: HashMap::new(), running: None, exit: None };
+    let mut supervisor =
+        Supervisor { worker, child_ended, programs: HashMap::new(), running: None, exit: None, terminated };
     let _closed = supervisor.serve();
     supervisor.stop_all(SHORT_GRACE);
     Ok(())
@@ -88,7 +94,9 @@ impl Supervisor {
         if launch.sweep && has_children {
             self.stop_all(SHORT_GRACE);
         }
-        Ok(self.exit.take().expect("the loop has ended"))
+        let exit = self.exit.take().expect("the loop has ended");
+        // The command may have caught the signal, and exited 0 with its work half done.
+        Ok(if self.terminated.swap(false, Ordering::Relaxed) { Exit::Signal(SIGTERM) } else { exit })
     }
 
     fn spawn(&mut self, launch: &Launch) -> io::Result<Pid> {

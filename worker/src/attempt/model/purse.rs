@@ -69,7 +69,7 @@ impl Attempt<'_> {
     }
 
     /// Gives up if the attempt is stopped.
-    pub(super) fn wait_for<T>(&self, work: impl Future<Output = T>) -> Result<T, Outcome> {
+    pub(in crate::attempt) fn wait_for<T>(&self, work: impl Future<Output = T>) -> Result<T, Outcome> {
         self.remote
             .runtime
             .block_on(self.control.transfers.run_until_cancelled(work))
