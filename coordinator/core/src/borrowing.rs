@@ -17,11 +17,7 @@ pub struct Offer {
 /// How many tasks with these needs fit on an idle worker at once.
 fn places(needs: &Needs, spec: &WorkerSpec) -> u64 {
     let each = spec.total.zip(needs.resources, |has, needs| has.checked_div(needs).unwrap_or(u64::MAX));
-    let by_gpus = match needs.gpu {
-        GpuNeed::None => u64::MAX,
-        GpuNeed::Whole { count, .. } => spec.gpus.len() as u64 / u64::from(count),
-        GpuNeed::Share { vram_bytes } => spec.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
-    };
+    let by_gpus = spec.places_on_gpus(needs.gpu);
     // A list or a join books nothing, and any one worker will do for all of them.
     [each.millicores, each.ram_bytes, each.disk_bytes, by_gpus, u32::MAX.into()].into_iter().min().unwrap_or(0)
 }
@@ -75,14 +71,14 @@ impl Core {
                 continue;
             }
             let (needs, fits) = (&class.demand.needs, |spec: &WorkerSpec| class.demand.check(spec).is_ok());
+            if needs.resources == Resources::default() && !wanted.is_empty() {
+                continue;
+            }
             let mut lacking = if run.recovering {
                 class.queue.len() as u64
             } else {
                 self.places_lacking(run, class, head, offer, now)
             };
-            if needs.resources == Resources::default() && !wanted.is_empty() {
-                continue;
-            }
             while let Some(position) = coming.iter().position(fits).filter(|_| lacking > 0) {
                 lacking = lacking.saturating_sub(places(needs, &coming.remove(position)));
             }

@@ -135,11 +135,7 @@ impl Placer<'_> {
             if demand.check(spec).is_err() || worker.fit_when_idle(&demand.needs).is_err() {
                 continue;
             }
-            let at_once = match demand.needs.gpu {
-                GpuNeed::Share { vram_bytes } => spec.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
-                whole => spec.gpus.len() as u64 / u64::from(whole.devices()),
-            };
-            let units = at_once.min((waiting + running) as u64);
+            let units = spec.places_on_gpus(demand.needs.gpu).min((waiting + running) as u64);
             kept = kept.zip(demand.needs.resources, |most, each| most.max(each.saturating_mul(units)));
         }
         let spare = spec.total - kept - (worker.usage.booked - worker.usage.beside_gpus);

@@ -200,7 +200,7 @@ impl Core {
         let group = self.live[run].group_of(class, slot);
         let choice = match group {
             Some(group) => self.live[run].choose_for_group(&placer, &mut candidates, ask, group, slot),
-            None => placer.choose(&mut candidates, &{ ask }).map(|choice| (choice, Vec::new())),
+            None => placer.choose(&mut candidates, &ask).map(|choice| (choice, Vec::new())),
         };
         let taken = &mut self.live[run].classes[class];
         taken.candidates = candidates;

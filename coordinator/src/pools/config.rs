@@ -116,13 +116,20 @@ impl Pool {
             pool: Some(self.name.as_str().into()),
             ..WorkerSpec::default()
         };
-        let limit = Micros::from_minutes(self.minutes.into());
         // A worker has used a little of its time when it gets its first task.
         Offer {
             largest,
             arrives_in: Micros::from_secs(self.start_seconds.into()),
-            stays_for: limit - MARGIN.min(limit.times(0.1)).times(2.0),
+            stays_for: self.time_limit() - self.margin().times(2.0),
         }
+    }
+
+    fn time_limit(&self) -> Micros {
+        Micros::from_minutes(self.minutes.into())
+    }
+
+    fn margin(&self) -> Micros {
+        MARGIN.min(self.time_limit().times(0.1))
     }
 
     pub(super) fn idle(&self) -> Micros {
@@ -131,14 +138,13 @@ impl Pool {
 
     /// What follows the program. Its GPUs are measured, as the job's are not known beforehand.
     pub(super) fn worker_arguments(&self, worker: &WorkerSpec) -> Vec<String> {
-        let limit = Micros::from_minutes(self.minutes.into());
         let own = [
             "worker".to_owned(),
             format!("--name={}", worker.name),
             format!("--pool={}", self.name),
             format!("--cpu={}", cores(worker.total.millicores)),
             format!("--ram-gb={}", gb(worker.total.ram_bytes) + 0.001),
-            format!("--time-limit={}s", (limit - MARGIN.min(limit.times(0.1))).seconds().floor()),
+            format!("--time-limit={}s", (self.time_limit() - self.margin()).seconds().floor()),
             format!("--idle-limit={}s", self.idle_seconds),
         ];
         let capabilities = self.capabilities.iter().map(|name| format!("--capability={name}"));

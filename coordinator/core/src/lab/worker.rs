@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fanwave_plan::{Micros, Name, Needs, Resources, Runner};
+use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
 use super::{Booking, Devices, Shortage, Usage};
@@ -41,6 +41,15 @@ impl WorkerSpec {
 
     pub(crate) fn runner_position(&self, name: &str) -> Option<usize> {
         self.runners.iter().position(|runner| runner.name == name)
+    }
+
+    /// How many tasks with this need its devices hold at once.
+    pub(crate) fn places_on_gpus(&self, need: GpuNeed) -> u64 {
+        match need {
+            GpuNeed::None => u64::MAX,
+            GpuNeed::Whole { count, .. } => self.gpus.len() as u64 / u64::from(count),
+            GpuNeed::Share { vram_bytes } => self.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
+        }
     }
 
     /// See [`crate::Placement::gpus`].
