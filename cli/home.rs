@@ -97,7 +97,23 @@ impl Home {
             return Ok(None);
         }
         let saved = Some(self.ticket_path(for_worker)).filter(|path| path.exists());
-        given_ticket(global)?.map(Ok).or_else(|| saved.map(|path| read_ticket(&path))).transpose()
+        let ticket = given_ticket(global)?.map(Ok).or_else(|| saved.map(|path| read_ticket(&path))).transpose()?;
+        Ok(ticket.map(|ticket| Ticket { forwarding: Some(self.forwarding(&ticket)), ..ticket }))
+    }
+
+    fn forwarding(&self, ticket: &Ticket) -> PathBuf {
+        self.0.join("addresses").join(ticket.fingerprint.to_string())
+    }
+
+    /// Lets this user's submitters, whose tickets may name an older address, find the lab at this one's.
+    pub fn note_address(&self, ticket: &Ticket) -> anyhow::Result<()> {
+        private_folder(&self.0.join("addresses"))?;
+        Ok(fs::write(self.forwarding(ticket), &ticket.address)?)
+    }
+
+    /// The folder with a history for each folder that results were written to.
+    pub fn histories(&self) -> PathBuf {
+        self.0.join("delivered")
     }
 
     pub fn save_ticket(&self, ticket: &Ticket) -> anyhow::Result<PathBuf> {
@@ -119,6 +135,19 @@ impl Home {
 
     pub fn run(&self, id: RunId) -> RunFolder {
         RunFolder { id, path: self.0.join("runs").join(id.to_string()), home: self.clone() }
+    }
+
+    /// The journal of each embedded run. None is passed over for being unreadable.
+    pub fn journals(&self) -> std::io::Result<Vec<PathBuf>> {
+        let mut journals = Vec::new();
+        for entry in self.0.join("runs").read_dir()? {
+            let Ok(id) = entry?.file_name().to_string_lossy().parse() else { continue };
+            let journal = self.run(id).store().journal;
+            if journal.try_exists().map_err(fanwave_blobs::at(&journal))? {
+                journals.push(journal);
+            }
+        }
+        Ok(journals)
     }
 
     /// The runs submitted from here, newest first.

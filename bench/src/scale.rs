@@ -91,6 +91,7 @@ fn unlike_workers(random: &mut Rng) -> Vec<WorkerSpec> {
             shared: true,
             submitter_of: None,
             pool: None,
+            surroundings: 0,
         }
     };
     (0..1000).map(worker).collect()

@@ -116,7 +116,7 @@ pub struct Worker {
     /// Leave after this long with nothing to do
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub idle_limit: Option<Duration>,
-    /// Run a worker on each host of this file over ssh, until Ctrl-C. A line is a host, then any flags for it
+    /// Run a worker on each host of this file over ssh, until Ctrl-C. A line is a host as GNU parallel takes it, then any flags for its worker
     #[arg(long, value_name = "HOSTFILE", conflicts_with = "name")]
     pub ssh: Option<PathBuf>,
     #[arg(

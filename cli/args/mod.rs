@@ -14,11 +14,13 @@ pub use lab::*;
 pub use plans::*;
 pub use runs::*;
 
+pub const RUNS_LISTED: u32 = 30;
+
 const AFTER_HELP: &str = "\
 A ticket comes from --ticket-file, FANWAVE_TICKET or `fanwave login`. With none, runs are embedded:
 they use this machine alone, and are kept under FANWAVE_HOME.
 
-Exit status: 0 done; 1 a unit failed or the run was cancelled; 2 bad input or refused; 3 no recipe for a card; 4 lab unreachable; 130 interrupted.";
+Exit status: 0 done; 1 a unit failed, the run was cancelled or a file was in a result's way; 2 bad input or refused; 3 no recipe for a card; 4 lab unreachable; 130 interrupted.";
 
 /// Runs a map of small units of work on a lab of unlike machines.
 #[derive(Parser)]
@@ -63,7 +65,12 @@ pub enum Command {
     /// Have a model write a unit map for a goal
     Decompose(Decompose),
     /// Show a run, or list the runs
-    Status { run: Option<String> },
+    Status {
+        run: Option<String>,
+        /// How many of the newest runs to list
+        #[arg(long, value_name = "N", default_value_t = RUNS_LISTED, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        limit: u32,
+    },
     /// Follow a run to its end, resuming its submitter if that has stopped
     Watch(RunName),
     /// Print a unit's log

@@ -146,7 +146,7 @@ pub struct Submit {
     /// Where results are written [default: fanwave-out/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Replace results that are already there
+    /// Replace files that are in the way of the run's own, and no others
     #[arg(long)]
     pub overwrite: bool,
     /// The folder that inputs are in [default: the map's]
@@ -173,7 +173,7 @@ pub struct Each {
     /// A file or folder that the command reads
     #[arg(long, value_name = "PATH")]
     pub input: Vec<String>,
-    /// A folder that the command writes into; all items' files arrive in it
+    /// A folder that the command writes into; all items' files arrive in it [default: whatever it creates or changes goes to --out]
     #[arg(long, value_name = "DIR")]
     pub output: Option<String>,
     /// Items for each process; `{item}` then gives one argument for each
@@ -193,7 +193,7 @@ pub struct Each {
     pub submit: Submit,
     #[command(flatten)]
     pub needs: EachNeeds,
-    /// The program and its arguments, in which `{item}` is replaced
+    /// The program and its arguments, in which `{item}` or `{}` is replaced
     #[arg(last = true, required = true, value_name = "CMD")]
     pub command: Vec<String>,
 }

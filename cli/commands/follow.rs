@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use fanwave_coordinator::{Journal, views};
 use fanwave_core::RunState;
 use fanwave_plan::Micros;
-use fanwave_proto::v1;
+use fanwave_proto::{Address, v1};
 
 use crate::args::{Global, Why};
 use crate::exit::{AfterStart, Exit};
@@ -15,8 +15,6 @@ use crate::show::progress::tally;
 use crate::show::report::Report;
 use crate::show::{self, note, table};
 use crate::submit::{self, Orders, background};
-
-const LISTED: u32 = 30;
 
 /// What to say of an embedded run that nothing is running.
 pub fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
@@ -33,14 +31,15 @@ pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }
 
-/// The newest of the lab's runs and this user's embedded ones.
-pub async fn runs(global: &Global) -> anyhow::Result<Vec<v1::RunSummary>> {
-    let (home, request) = (Home::find()?, v1::ListRunsRequest { limit: LISTED });
+/// The newest `limit` of the lab's runs and this user's embedded ones.
+pub async fn runs(global: &Global, limit: u32) -> anyhow::Result<v1::Runs> {
+    let (home, request) = (Home::find()?, v1::ListRunsRequest { limit });
+    let mut has_more = false;
     let mut runs = Vec::new();
     if let Some(ticket) = home.ticket(global, false)? {
-        runs = Lab::remote(ticket).client.list_runs(request).await?.into_inner().runs;
+        v1::Runs { runs, has_more } = Lab::remote(ticket).client.list_runs(request).await?.into_inner();
     }
-    for run in home.runs().into_iter().filter(RunFolder::is_embedded).take(LISTED as usize) {
+    for run in home.runs().into_iter().filter(RunFolder::is_embedded).take(limit as usize + 1) {
         let live =
             async { Lab::visit(&run).await.ok()??.client.list_runs(request).await.ok()?.into_inner().runs.pop() };
         let summary = match live.await {
@@ -53,25 +52,29 @@ pub async fn runs(global: &Global) -> anyhow::Result<Vec<v1::RunSummary>> {
         }));
     }
     runs.sort_by(|a, b| b.submitted.total_cmp(&a.submitted));
-    runs.truncate(LISTED as usize);
-    Ok(runs)
+    has_more |= runs.len() > limit as usize;
+    runs.truncate(limit as usize);
+    Ok(v1::Runs { runs, has_more })
 }
 
-pub async fn list(global: &Global) -> anyhow::Result<()> {
-    let runs = runs(global).await?;
+pub async fn list(global: &Global, limit: u32) -> anyhow::Result<()> {
+    let listed = runs(global, limit).await?;
     let row = |run: &v1::RunSummary| {
         let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
         let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));
         let (age, took) = (format!("{} ago", Micros::from(age)), Micros::from_seconds(run.seconds).to_string());
         [run.run.clone(), run.state.clone(), run.user.clone(), run.title.clone(), age, took, progress]
     };
-    Ok(match global.json {
-        true => show::print_json(&v1::Runs { runs }),
-        false if runs.is_empty() => show::print("No runs yet."),
-        false => {
-            show::print(table(["RUN", "STATE", "USER", "MAP", "SUBMITTED", "TIME", "PROGRESS"], runs.iter().map(row)))
-        }
-    }?)
+    if global.json {
+        return Ok(show::print_json(&listed)?);
+    } else if listed.runs.is_empty() {
+        return Ok(show::print("No runs yet.")?);
+    }
+    show::print(table(["RUN", "STATE", "USER", "MAP", "SUBMITTED", "TIME", "PROGRESS"], listed.runs.iter().map(row)))?;
+    if listed.has_more {
+        note(format_args!("These are the newest {}. There are more, which a higher --limit lists.", listed.runs.len()));
+    }
+    Ok(())
 }
 
 pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
@@ -81,6 +84,10 @@ pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
         if run.lab.embedded.is_none() {
             // An unreachable lab is reported before a submitter is left waiting for it.
             run.client().identify(v1::Nothing {}).await?;
+            if let Address::Lab(ticket) = &run.lab.address {
+                // On a full disk the run is still worth watching.
+                run.folder.home.note_address(ticket).ok();
+            }
             background::resume(&run.folder, &run.lab.address).await?;
         }
         submit::follow(&mut run, None).await?;

@@ -75,6 +75,7 @@ impl LabFile {
                 worker.capabilities.unwrap_or_default(),
             );
             Ok(WorkerSpec {
+                surroundings: 0,
                 name: worker.name.into(),
                 total,
                 gpus,
@@ -225,7 +226,7 @@ fn count_items(plan: &Plan, dir: &Path, estimates: &mut Estimates) -> Vec<String
     for id in plan.ids().filter(|&id| plan[id].settings.item_count.is_none()) {
         let count = match &plan[id].settings.items {
             Some(Items::Lines { lines }) => text::read(&dir.join(lines)).ok().map(|list| text::lines(&list).count()),
-            Some(Items::Glob { glob }) => ItemGlob::new(glob).ok().map(|glob| {
+            Some(Items::Glob { glob, .. }) => ItemGlob::new(glob).ok().map(|glob| {
                 let found = walkdir::WalkDir::new(dir.join(glob.folder())).into_iter().flatten();
                 found
                     .filter(|entry| {

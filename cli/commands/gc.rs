@@ -1,13 +1,15 @@
 //! `gc`: in the lab if there is a ticket, and otherwise among the embedded runs.
 
-use fanwave_coordinator::{Journal, Policy, collect};
+use anyhow::Context;
+use fanwave_coordinator::{Policy, collect};
 use fanwave_plan::size;
 use fanwave_proto::v1;
 
 use crate::args::{Gc, Global};
-use crate::home::{Home, RunFolder};
+use crate::home::Home;
 use crate::lab::Lab;
 use crate::show::{self, count, some};
+use crate::submit::deliver::History;
 
 pub async fn gc(global: &Global, Gc { dry_run, older_than, unfetched }: Gc) -> anyhow::Result<()> {
     let home = Home::find()?;
@@ -21,6 +23,9 @@ pub async fn gc(global: &Global, Gc { dry_run, older_than, unfetched }: Gc) -> a
     };
     for run in collected.removed_runs.iter().filter(|_| !dry_run).filter_map(|run| run.parse().ok()) {
         fanwave_worker::remove_tree(&home.run(run).path)?;
+    }
+    if !dry_run {
+        History::prune(&home)?;
     }
     if global.json {
         return Ok(show::print_json(&collected)?);
@@ -48,8 +53,6 @@ fn embedded(home: &Home, policy: &Policy) -> anyhow::Result<v1::Collected> {
     if !paths.library.exists() {
         return Ok(v1::Collected::default());
     }
-    let journals: Vec<_> =
-        home.runs().into_iter().filter(RunFolder::is_embedded).map(|run| Journal::new(run.store().journal)).collect();
-    fanwave_worker::system::allow_many_files();
-    collect(&journals.iter().collect::<Vec<_>>(), &paths, policy)
+    let journals = home.journals().context("nothing was removed, as the runs could not be listed")?;
+    collect(&journals, &paths, policy)
 }

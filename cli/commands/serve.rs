@@ -92,6 +92,9 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
     if let Some(hosts) = &args.ssh {
         return super::ssh::start_workers(hosts, &args, &ticket, &stop).await;
     }
+    for name in args.pass_env.iter().filter(|name| fanwave_worker::is_replaced(name)) {
+        tracing::warn!("--pass-env {name} {}", fanwave_plan::variables::why_overridden(name));
+    }
     let name = args.name.unwrap_or_else(home::host);
     // A borrowed machine is left as it was found.
     let scratch = args

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use fanwave_plan::{names, text};
+use fanwave_plan::names;
 use fanwave_proto::Ticket;
 use fanwave_worker::system;
 use futures_util::future::join_all;
@@ -14,13 +14,14 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::host_file::{self, Login};
 use crate::args;
-use crate::map_file;
 use crate::show::{count, note};
 
 /// The flags that are about this machine. The others go to every worker.
 const OWN_FLAGS: [&str; 4] = ["--ssh", "--ssh-command", "--ticket-file", "--config"];
 const FOLDER: &str = "${XDG_CACHE_HOME:-$HOME/.cache}/fanwave";
+const SSH_OPTIONS: &str = "-T -o BatchMode=yes -o ServerAliveInterval=15 -o ConnectTimeout=20 --";
 const REDIAL: Duration = Duration::from_secs(5);
 /// ssh's own exit status when the connection fails.
 const NO_CONNECTION: i32 = 255;
@@ -29,6 +30,7 @@ static COPIES: Semaphore = Semaphore::const_new(4);
 struct Host {
     address: String,
     flags: Vec<String>,
+    /// The command that runs a line of shell text there. Empty for this machine.
     ssh: Vec<String>,
 }
 
@@ -67,7 +69,6 @@ pub async fn start_workers(
     Ok(())
 }
 
-/// A line is a host as ssh takes it, and then any flags for its worker.
 fn read_hosts(file: &Path, ssh: &[String]) -> anyhow::Result<Vec<Host>> {
     let (mut common, mut given) = (Vec::new(), std::env::args().skip(1));
     while let Some(word) = given.next() {
@@ -77,50 +78,36 @@ fn read_hosts(file: &Path, ssh: &[String]) -> anyhow::Result<Vec<Host>> {
             false => common.push(word),
         }
     }
-    let read = |line: &str| {
-        let words =
-            shlex::split(line).with_context(|| format!("{}: the quotes in {line:?} do not match", file.display()))?;
-        let Some((address, own)) = words.split_first() else { return Ok(None) };
-        ensure!(!address.starts_with('-'), "{}: {line:?} does not start with a host", file.display());
-        let name: String = address
-            .rsplit('@')
-            .next()
-            .unwrap_or(address)
-            .chars()
-            .map(|c| if names::is_id(&c.to_string()) { c } else { '-' })
-            .collect();
-        let flags = common
-            .iter()
-            .cloned()
-            .chain([format!("--name={name}"), "--attached".into()])
-            .chain(own.iter().cloned())
-            .collect();
-        Ok(Some(Host { address: address.clone(), flags, ssh: ssh.into() }))
-    };
-    let hosts: Vec<Host> =
-        text::lines(&map_file::read(file)?).filter_map(|line| read(line).transpose()).collect::<anyhow::Result<_>>()?;
-    ensure!(!hosts.is_empty(), "{} names no host", file.display());
-    Ok(hosts)
+    Ok(host_file::read(file)?.into_iter().map(|login| Host::new(login, &common, ssh)).collect())
 }
 
 impl Host {
+    fn new(login: Login, common_flags: &[String], default_ssh: &[String]) -> Self {
+        let address = login.address.clone().unwrap_or_else(crate::home::host);
+        let machine = address.rsplit('@').next().unwrap_or(&address);
+        let mut name: String = machine.chars().map(|c| if names::is_id(&c.to_string()) { c } else { '-' }).collect();
+        let mut ssh = Vec::new();
+        if login.address.is_some() {
+            ssh = login.ssh.unwrap_or_else(|| default_ssh.into());
+            if let Some(port) = login.port {
+                ssh.extend(["-p".into(), port.to_string()]);
+                name += &format!("-{port}");
+            }
+            ssh.extend(SSH_OPTIONS.split(' ').map(String::from).chain([address.clone()]));
+        }
+        let flags = [common_flags, &[format!("--name={name}"), "--attached".into()], &login.flags].concat();
+        Self { address, flags, ssh }
+    }
+
     /// The script is for `sh`, whatever the user's login shell there.
     fn command(&self, script: &str) -> anyhow::Result<Command> {
-        let mut command = Command::new(&self.ssh[0]);
-        command.args(&self.ssh[1..]).args([
-            "-T",
-            "-o",
-            "BatchMode=yes",
-            "-o",
-            "ServerAliveInterval=15",
-            "-o",
-            "ConnectTimeout=20",
-            "--",
-            &self.address,
-        ]);
-        command.arg(shlex::try_join(["sh", "-c", script])?).env_remove(crate::home::TICKET_VARIABLE).kill_on_drop(true);
+        let mut command = Command::new(self.ssh.first().map_or("sh", String::as_str));
+        match self.ssh.split_first() {
+            Some((_, options)) => command.args(options).arg(shlex::try_join(["sh", "-c", script])?),
+            None => command.args(["-c", script]),
+        };
         // Ctrl-C is for this process, which then lets each worker leave in good order.
-        command.process_group(0);
+        command.env_remove(crate::home::TICKET_VARIABLE).kill_on_drop(true).process_group(0);
         Ok(command)
     }
 
@@ -131,7 +118,7 @@ impl Host {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot run {}", self.ssh[0]))?
+            .with_context(|| format!("cannot run {}", self.ssh.first().map_or("sh", String::as_str)))?
             .wait_with_output()
             .await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());

@@ -9,11 +9,11 @@ use fanwave_proto::v1;
 use serde_json::json;
 
 use crate::args::{Debug, Fetch, Global, TaskName};
-use crate::exit::Exit;
+use crate::exit::{AfterStart, Exit, is_unreachable};
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
 use crate::show::{self, count, note};
-use crate::submit::deliver::{self, DEFAULT_OUT, Destination, Written};
+use crate::submit::deliver::{self, DEFAULT_OUT, Destination, History, ResultFolder, Written};
 use crate::submit::{self, Orders, background};
 
 pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
@@ -25,7 +25,7 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
             &json!({"run": run.id().to_string(), "outputs": written.outputs, "branches": written.branches, "unfinished": unfinished}),
         )?;
     } else if folder != Path::new("-") {
-        written.outputs.iter().try_for_each(|path| show::print(path.display()))?;
+        written.outputs.iter().try_for_each(|path| show::print(show::from_here(path).display()))?;
         written.branches.iter().try_for_each(|name| show::print(format_args!("branch {name}")))?;
         if written.is_empty() && unfinished == 0 {
             note(format_args!(
@@ -44,18 +44,26 @@ async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::R
     // Asked first, as results that appear after the listing have not been fetched.
     let has_ended = Report::of(run, false).await?.state() != RunState::InProgress;
     let (outputs, unfinished) = deliver::list(run, args.name.as_deref().unwrap_or_default()).await?;
-    let (is_all, overwrite) = (args.name.is_none() && !outputs.is_empty(), args.overwrite);
-    let repository = args.repo.clone().or_else(|| Orders::load(&run.folder)?.repository);
-    let write = move |blobs: &dyn fanwave_blobs::Source| {
-        let mut written = Written::default();
-        match folder == Path::new("-") {
-            true => deliver::to_stdout(outputs, blobs),
-            false => Destination { folder, overwrite, replaces: Default::default(), repository, takes_files: true }
-                .write(&outputs, blobs, &mut written),
+    let is_all = args.name.is_none() && !outputs.is_empty();
+    let orders = Orders::load(&run.folder).unwrap_or_default();
+    let destination = (folder != Path::new("-")).then(|| {
+        let folder = std::path::absolute(&folder).unwrap_or(folder);
+        let history =
+            if args.out.is_some() { History::open(&run.folder.home, &folder) } else { History::unsaved(&folder) };
+        let folder = ResultFolder::new(history, orders.author(run.id()), args.overwrite);
+        Destination::new(Some(folder), args.repo.clone().or(orders.repository))
+    });
+    let write = move |blobs: &dyn fanwave_blobs::Source| match destination {
+        Some(mut destination) => {
+            destination.write(&outputs, blobs);
+            Ok(destination.finish())
         }
-        .map(|()| written)
+        None => deliver::to_stdout(outputs, blobs).map(|()| (Written::default(), None)),
     };
-    let written = run.with_blobs(write).await?;
+    let (written, trouble) = run.with_blobs(write).await?;
+    if let Some(error) = trouble {
+        return Err(if is_unreachable(&error) { error } else { AfterStart::from(error, run.id()) });
+    }
     if has_ended && is_all {
         // A viewer may fetch, and may not say that the results are with their owner.
         run.client().mark_fetched(run.run()).await.ok();

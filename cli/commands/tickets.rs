@@ -83,6 +83,7 @@ pub async fn login(global: &Global, forget: bool) -> anyhow::Result<()> {
     let ticket = given_ticket(global)?.map_or_else(from_stdin, Ok)?;
     let identity = Lab::remote(ticket.clone()).client.identify(v1::Nothing {}).await?.into_inner();
     let path = home.save_ticket(&ticket)?;
+    home.note_address(&ticket)?;
     Ok(match global.json {
         true => show::print_json(&identity),
         false => {

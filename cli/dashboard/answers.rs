@@ -69,7 +69,7 @@ impl Answers {
 
     pub async fn answer(&self, topic: &str, asked: &Question) -> anyhow::Result<Value> {
         match topic {
-            "runs" => return Ok(json!(follow::runs(&self.global).await?)),
+            "runs" => return Ok(json!(follow::runs(&self.global, crate::args::RUNS_LISTED).await?.runs)),
             "lab" => return Ok(json!(self.workers().await?)),
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! A unit's output files, for a browser to list and to show.
 
 use anyhow::{Context, bail};
-use fanwave_blobs::{Artifact, Layout, Manifest, Node, Source};
+use fanwave_blobs::{Content, Layout, Manifest, Node, Source, Thing};
 use fanwave_plan::size;
 use serde::Serialize;
 
@@ -57,9 +57,10 @@ pub async fn list(run: &Handle, unit: &str) -> anyhow::Result<Files> {
     let gather = move |blobs: &dyn Source| {
         let mut all = Files::default();
         for output in outputs {
-            let files = match output.content()? {
+            let files = match output.content()?.content() {
                 // A folder that stayed with another submitter cannot be listed.
-                Artifact::Folder(digest) => {
+                Content::Link(_) => Vec::new(),
+                Content::Folder(digest) => {
                     files_in(blobs.bytes(digest).and_then(|bytes| Manifest::decode(&bytes)).ok())
                 }
                 file if file.digest().size == 0 && !output.declared => Vec::new(),
@@ -102,17 +103,16 @@ pub async fn read(run: &Handle, unit: &str, output: &str, path: &str) -> anyhow:
     let (artifact, path) = (found.content()?, path.as_bytes().to_vec());
     run.with_blobs(move |blobs| {
         let mut layout = Layout::default();
-        let bytes = match artifact {
-            Artifact::Folder(digest) => {
-                let manifest = Manifest::decode(&blobs.bytes(digest)?)?;
-                let Some(Node::File(file)) = manifest.get(&path).map(|entry| &entry.node) else {
-                    bail!("the output has no such file")
-                };
-                layout.add_from(b"file", &manifest, &path);
-                file.content.size
-            }
-            file => (layout.add_file(b"file", file), file.digest().size).1,
+        if artifact.is_folder() {
+            layout.add_from(b"file", &Manifest::load(artifact, blobs)?, &path);
+        } else {
+            layout.add(b"file", artifact, blobs)?;
+        }
+        // A link is never read, as it could lead to any file on this machine.
+        let Some(Thing::File(file)) = layout.get(b"file").map(|placed| &placed.thing) else {
+            bail!("the output has no such file")
         };
+        let bytes = file.content.size;
         if bytes > LARGEST {
             bail!("the dashboard shows files of up to {}; `fanwave fetch` gets this one", size(LARGEST));
         }

@@ -124,6 +124,19 @@ impl Report {
         text + &format!("`fanwave retry {}` redoes only those.", self.summary.run)
     }
 
+    /// A line for each note, and for where the results went.
+    pub fn notes_and_outputs(&self) -> String {
+        let mut lines: Vec<String> = self.summary.notes.iter().map(|note| format!("Note: {note}\n")).collect();
+        let Written { outputs, branches } = &self.written;
+        if !outputs.is_empty() {
+            lines.push(format!("Outputs: {}\n", some(outputs.iter().map(|path| path.display()), outputs.len())));
+        }
+        if !branches.is_empty() {
+            lines.push(format!("Branches: {}\n", some(branches.iter().rev(), branches.len())));
+        }
+        lines.concat()
+    }
+
     fn write_closing(&self, out: &mut String) -> std::fmt::Result {
         let (summary, counts) = (&self.summary, self.summary.counts.unwrap_or_default());
         writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
@@ -143,14 +156,7 @@ impl Report {
         if !unverified.is_empty() {
             writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
         }
-        summary.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))?;
-        let Written { outputs, branches } = &self.written;
-        if !outputs.is_empty() {
-            writeln!(out, "Outputs: {}", some(outputs.iter().map(|path| path.display()), outputs.len()))?;
-        }
-        if !branches.is_empty() {
-            writeln!(out, "Branches: {}", some(branches.iter().rev(), branches.len()))?;
-        }
+        out.push_str(&self.notes_and_outputs());
         summary.usage.iter().try_for_each(|used| writeln!(out, "Models: {}", usage(used)))?;
         let actual = if self.state() == RunState::InProgress { "expected" } else { "actual" };
         for (label, path) in [("planned", &self.planned_critical_path), (actual, &self.critical_path)]

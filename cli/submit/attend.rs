@@ -1,7 +1,7 @@
 //! Seeing a run through: running its local units, writing its results, and closing with its report.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use anyhow::{Context, bail};
 use fanwave_core::RunState;
@@ -66,7 +66,11 @@ impl Submitter {
             note(format_args!("Run {id} on {place}"));
         }
         let (results, to_write) = mpsc::unbounded_channel();
-        let writing = tokio::spawn(self.run.with_blobs(deliver::as_they_come(self.orders.destination(id), to_write)));
+        let mut destination = self.orders.destination(&folder);
+        let writing = tokio::spawn(self.run.with_blobs(move |blobs| {
+            destination.write_as_they_come(to_write, blobs);
+            Ok(destination)
+        }));
         let cancelling = cancel_on(interrupt.clone(), self.run.client(), self.run.run());
         let (shared, needed) = (self.run.share(), CancellationToken::new());
         let keeping = OptionFuture::from(self.keeper.as_mut().map(|keeper| keeper.keep(self.run.share())));
@@ -87,7 +91,12 @@ impl Submitter {
                     error = cancelling => {
                         note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
                         return Ok(Exit::Interrupted); } };
-        let (written, trouble) = writing.await??;
+        let mut destination = writing.await??;
+        let is_retry = self.orders.author(id).chain != id;
+        if is_retry && Report::eventually(&self.run, false).await?.state() == RunState::Completed {
+            destination.remove_other_results(&self.orders.sources_in_out);
+        }
+        let (written, trouble) = destination.finish();
         let trouble = trouble.or(kept.and_then(Result::err));
         let closed = close(&self.run, &self.orders, written, trouble.is_none(), json).await;
         self.stop().await?;
@@ -161,13 +170,10 @@ pub async fn print_closing(
     json: bool,
 ) -> anyhow::Result<Exit> {
     let mut report = Report::eventually(run, json).await?;
-    let here = std::env::current_dir().unwrap_or_default();
-    report.written.branches = written.branches;
-    report.written.outputs = written
-        .outputs
-        .into_iter()
-        .map(|path| path.strip_prefix(&here).ok().filter(|_| !json).map_or(path.clone(), Into::into))
-        .collect();
+    report.written = written;
+    if !json {
+        report.written.outputs.iter_mut().for_each(|path| *path = show::from_here(path).into());
+    }
     let each_allows = orders.and_then(|orders| orders.each_allows);
     let failed_items = report.summary.items.as_ref().map_or(0, |items| items.failed);
     let exit = if each_allows.is_some_and(|allowed| failed_items > allowed) { Exit::Failed } else { report.exit() };
@@ -192,8 +198,10 @@ async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow
     let printed = printed.await;
     if has_failures && report.state() == RunState::Completed {
         note(report.failed_items());
-    } else if report.state() != RunState::Completed || (io::stderr().is_terminal() && !report.written.is_empty()) {
+    } else if report.state() != RunState::Completed {
         note(report.closing().trim_end());
+        return printed;
     }
+    report.notes_and_outputs().lines().for_each(note);
     printed
 }

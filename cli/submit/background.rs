@@ -19,8 +19,10 @@ use crate::args::Global;
 use crate::exit::Exit;
 use crate::home::{Home, RunFolder, TICKET_VARIABLE};
 use crate::lab::Lab;
+use crate::show::note;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const SAY_AFTER: Duration = Duration::from_secs(3);
 
 static IN_BACKGROUND: AtomicBool = AtomicBool::new(false);
 
@@ -79,8 +81,15 @@ pub async fn written(run: &RunFolder, lab: &Address) -> anyhow::Result<Written> 
         if resumed {
             resume(run, lab).await?;
         }
-        while is_attended(run) {
-            tokio::time::sleep(LOOK_AGAIN).await;
+        let left = async {
+            while is_attended(run) {
+                tokio::time::sleep(LOOK_AGAIN).await;
+            }
+        };
+        tokio::pin!(left);
+        if tokio::time::timeout(SAY_AFTER, &mut left).await.is_err() {
+            note("The run has ended. Waiting for its submitter, another fanwave process here, to write the results.");
+            left.await;
         }
     }
     let receipt = fs::read(orders::receipt(run)).ok().with_context(|| last_words(run))?;

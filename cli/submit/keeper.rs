@@ -12,7 +12,7 @@ use fanwave_plan::{PlanFolder, Row, text};
 use fanwave_proto::v1;
 
 use super::Orders;
-use super::deliver::{self, Destination, Written};
+use super::deliver::{self, Author, Destination, ResultFolder};
 use super::repository::History;
 use crate::exit::is_unreachable;
 use crate::home::Home;
@@ -86,7 +86,7 @@ impl Keeper {
     /// Says whether it wrote any, as a new folder has rows of its own. The paths come from the
     /// tables, and never from the lab.
     async fn write_files(&mut self, run: &Handle, units: &Units<'_>) -> anyhow::Result<bool> {
-        let (plan, mut outputs, mut replaces) = (map_file::read_folder(&self.dir)?, Vec::new(), HashSet::new());
+        let (plan, mut outputs, mut results) = (map_file::read_folder(&self.dir)?, Vec::new(), Vec::new());
         for row in plan.with_deeper().into_iter().flat_map(|folder| &folder.rows) {
             let Some(unit) = units.get(row.id().as_str()) else { continue };
             let deeper =
@@ -95,14 +95,20 @@ impl Keeper {
             if unit.state == "completed" && !self.done.contains(row.result().as_str()) {
                 let result =
                     deliver::list(run, &row.result()).await?.0.into_iter().next().context("the lab lists no result")?;
-                outputs.push(v1::Output { name: row.result().into(), is_branch: false, ..result });
-                replaces.insert(row.result().into());
+                results.push(v1::Output { name: row.result().into(), is_branch: false, ..result });
             }
         }
-        let names: Vec<String> = outputs.iter().map(|output| output.name.clone()).collect();
-        let destination =
-            Destination { folder: self.dir.clone(), overwrite: false, replaces, repository: None, takes_files: true };
-        run.with_blobs(move |blobs| destination.write(&outputs, blobs, &mut Written::default())).await?;
+        let names: Vec<String> = outputs.iter().chain(&results).map(|output| output.name.clone()).collect();
+        let author = Author { run: run.id(), chain: run.id() };
+        for (files, overwrite) in [(outputs, false), (results, true)] {
+            let folder = ResultFolder::new(deliver::History::unsaved(&self.dir), author, overwrite);
+            let mut destination = Destination::new(Some(folder), None);
+            let write = move |blobs: &dyn fanwave_blobs::Source| {
+                destination.write(&files, blobs);
+                destination.finish().1.map_or(Ok(()), Err)
+            };
+            run.with_blobs(write).await?;
+        }
         let wrote = !names.is_empty();
         self.done.extend(names);
         Ok(wrote)

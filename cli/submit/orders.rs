@@ -1,6 +1,5 @@
 //! What the submitter must know to carry on in another process.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +9,8 @@ use fanwave_plan::bytes_from_gb;
 use fanwave_worker::{Config, Declared, Inherit};
 use serde::{Deserialize, Serialize};
 
-use super::deliver::{DEFAULT_OUT, Destination};
+use super::deliver::{Author, DEFAULT_OUT, Destination, History, ResultFolder};
+use super::inherited::Inherited;
 use crate::args::{Capacity, DEFAULT_CACHE_GB, Reads, Submit};
 use crate::home::{self, RunFolder};
 
@@ -19,14 +19,16 @@ use crate::home::{self, RunFolder};
 pub struct Orders {
     /// The real path of the folder that sources are in.
     pub dir: PathBuf,
-    /// Of a source that holds this glob's matches, only they are sent.
-    pub only: Option<String>,
     /// Where the command was given.
     pub cwd: PathBuf,
     pub out: Option<PathBuf>,
     pub overwrite: bool,
-    /// Results that may be replaced even without `overwrite`.
-    pub replaces: HashSet<String>,
+    /// The first run of its chain of retries. Store format 1 has none, and no history of what was written.
+    pub chain: Option<RunId>,
+    /// The real paths of the sources that lie in `out`, which are not stale results.
+    pub sources_in_out: Vec<PathBuf>,
+    /// This process's variables, if the run's units get them.
+    pub inherited: Inherited,
     pub declared: Declared,
     pub capabilities: Vec<String>,
     pub reads: Reads,
@@ -74,15 +76,22 @@ impl Orders {
             .with_context(|| format!("cannot write {}", run.orders().display()))
     }
 
-    pub fn destination(&self, run: RunId) -> Destination {
-        let folder = self.out.clone().unwrap_or_else(|| self.cwd.join(DEFAULT_OUT).join(run.to_string()));
-        Destination {
-            folder,
-            overwrite: self.overwrite,
-            replaces: self.replaces.clone(),
-            repository: self.repository.clone(),
-            takes_files: !self.is_plan_folder || self.out.is_some(),
+    pub fn author(&self, run: RunId) -> Author {
+        Author { run, chain: self.chain.unwrap_or(run) }
+    }
+
+    /// Of the folder that the run's results go to.
+    pub fn history(&self, run: &RunFolder) -> History {
+        match &self.out {
+            Some(out) => History::open(&run.home, out),
+            None => History::unsaved(&self.cwd.join(DEFAULT_OUT).join(run.id.to_string())),
         }
+    }
+
+    pub fn destination(&self, run: &RunFolder) -> Destination {
+        let takes_files = !self.is_plan_folder || self.out.is_some();
+        let folder = takes_files.then(|| ResultFolder::new(self.history(run), self.author(run.id), self.overwrite));
+        Destination::new(folder, self.repository.clone())
     }
 
     /// A worker that only measures this machine, and makes no folder.

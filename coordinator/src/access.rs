@@ -118,7 +118,11 @@ impl LabHome {
         fs::read_to_string(self.0.join("address")).ok()
     }
 
+    /// Writes nothing if the address is as it was, so that a coordinator can start on a full disk.
     pub fn advertise(&self, address: &str) -> io::Result<()> {
+        if self.address().as_deref() == Some(address) {
+            return Ok(());
+        }
         self.write(&self.0.join("address"), address.as_bytes(), true)
     }
 
@@ -126,7 +130,8 @@ impl LabHome {
         let Some(address) = self.address() else {
             bail!("no coordinator has run with --state {}; start one first", self.0.display());
         };
-        let ticket = Ticket { role, address, fingerprint: self.identity()?.fingerprint(), secret: Secret::generate() };
+        let fingerprint = self.identity()?.fingerprint();
+        let ticket = Ticket { role, address, fingerprint, secret: Secret::generate(), forwarding: None };
         let issued = Issued { role, hash: ticket.secret.hash() };
         self.write(&self.tickets().join(&issued.hash), role.to_string().as_bytes(), true)?;
         Ok((ticket, issued))

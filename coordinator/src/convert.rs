@@ -1,6 +1,6 @@
 //! Between the worker's messages and the core's types.
 
-use fanwave_blobs::{Artifact, Digest};
+use fanwave_blobs::{Artifact, Content, Digest};
 use fanwave_core::{
     AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, Load, Outcome, Part, Report, RunId, Start,
     TaskId, WorkerSpec, Yield,
@@ -10,7 +10,7 @@ use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome as Wire;
 use fanwave_proto::{Malformed, digest, v1};
 
-use crate::store::Product;
+use crate::store::{Product, share_results};
 
 pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
     let gpus =
@@ -26,6 +26,7 @@ pub fn spec(hello: &v1::Hello) -> WorkerSpec {
         runners: hello.runners.iter().filter_map(v1::Runner::read).collect(),
         shared: hello.shared,
         pool: hello.pool.as_deref().map(Into::into),
+        surroundings: hello.surroundings,
         submitter_of: hello.submitter_of.map(RunId),
         ..Default::default()
     };
@@ -97,10 +98,12 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
 
 /// What the core is told of a result, and what the shell keeps of it.
 pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
-    let mut product = Product { log: digest::decode(&result.log)?, ..Product::default() };
+    let mut product =
+        Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
     let outcome = match result.outcome.as_ref().ok_or(Malformed("result"))? {
         Wire::Completed(completed) => {
-            product.results = completed.results.iter().map(v1::Artifact::read).collect::<Result<_, _>>()?;
+            product.results =
+                share_results(completed.results.iter().map(v1::Artifact::read).collect::<Result<_, _>>()?);
             product.items = completed.items;
             match completed.sub_plan.as_deref().cloned() {
                 Some(v1::SubPlan { map, sources, folder }) => {
@@ -116,7 +119,6 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
         }
         Wire::Failed(failed) => Outcome::Failed(Failure::new(failure_kind(failed.kind()), &failed.message)),
         Wire::OutOfMemory(peak_bytes) => Outcome::OutOfMemory { peak_bytes: *peak_bytes },
-        Wire::InputChanged(_) => Outcome::InputChanged,
         Wire::Interrupted(_) => Outcome::Interrupted,
         Wire::Declined(_) => Outcome::Declined,
         Wire::Unavailable(short) => Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros) },
@@ -127,7 +129,7 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
 pub fn yield_of(product: &Product) -> Yield {
     let word = |Digest { hash, .. }| u64::from_le_bytes(*hash.first_chunk().expect("a hash is longer"));
     let fold = |sum: u64, result: &Artifact| {
-        sum.rotate_left(7) ^ word(result.digest()) ^ u64::from(matches!(result, Artifact::Executable(_)))
+        sum.rotate_left(7) ^ word(result.digest()) ^ u64::from(matches!(result.content(), Content::Executable(_)))
     };
     Yield { fingerprint: product.results.iter().fold(0, fold), items: product.items }
 }

@@ -1,15 +1,17 @@
 //! Removing old runs, and the blobs that no remaining run or cached result needs.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use fanwave_blobs::{Artifact, Digest, Source};
-use fanwave_core::RunId;
+use fanwave_core::{Record, RunId};
 use fanwave_plan::{Micros, Name};
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
 use crate::clock::wall_time;
-use crate::store::{Blobs, Journal, Line, Paths, RunRow};
+use crate::store::{Blobs, Journal, Line, Paths, Purpose, RunRow, is_disk_full};
 
 /// A blob that no run names may belong to a submission that is still arriving.
 const UNCLAIMED_FOR: Micros = Micros::from_secs(24 * 3600);
@@ -22,47 +24,74 @@ pub struct Policy {
     pub unfetched: bool,
 }
 
-/// `journals` must be all of those that use the blobs at `paths`.
-pub fn collect(journals: &[&Journal], paths: &Paths, policy: &Policy) -> anyhow::Result<v1::Collected> {
+/// A run's journal is opened only while it is being read, as an embedded lab has one for each run.
+fn runs_in(path: &Path) -> anyhow::Result<(Journal, Vec<RunRow>)> {
+    let journal = Journal::new(path.into());
+    journal.runs(u32::MAX).map(|rows| (journal, rows))
+}
+
+fn nothing_removed(what: impl std::fmt::Display) -> String {
+    format!("nothing was removed, as {what} could not be read, and may need what would have been")
+}
+
+/// `journals` must be all of those that use the blobs at `paths`. Nothing is removed until all that stays has been read.
+pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::Result<v1::Collected> {
     let (blobs, now) = (Blobs::new(paths), wall_time());
     let cutoff = now - policy.older_than.into();
-    let runs: Vec<(&Journal, Vec<RunRow>)> =
-        journals.iter().map(|&journal| Ok((journal, journal.runs(u32::MAX)?))).collect::<anyhow::Result<_>>()?;
-    let live = || runs.iter().flat_map(|(_, rows)| rows).filter(|row| row.summary.is_none());
-    let retried: HashSet<u64> = live().filter_map(|row| row.submission.retry_of).collect();
+    let open = |path: &Path| {
+        blobs.reserve.spend_on(Purpose::Recovery, || runs_in(path)).with_context(|| nothing_removed("a run"))
+    };
+    let mut live = Vec::new();
+    for path in journals {
+        live.extend(open(path)?.1.into_iter().filter(|row| row.summary.is_none()));
+    }
+    let retried: HashSet<u64> = live.iter().filter_map(|row| row.submission.retry_of).collect();
     let (mut report, mut needed, mut freed) = (v1::Collected::default(), HashSet::default(), HashMap::default());
-    for (journal, rows) in &runs {
-        let mut removed = Vec::new();
+    let mut removals: Vec<(&Path, Vec<RunId>)> = Vec::new();
+    for path in journals {
+        let ((journal, rows), mut removed) = (open(path)?, Vec::new());
         for row in rows {
-            let (artifacts, has_results) = artifacts_of(journal, row, &blobs)?;
+            let named = Named::by(&journal, &row, &blobs);
             let ended = row.summary.as_ref().map(|summary| row.submitted + Micros::from_seconds(summary.seconds));
             let is_old = ended.is_some_and(|ended| ended <= cutoff) && !retried.contains(&row.submission.run);
-            if is_old && (row.fetched || !has_results || policy.unfetched) {
+            if is_old && (row.fetched || policy.unfetched || (!named.has_results && named.fault.is_none())) {
                 removed.push(row.id());
-                free(&mut freed, closure(artifacts, &blobs), ended.unwrap_or_default());
-            } else {
-                report.spared_runs.extend(is_old.then(|| row.id().to_string()));
-                needed.extend(closure(artifacts, &blobs));
+                free(&mut freed, named.blobs, ended.unwrap_or_default());
+                continue;
             }
+            if let Some(fault) = named.fault {
+                let advice = "`gc --older-than 0s --unfetched` removes it once it has ended";
+                return Err(fault.context(format!("{}; {advice}", nothing_removed(format_args!("run {}", row.id())))));
+            }
+            report.spared_runs.extend(is_old.then(|| row.id().to_string()));
+            needed.extend(named.blobs);
         }
         report.removed_runs.extend(removed.iter().map(RunId::to_string));
-        if !policy.dry_run && !removed.is_empty() {
-            journal.remove(&removed)?;
+        removals.extend((!removed.is_empty()).then_some((path.as_path(), removed)));
+    }
+    for (product, used) in blobs.reserve.spend_on(Purpose::Recovery, || blobs.library.all_cached())? {
+        let mut named = Named::default();
+        // A cached result with a part missing is never used.
+        named.add_all(product.artifacts(), &blobs, true);
+        match named.fault {
+            _ if used < cutoff => free(&mut freed, named.blobs, used),
+            Some(fault) => return Err(fault.context(nothing_removed("a cached result"))),
+            None => needed.extend(named.blobs),
         }
     }
-    for (product, used) in blobs.library.all_cached()? {
-        let of_product = closure(product.artifacts().collect(), &blobs);
-        if used < cutoff { free(&mut freed, of_product, used) } else { needed.extend(of_product) }
-    }
     // A live run's workers may have sent blobs that its journal does not name yet.
-    let quiet_since = live().map(|row| row.submitted).min().unwrap_or(now).max(now - UNCLAIMED_FOR);
+    let quiet_since = live.iter().map(|row| row.submitted).min().unwrap_or(now).max(now - UNCLAIMED_FOR);
     let is_garbage = |digest: Option<Digest>, used: Micros| {
         let last_use = digest.and_then(|digest| freed.get(&digest)).map(|&ended| ended + Micros::from_secs(1));
         !digest.is_some_and(|digest| needed.contains(&digest))
             && used < quiet_since
             && used < last_use.unwrap_or_default().max(now - UNCLAIMED_FOR)
     };
-    sweep(&blobs, &is_garbage, policy.dry_run, cutoff, &mut report)?;
+    let garbage = Garbage::find(&blobs, &is_garbage)?;
+    (report.blobs, report.bytes) = ((garbage.files.len() + garbage.small.len()) as u64, garbage.bytes);
+    if !policy.dry_run {
+        garbage.remove(&removals, &blobs, cutoff)?;
+    }
     Ok(report)
 }
 
@@ -73,47 +102,105 @@ fn free(freed: &mut HashMap<Digest, Micros>, blobs: Vec<Digest>, at: Micros) {
     }
 }
 
-fn sweep(
-    blobs: &Blobs,
-    is_garbage: &dyn Fn(Option<Digest>, Micros) -> bool,
-    dry_run: bool,
-    cached_before: Micros,
-    report: &mut v1::Collected,
-) -> anyhow::Result<()> {
-    for (digest, path, bytes, used) in blobs.files.files() {
-        if is_garbage(digest, used.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()) {
-            (report.blobs, report.bytes) = (report.blobs + 1, report.bytes + bytes);
-            if !dry_run {
+#[derive(Default)]
+struct Garbage {
+    /// Each with when it was last used. One that has been used since it was found stays.
+    files: Vec<(PathBuf, SystemTime)>,
+    small: Vec<(Digest, Micros)>,
+    bytes: u64,
+}
+
+impl Garbage {
+    fn find(blobs: &Blobs, is_garbage: &dyn Fn(Option<Digest>, Micros) -> bool) -> anyhow::Result<Self> {
+        let mut garbage = Self::default();
+        for (digest, path, bytes, used) in blobs.files.files() {
+            if is_garbage(digest, used.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()) {
+                garbage.files.push((path, used));
+                garbage.bytes += bytes;
+            }
+        }
+        for (digest, used) in blobs.library.all_blobs()? {
+            if let Some(digest) = digest.filter(|_| is_garbage(digest, used)) {
+                garbage.small.push((digest, used));
+                garbage.bytes += digest.size;
+            }
+        }
+        Ok(garbage)
+    }
+
+    /// The runs go first, so that none is left with a part missing, unless a full disk has no room even for that.
+    fn remove(&self, runs: &[(&Path, Vec<RunId>)], blobs: &Blobs, cached_before: Micros) -> anyhow::Result<()> {
+        let with_room = |write: &dyn Fn() -> anyhow::Result<()>| blobs.reserve.spend_on(Purpose::Recovery, write);
+        let remove_runs =
+            || runs.iter().try_for_each(|(path, runs)| with_room(&|| Journal::new(path.into()).remove(runs)));
+        let is_full = match remove_runs() {
+            Err(error) if is_disk_full(&error) => true,
+            removed => removed.map(|()| false)?,
+        };
+        for (path, used) in &self.files {
+            if path.metadata().and_then(|file| file.modified()).is_ok_and(|now| now == *used) {
                 std::fs::remove_file(path)?;
             }
         }
+        if is_full {
+            remove_runs()?;
+        }
+        // A few at a time, as each deletion needs room until it has been committed.
+        for small in self.small.chunks(1000).chain([&[][..]]) {
+            with_room(&|| blobs.library.sweep(small, cached_before))?;
+        }
+        with_room(&|| blobs.library.shrink())?;
+        runs.iter().try_for_each(|(path, _)| with_room(&|| Journal::new(path.into()).shrink()))
     }
-    let small = blobs.library.all_blobs()?.into_iter().filter(|&(digest, used)| is_garbage(digest, used));
-    let small: Vec<(Digest, Micros)> = small.filter_map(|(digest, used)| Some((digest?, used))).collect();
-    report.blobs += small.len() as u64;
-    report.bytes += small.iter().map(|(digest, _)| digest.size).sum::<u64>();
-    if dry_run { Ok(()) } else { blobs.library.sweep(&small, cached_before) }
 }
 
-/// Everything that a run names, and whether it made anything worth fetching.
-fn artifacts_of(journal: &Journal, row: &RunRow, blobs: &Blobs) -> anyhow::Result<(HashSet<Artifact>, bool)> {
-    let (map, sources) = (digest::decode(&row.submission.map)?, digest::decode(&row.submission.sources)?);
-    let named: HashMap<Name, Artifact> =
-        blobs.bytes(sources).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-    let own = [map, sources].into_iter().chain(row.item_lists.values().copied()).map(Artifact::File);
-    let (mut artifacts, mut has_results): (HashSet<_>, _) = (named.into_values().chain(own).collect(), false);
-    journal.replay(row.id(), |Line(_, product)| {
-        has_results |= product.iter().flat_map(|product| &product.results).any(|result| result.digest().size > 0);
-        artifacts.extend(product.iter().flat_map(|product| product.artifacts()));
-        Ok(())
-    })?;
-    Ok((artifacts, has_results))
+/// The blobs that a run or a cached result names.
+#[derive(Default)]
+struct Named {
+    blobs: Vec<Digest>,
+    /// Whether it made anything worth fetching.
+    has_results: bool,
+    /// Why there may be more.
+    fault: Option<anyhow::Error>,
 }
 
-/// A folder that stayed with its submitter has no manifest here, and so no blobs.
-fn closure(artifacts: HashSet<Artifact>, blobs: &Blobs) -> Vec<Digest> {
-    artifacts
-        .into_iter()
-        .flat_map(|artifact| artifact.blobs(blobs).unwrap_or_else(|_| vec![artifact.digest()]))
-        .collect()
+impl Named {
+    fn by(journal: &Journal, row: &RunRow, blobs: &Blobs) -> Self {
+        let (mut named, mut artifacts, mut has_private_units) = (Self::default(), HashSet::default(), false);
+        let is_private = |map: &str| map.contains("local_only");
+        let mut read_submission = || {
+            let (map, sources) = (digest::decode(&row.submission.map)?, digest::decode(&row.submission.sources)?);
+            artifacts.extend([map, sources].into_iter().chain(row.item_lists.values().copied()).map(Artifact::bytes));
+            artifacts.extend(serde_json::from_slice::<HashMap<Name, Artifact>>(&blobs.bytes(sources)?)?.into_values());
+            anyhow::Ok(map)
+        };
+        let map = read_submission();
+        let replayed = journal.replay(row.id(), |Line(entry, product)| {
+            has_private_units |=
+                matches!(&entry.record, Record::Decomposed { sub_plan, .. } if is_private(&sub_plan.map));
+            named.has_results |=
+                product.iter().flat_map(|product| &*product.results).any(|result| result.digest().size > 0);
+            artifacts.extend(product.iter().flat_map(|product| product.artifacts()));
+            Ok(())
+        });
+        // A folder that stayed with its submitter has no manifest here.
+        let is_absent = |artifact: &Artifact| artifact.is_folder() && !blobs.has(artifact.digest());
+        if let Some(&map) = map.as_ref().ok().filter(|_| artifacts.iter().any(is_absent)) {
+            has_private_units |= blobs.bytes(map).is_ok_and(|map| is_private(&String::from_utf8_lossy(&map)));
+        }
+        named.fault = map.err().or(replayed.err());
+        named.add_all(artifacts.into_iter(), blobs, has_private_units);
+        named
+    }
+
+    fn add_all(&mut self, artifacts: impl Iterator<Item = Artifact>, blobs: &Blobs, may_be_absent: bool) {
+        for artifact in artifacts {
+            self.blobs.extend(artifact.own_blobs());
+            match artifact.blobs(blobs) {
+                Ok(all) => self.blobs.extend(all),
+                Err(error) if may_be_absent && error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(error) => _ = self.fault.get_or_insert(error.into()),
+            }
+        }
+    }
 }

@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use fanwave_blobs::{Artifact, Digest, Source};
-use fanwave_core::{Ending, Estimates, Event, FailureKind, Record, Run, RunId, RunOptions, WorkerSpec, look_ahead};
-use fanwave_plan::{Checkout, Items, Links, Name, Plan, Thresholds, Unit, UnitId, UnitMap, limits};
+use fanwave_core::{Estimates, Event, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::{Age, Checkout, Items, Links, Name, Plan, Thresholds, Unit, UnitId, UnitMap, limits};
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
+use crate::earlier::earlier;
 use crate::engine::{Earlier, RunData};
 use crate::store::{Line, RunRow};
 use crate::{Shared, timings};
-
-const RETRIES_FOLLOWED: usize = 10;
 
 /// A run that is turned down for what it is, and not for a fault of the lab's.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +32,7 @@ struct Read {
     options: RunOptions,
 }
 
-fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
+fn read(shared: &Shared, submission: &v1::Submission, age: Age) -> anyhow::Result<Read> {
     let blob = |name: &[u8]| match digest::decode(name)? {
         digest if digest.size > 4 * limits::MAP_BYTES => refuse("the submission is larger than any map's"),
         digest => Ok(shared.blobs.bytes(digest)?),
@@ -44,7 +43,7 @@ fn read(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Read> {
     } else {
         serde_json::from_str(&submission.plan_defaults)?
     };
-    let mut plan = map.check(Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
+    let mut plan = map.check_as(age, Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
     let sources: HashMap<Name, Artifact> = serde_json::from_slice(&blob(&submission.sources)?)?;
     let checkout = sources.get(Checkout::KEY).map(|file| blob(&digest::encode(file.digest()))).transpose()?;
@@ -77,7 +76,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
             refuse(format!("there is already a run {id}"))
         };
     }
-    let Read { plan, sources, checkout, options } = read(shared, &submission)?;
+    let Read { plan, sources, checkout, options } = read(shared, &submission, Age::New)?;
     let lab = shared.engine().core.lab().specs_with_pools();
     let estimates = timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?;
     let mut run = Run::new(id, plan.clone(), options, estimates, &lab);
@@ -148,60 +147,10 @@ fn store_item_lists(shared: &Shared, plan: &Plan) -> anyhow::Result<BTreeMap<Uni
     Ok(lists)
 }
 
-/// What the run that this one retries has completed, and so on back through its own earlier runs,
-/// as one that ended early may not have taken over all that they offered.
-fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earlier> {
-    let (mut earlier, mut next) = (Earlier::default(), submission.retry_of.map(RunId));
-    for _ in 0..RETRIES_FOLLOWED {
-        let Some(id) = next else { break };
-        let journal = if shared.config.embedded {
-            shared.config.paths.journal_beside(id).map(Arc::new)
-        } else {
-            Some(shared.journal.clone())
-        };
-        let Some(journal) = journal else { break };
-        let (mut latest, mut sub_plan) = (HashMap::<UnitId, Vec<_>>::default(), None);
-        journal.replay(id, |Line(entry, product)| {
-            match (entry.record, product) {
-                (Record::Halved { .. }, Some(product)) => _ = earlier.halved.insert(product.key),
-                (Record::Decomposed { sub_plan: next, .. }, _) => sub_plan = Some(next),
-                (Record::ToJudge { unit }, _) => _ = latest.insert(unit, Vec::new()),
-                // What a judge has turned down is made again.
-                (Record::Ended { task, ending: Ending::Failed(failure), .. }, _)
-                    if failure.kind == FailureKind::Judge =>
-                {
-                    latest.remove(&task.unit).into_iter().flatten().for_each(|key| _ = earlier.completed.remove(&key));
-                }
-                (record, Some(product)) => {
-                    record
-                        .task()
-                        .and_then(|task| latest.get_mut(&task.unit))
-                        .into_iter()
-                        .for_each(|keys| keys.push(product.key));
-                    let is_first = !earlier.completed.contains_key(&product.key);
-                    earlier
-                        .sub_plans
-                        .extend(sub_plan.take().filter(|_| is_first).map(|sub_plan| (product.key, sub_plan)));
-                    earlier.completed.entry(product.key).or_insert(product);
-                }
-                (_, None) => {}
-            }
-            Ok(())
-        })?;
-        // What a run was told to redo must not come back from the one before it.
-        next = journal
-            .run(id)?
-            .filter(|row| row.submission.redo.is_empty())
-            .and_then(|row| row.submission.retry_of)
-            .map(RunId);
-    }
-    Ok(earlier)
-}
-
 /// Rebuilds a stored run, and gives it to the engine.
 pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<()> {
     let (id, is_live) = (row.id(), row.summary.is_none());
-    let Read { plan, sources, checkout, options } = read(shared, &row.submission)?;
+    let Read { plan, sources, checkout, options } = read(shared, &row.submission, Age::Stored)?;
     let estimates = if is_live {
         timings::estimates(&plan, |keys| shared.blobs.library.timings(keys))?
     } else {
@@ -216,7 +165,7 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
     shared.journal.replay(id, |Line(entry, product)| {
         let slot = entry.record.task().and_then(|task| run.slot(task));
         run.apply(&entry).map_err(|task| anyhow!("its journal names a task that it does not have: {task:?}"))?;
-        slot.zip(product).into_iter().for_each(|(slot, product)| data.set_product(slot, product));
+        data.apply(&run, &entry.record, slot, product);
         Ok(())
     })?;
     run.notes = notes.unwrap_or(run.notes);

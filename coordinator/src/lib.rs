@@ -3,6 +3,7 @@
 mod access;
 mod clock;
 mod convert;
+mod earlier;
 mod engine;
 mod explain;
 mod gc;
@@ -35,7 +36,7 @@ pub use store::{Journal, Library, Paths, RunRow};
 
 use clock::Clock;
 use engine::Engine;
-use store::{Blobs, Writer};
+use store::{Blobs, Purpose, Writer};
 
 pub struct Config {
     pub paths: Paths,
@@ -91,10 +92,11 @@ impl Coordinator {
         let journal = Arc::new(Journal::new(config.paths.journal.clone()));
         let blobs = Arc::new(Blobs::new(&config.paths));
         if !config.embedded {
-            blobs.library.open()?;
+            blobs.reserve.spend_on(Purpose::Recovery, || blobs.library.open())?;
         }
         let clock = Clock::new(config.uptime);
-        let boot = if config.read_only { 0 } else { journal.next_boot()? };
+        let next_boot = || blobs.reserve.spend_on(Purpose::Recovery, || journal.next_boot());
+        let boot = if config.read_only { 0 } else { next_boot().inspect(|_| blobs.reserve.refill())? };
         let mut core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
         core.set_offers(config.pools.iter().map(|pool| pool.offer().largest));
         let writer = Writer::start(journal.clone(), blobs.clone());

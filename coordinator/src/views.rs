@@ -48,9 +48,9 @@ pub fn stored_summary(row: &RunRow) -> v1::RunSummary {
     })
 }
 
-pub(crate) fn summary(run: &Run, row: &RunRow, now: Micros) -> v1::RunSummary {
-    let v1::RunSummary { run: id, title, user, submitted, .. } = stored_summary(row);
-    v1::RunSummary { run: id, title, user, submitted, ..progress(run, now) }
+pub(crate) fn summary(run: &Run, data: &RunData, now: Micros) -> v1::RunSummary {
+    let v1::RunSummary { run: id, title, user, submitted, .. } = stored_summary(&data.row);
+    v1::RunSummary { run: id, title, user, submitted, notes: data.notes(run), ..progress(run, now) }
 }
 
 /// The part of a summary that the core knows.
@@ -141,11 +141,11 @@ impl Engine {
             eta_seconds: left.map(|left| left.time.seconds()),
             limited_by: left.map(|left| left.limit.to_string()),
             held_up: self
-                .store_error
-                .clone()
+                .store_trouble()
+                .map(String::from)
                 .or_else(|| crate::explain::held_up(self, run))
                 .filter(|_| !data.has_ended()),
-            ..summary(run, &data.row, now)
+            ..summary(run, data, now)
         }
     }
 
@@ -208,7 +208,9 @@ impl Engine {
 /// One output of a unit that has completed. The slot after the declared ones is its standard output.
 pub(crate) fn output(run: &Run, data: &RunData, unit: UnitId, slot: u32) -> Option<v1::Output> {
     let declared = run.plan[unit].outputs.get(slot as usize);
-    let name = fanwave_plan::names::staged(declared.unwrap_or(&run.plan[unit].id)).into();
+    let name = declared
+        .map_or_else(|| fanwave_plan::names::staged(&run.plan[unit].id), |name| run.plan[unit].output_path(name))
+        .into();
     let artifact = data.result(run, unit, slot as usize).filter(|_| run.unit_state(unit) == UnitState::Completed)?;
     Some(v1::Output { name, artifact: Some(artifact.into()), declared: declared.is_some(), is_branch: false })
 }
@@ -225,7 +227,19 @@ pub(crate) fn results<'a>(
         let name = fanwave_plan::names::branch(run.id, (!unit.is_merge()).then_some(&unit.id));
         Some(v1::Output { name, artifact: Some(artifact.into()), declared: false, is_branch: true })
     });
-    run.plan.results(id).map(move |(slot, _)| output(run, data, id, slot)).chain(branch)
+    // An empty standard output is no result, and one that does not exist yet may turn out empty.
+    let is_result = move |&slot: &u32| {
+        let is_certain = !unit.outputs.is_empty() && !unit.collects_changes();
+        is_certain
+            || (run.unit_state(id) == UnitState::Completed
+                && data.result(run, id, slot as usize).is_some_and(|made| made.digest().size > 0))
+    };
+    run.plan
+        .results(id)
+        .map(|(slot, _)| slot)
+        .filter(is_result)
+        .map(move |slot| output(run, data, id, slot))
+        .chain(branch)
 }
 
 /// A live unit's phase, and what it waits for.

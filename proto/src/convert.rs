@@ -1,10 +1,11 @@
 //! Between wire messages and the types that carry meaning.
 
 use bytes::Bytes;
-use fanwave_blobs::{Artifact, Digest};
+use fanwave_blobs::{Artifact, Content, Digest, Stamp, Stamps};
 use fanwave_plan::{Budget, Price, Resources, Runner, Spend};
 
-use crate::v1::{self, artifact::Kind};
+use crate::v1;
+use crate::v1::artifact::{Kind, Stamps as WireStamps};
 
 /// A message that breaks the contract.
 #[derive(Debug, thiserror::Error)]
@@ -46,23 +47,38 @@ pub mod digest {
 
 impl From<Artifact> for v1::Artifact {
     fn from(artifact: Artifact) -> Self {
-        let kind = match artifact {
-            Artifact::File(_) => Kind::File,
-            Artifact::Executable(_) => Kind::Executable,
-            Artifact::Folder(_) => Kind::Folder,
+        let kind = match artifact.content() {
+            Content::File(_) => Kind::File,
+            Content::Executable(_) => Kind::Executable,
+            Content::Folder(_) => Kind::Folder,
+            Content::Link(_) => Kind::Link,
         };
-        Self { kind: kind.into(), digest: digest::encode(artifact.digest()) }
+        let stamps = match artifact.stamps() {
+            Stamps::None => None,
+            Stamps::OfFile(stamp) => {
+                Some(WireStamps::Stamp(v1::Stamp { modified_nanos: stamp.modified_nanos(), mode: stamp.mode() }))
+            }
+            Stamps::OfFolder(list) => Some(WireStamps::ListedIn(digest::encode(list))),
+        };
+        Self { kind: kind.into(), digest: digest::encode(artifact.digest()), stamps }
     }
 }
 
 impl v1::Artifact {
     pub fn read(&self) -> Result<Artifact, Malformed> {
         let digest = digest::decode(&self.digest)?;
-        Ok(match self.kind() {
-            Kind::File => Artifact::File(digest),
-            Kind::Executable => Artifact::Executable(digest),
-            Kind::Folder => Artifact::Folder(digest),
-        })
+        let content = match self.kind() {
+            Kind::File => Content::File(digest),
+            Kind::Executable => Content::Executable(digest),
+            Kind::Folder => Content::Folder(digest),
+            Kind::Link => Content::Link(digest),
+        };
+        let stamps = match &self.stamps {
+            None => Stamps::None,
+            Some(WireStamps::Stamp(stamp)) => Stamps::OfFile(Stamp::new(stamp.modified_nanos, stamp.mode)),
+            Some(WireStamps::ListedIn(list)) => Stamps::OfFolder(digest::decode(list)?),
+        };
+        Ok(Artifact::new(content, stamps))
     }
 }
 

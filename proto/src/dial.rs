@@ -76,7 +76,7 @@ impl Address {
         let address = self.clone();
         let connector = tower::service_fn(move |_| {
             let address = address.clone();
-            async move { tokio::time::timeout(CONNECT_TIMEOUT, address.connect()).await?.map(TokioIo::new) }
+            async move { address.connect_or_follow().await.map(TokioIo::new) }
         });
         Endpoint::from_static("http://fanwave")
             .initial_stream_window_size(http2::STREAM_WINDOW)
@@ -85,6 +85,21 @@ impl Address {
             .http2_keep_alive_interval(http2::KEEP_ALIVE)
             .keep_alive_timeout(http2::KEEP_ALIVE_TIMEOUT)
             .connect_with_connector_lazy(connector)
+    }
+
+    /// The certificate is checked wherever the lab is found, so a forwarding address is trusted no more than the first.
+    async fn connect_or_follow(&self) -> io::Result<Box<dyn Io>> {
+        let connected = self.connect_in_time().await;
+        let (Self::Lab(ticket), Err(_)) = (self, &connected) else { return connected };
+        let moved_to = ticket.forwarding.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
+        match moved_to.filter(|address| *address != ticket.address) {
+            Some(address) => Self::Lab(Ticket { address, ..ticket.clone() }).connect_in_time().await.or(connected),
+            None => connected,
+        }
+    }
+
+    async fn connect_in_time(&self) -> io::Result<Box<dyn Io>> {
+        tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await?
     }
 
     async fn connect(&self) -> io::Result<Box<dyn Io>> {

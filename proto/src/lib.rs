@@ -19,7 +19,7 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The protocol versions that this build speaks.
-pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 1..=1;
+pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 2..=2;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

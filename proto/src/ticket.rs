@@ -37,6 +37,12 @@ impl Fingerprint {
     }
 }
 
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        blake3::Hash::from(self.0).fmt(f)
+    }
+}
+
 /// Has no `Display`, and its `Debug` hides it, so that it reaches no log.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
@@ -74,6 +80,9 @@ pub struct Ticket {
     pub address: String,
     pub fingerprint: Fingerprint,
     pub secret: Secret,
+    /// A file of the holder's with the address to try when nothing answers at the ticket's own.
+    #[serde(skip)]
+    pub forwarding: Option<std::path::PathBuf>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -121,6 +130,7 @@ mod tests {
             address: "lab.example:7420".into(),
             fingerprint: Fingerprint::of(b"x"),
             secret: Secret::generate(),
+            forwarding: None,
         }
     }
 

@@ -9,12 +9,14 @@ mod ledger;
 mod link;
 mod process;
 mod runners;
+mod staging;
 pub mod system;
 pub mod worktree;
 
-pub use attempt::lay_out;
+pub use attempt::{is_replaced, lay_out};
 pub use capacity::{Hours, measure};
 pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan};
 pub use link::{Joined, Vitals, Worker};
 pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};
 pub use runners::{Runners, STARTER};
+pub use staging::{Preference, Way};

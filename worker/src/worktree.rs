@@ -71,7 +71,7 @@ impl Worktree {
         let objects = inputs.with_role(Role::Repository).next().ok_or(io::Error::from(Malformed("worktree")))?;
         layout.add(b"objects", objects.content().map_err(io::Error::from)?, inputs.source)?;
         for (position, bundle) in changes.iter().enumerate() {
-            layout.add_file(position.to_string().as_bytes(), bundle.content().map_err(io::Error::from)?);
+            layout.add(position.to_string().as_bytes(), bundle.content().map_err(io::Error::from)?, inputs.source)?;
         }
         lay_out(layout, &sent)?;
         let git = Git::isolated(&root).with("GIT_DIR", &private).with("GIT_WORK_TREE", &root);

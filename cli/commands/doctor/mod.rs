@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use fanwave_plan::{Resources, gb, size};
 use fanwave_proto::{Role, Ticket, VERSION, v1};
 use fanwave_worker::git::Git;
+use fanwave_worker::{Preference, Way};
 use serde::Serialize;
 
 use crate::args::{Doctor, Global};
@@ -56,6 +57,11 @@ pub async fn doctor(global: &Global, args: Doctor) -> anyhow::Result<Exit> {
         "disk",
         disk(&home, &capacity, &load),
         "`fanwave gc` removes old runs, and FANWAVE_HOME can name another folder",
+    ));
+    checks.push(Check::new(
+        "staging",
+        staging(&home),
+        "unset FANWAVE_STAGING, and let FANWAVE_HOME name a folder of yours",
     ));
     checks.push(Check::new(
         "gpus",
@@ -153,6 +159,15 @@ fn disk(home: &Home, capacity: &v1::Capacity, load: &v1::Load) -> anyhow::Result
     tempfile::tempfile_in(home.path()).with_context(|| format!("cannot write in {}", home.path().display()))?;
     let words = format!("{} free in {}", size(free), home.path().display());
     if free < LEAST_DISK { bail!("only {words}") } else { Ok(words) }
+}
+
+/// How a large input gets into an attempt's folder, on the disk of this user's embedded runs.
+fn staging(home: &Home) -> anyhow::Result<String> {
+    let scratch = tempfile::tempdir_in(home.path())?;
+    Ok(format!(
+        "large inputs are given by {}",
+        Way::find(Preference::of_this_process()?, &scratch.path().join("trial"))
+    ))
 }
 
 fn gpus(capacity: &v1::Capacity, load: &v1::Load) -> anyhow::Result<String> {

@@ -72,7 +72,6 @@ impl Core {
             number: task.attempts + 1,
             basis: self.live[run].basis(task.id),
             booking: booking.clone(),
-            private_inputs: task.private_inputs || once,
             group_size,
         };
         self.track(
@@ -129,7 +128,7 @@ impl Core {
             Some(attempt) if attempt.worker != worker => return,
             Some(attempt) => {
                 if attempt.task.part.runs_command() {
-                    self.judge_health(worker, &report);
+                    self.judge_health(worker, attempt.run, attempt.task, &report);
                 }
                 // Were this free, a task that is longer than a pool's time limit would be borrowed for without end.
                 let has_run_out =
@@ -261,9 +260,8 @@ impl Core {
             }
             Some(Outcome::Failed(failure)) => Ending::Failed(failure),
             Some(Outcome::Declined) => Ending::Again(Setback::Moved),
-            Some(Outcome::Interrupted | Outcome::InputChanged) if once && run.wants(id) => unknown("it was stopped"),
+            Some(Outcome::Interrupted) if once && run.wants(id) => unknown("it was stopped"),
             Some(Outcome::Interrupted) => Ending::Again(Setback::Moved),
-            Some(Outcome::InputChanged) => Ending::Again(Setback::InputChanged),
             Some(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, peak_bytes) {
                 Some(next_ram_bytes) if !once && task.memory_stops < REPLACEMENTS => {
                     Ending::Again(Setback::OutOfMemory { next_ram_bytes })

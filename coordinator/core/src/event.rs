@@ -75,8 +75,6 @@ pub enum Outcome {
     OutOfMemory {
         peak_bytes: u64,
     },
-    /// An input that it shared with other attempts was changed while it ran.
-    InputChanged,
     /// Stopped from outside after its command had started.
     Interrupted,
     /// Handed back before any command started.
@@ -126,8 +124,6 @@ pub struct Start {
     /// Stands for the digests of the results that the task is built on. A claim must return it.
     pub basis: u64,
     pub booking: Booking,
-    /// Give the attempt copies of its inputs, not links that others share.
-    pub private_inputs: bool,
     /// It and the starts right after it, this many in all, go to one process. 0 in the others.
     pub group_size: u32,
 }

@@ -3,6 +3,7 @@
 //! fault simulator all drive the same [`Core`].
 
 mod attempts;
+mod blame;
 mod borrowing;
 mod budget;
 mod event;

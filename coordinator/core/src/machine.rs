@@ -60,6 +60,7 @@ pub struct Core {
     pub(crate) pass: u64,
     /// Whether anything has happened that could let a task start.
     pub(crate) stirred: bool,
+    pub(crate) is_paused: bool,
 }
 
 impl Core {
@@ -81,6 +82,7 @@ impl Core {
             effects: Vec::new(),
             pass: 0,
             stirred: false,
+            is_paused: false,
         }
     }
 

@@ -1,24 +1,18 @@
-//! Workers coming and going: hellos, leases, drains, and setting a failing worker aside.
+//! Workers coming and going: hellos, leases and drains.
 
-use fanwave_plan::Micros;
 use foldhash::HashSet;
 
 use crate::attempts::End;
 use crate::machine::Deferred;
-use crate::{
-    AttemptId, Core, Effect, Hello, Load, Outcome, Presence, Refused, Report, Worker, WorkerId, WorkerRecord,
-    WorkerSpec,
-};
-
-/// This many quick failures in a row set a worker aside, if another is doing better.
-const FAILING: u32 = 5;
-const QUICK: Micros = Micros::from_secs(10);
-const SET_ASIDE: Micros = Micros::from_secs(300);
+use crate::{AttemptId, Core, Effect, Hello, Load, Presence, Refused, Worker, WorkerId, WorkerRecord, WorkerSpec};
 
 impl Core {
     pub(crate) fn hello(&mut self, hello: Hello) -> Result<(), Refused> {
         let Hello { spec, home, session, dial, load, claims } = hello;
         let id = self.identify(&spec, home, session, dial)?;
+        for offer in self.lab.on_offer.iter_mut().filter(|offer| offer.pool == spec.pool) {
+            offer.surroundings = spec.surroundings;
+        }
         let worker = &mut self.lab[id];
         let same_process = worker.session == session;
         let before = worker.record.clone();
@@ -26,7 +20,7 @@ impl Core {
         (worker.presence, worker.record.home, worker.record.leased) = (Presence::Joining, home, true);
         worker.set_spec(spec);
         if !same_process {
-            (worker.failing, worker.set_aside) = (0, None);
+            worker.health = Default::default();
         }
         self.lab.changed();
         let held: HashSet<AttemptId> = claims.iter().map(|claim| claim.attempt).collect();
@@ -141,10 +135,13 @@ impl Core {
         // After the coordinator's own sleep, silence says nothing about the workers.
         let slept = now - std::mem::replace(&mut self.last_tick, now) > patience;
         self.lab.end_rests(now);
+        // Whether a retry has another worker to go to depends on other people's load too.
+        if self.live.iter().any(|run| !run.failed_on.is_empty()) {
+            self.lab.changed();
+        }
         for id in self.lab.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            let worker = &mut self.lab[id];
-            if worker.set_aside.take_if(|(until, _)| *until <= now).is_some() {
-                worker.failing = FAILING - 1;
+            if self.lab[id].health.is_in_question() {
+                self.lab[id].health.pass_time(now);
                 self.lab.changed();
             }
             let worker = &mut self.lab[id];
@@ -177,41 +174,7 @@ impl Core {
 
     pub(crate) fn resume(&mut self, id: WorkerId) {
         let worker = &mut self.lab[id];
-        (worker.record.drained, worker.failing, worker.set_aside) = (false, 0, None);
+        (worker.record.drained, worker.health) = (false, Default::default());
         self.remember(id);
-    }
-
-    /// A worker that fails everything at once would otherwise eat the whole queue.
-    pub(crate) fn judge_health(&mut self, id: WorkerId, report: &Report) {
-        let worker = &mut self.lab[id];
-        match &report.outcome {
-            Outcome::Failed(failure) if report.took < QUICK && failure.kind.may_be_the_workers() => {
-                worker.failing += 1;
-                if worker.failing == FAILING {
-                    let why = format!("{FAILING} units in a row failed at once; the last: {}", failure.message);
-                    self.set_aside(id, why);
-                }
-            }
-            Outcome::Completed(_) | Outcome::Decomposed(..) => {
-                worker.failing = 0;
-                if worker.set_aside.take().is_some() {
-                    self.lab.changed();
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn set_aside(&mut self, id: WorkerId, why: String) {
-        let shared = |(_, worker): &(WorkerId, &Worker)| worker.spec().shared;
-        if self.lab.iter().filter(shared).any(|(_, worker)| worker.is_sound() && worker.failing < FAILING) {
-            self.lab[id].set_aside = Some((self.now + SET_ASIDE, why));
-        } else {
-            // The units fail wherever they go, so the fault is theirs.
-            for id in self.lab.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-                self.lab[id].set_aside = None;
-            }
-        }
-        self.lab.changed();
     }
 }

@@ -18,6 +18,8 @@ const SMALL_LAB: usize = 64;
 pub enum Obstacle {
     Never(Mismatch),
     SetAside,
+    /// The task, or others of its run, failed there, and another worker fits.
+    FailedThere,
     Offline,
     Drained,
     Paused,

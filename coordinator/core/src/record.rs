@@ -136,7 +136,6 @@ impl Setback {
             Self::Failed(failure) => &failure.message,
             Self::WorkerLost => "its worker was lost",
             Self::OutOfMemory { .. } => "it ran out of memory",
-            Self::InputChanged => "a shared input was changed",
             Self::Unavailable => "its runner could not be used",
             Self::Moved => "it was handed back",
         }
@@ -152,10 +151,10 @@ pub enum Setback {
     OutOfMemory {
         next_ram_bytes: u64,
     },
-    InputChanged,
     /// Its runner could not be used, and the task goes to another.
     Unavailable,
-    /// Drained or handed back, which costs the task nothing.
+    /// Drained or handed back, which costs the task nothing. Store format 1 has another cause of that kind.
+    #[serde(alias = "input_changed")]
     Moved,
 }
 
@@ -182,7 +181,7 @@ pub enum FailureKind {
     Timeout,
     OutOfMemory,
     MissingOutput,
-    /// An output exists but cannot be kept: a link that leaves, or two items' files that clash.
+    /// An output exists but cannot be kept: a socket, say, or two items' files that clash.
     BadOutput,
     Check,
     DiskFull,

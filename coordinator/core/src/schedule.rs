@@ -100,8 +100,15 @@ impl Core {
                 self.settle(run);
             }
             self.lab.rank();
-            self.place_all();
+            if !self.is_paused {
+                self.place_all();
+            }
         }
+    }
+
+    /// While it is paused, runs go on to their ends as far as they can, and nothing starts.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.stirred |= std::mem::replace(&mut self.is_paused, is_paused) != is_paused;
     }
 
     fn settle(&mut self, run: usize) {

@@ -73,13 +73,15 @@ impl Core {
         );
         let placer = Placer { lab: &self.lab, now, pass: self.pass, gpu_queue: &gpu_queue };
         let able = |worker: &crate::Worker| ask.demand.check(worker.spec());
-        let has_sound = self.lab.iter().any(|(_, worker)| worker.is_sound() && able(worker).is_ok());
+        let least = self.lab.least_aversion(ask.demand, run.id);
         let relevant =
             self.lab.iter().filter(|(_, worker)| worker.spec().shared || worker.spec().submitter_of == Some(run.id));
         let judged = relevant.map(|(id, worker)| {
             let obstacle = match (able(worker), placer.judge(worker, &ask)) {
                 (Err(mismatch), _) => Some(Obstacle::Never(mismatch)),
-                _ if worker.set_aside.is_some() && has_sound => Some(Obstacle::SetAside),
+                _ if worker.aversion(ask.demand, run.id) > least => {
+                    Some(if worker.set_aside_for().is_some() { Obstacle::SetAside } else { Obstacle::FailedThere })
+                }
                 (_, Err(Obstacle::Busy(short))) => Some(
                     worker.fit_when_idle(&ask.demand.needs).map_or_else(Obstacle::Outside, |_| Obstacle::Busy(short)),
                 ),

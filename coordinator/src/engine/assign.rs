@@ -5,7 +5,7 @@ use fanwave_core::{Part, Run, Start, TaskId, TaskState};
 use fanwave_plan::{Checkout, Command, Items, Name, Origin, Tree, UnitId, names};
 use fanwave_proto::v1::assignment::Items as Listing;
 use fanwave_proto::v1::input::Role;
-use fanwave_proto::{INLINE_BYTES, digest, v1};
+use fanwave_proto::{INLINE_BYTES, v1};
 
 use super::RunData;
 use crate::convert;
@@ -35,7 +35,7 @@ impl Assigner<'_> {
             return v1::Assignment { more_inputs: true, ..assignment };
         }
         let mut budget = INLINE_BYTES;
-        for digest in inputs.iter().filter_map(|input| digest::decode(&input.artifact.as_ref()?.digest).ok()) {
+        for digest in inputs.iter().filter_map(|input| input.content().ok()).flat_map(Artifact::own_blobs) {
             if digest.size > 0 && digest.is_small() && digest.size <= budget {
                 budget -= digest.size;
                 assignment.inline.extend(self.blobs.small(digest));
@@ -51,7 +51,6 @@ impl Assigner<'_> {
             attempt: Some(head),
             unit: unit.id.to_string(),
             number: start.number,
-            private_inputs: start.private_inputs,
             keep_log: self.is_private(task.unit),
             keep_results: self.kept_results(task),
             brief: self.brief(task).map(Box::new),
@@ -73,27 +72,26 @@ impl Assigner<'_> {
         let (settings, commands) = (&unit.settings, unit.commands());
         let [setup, run, check, cleanup] =
             commands.map(|command| command.into_iter().flat_map(Command::argv).map(Into::into).collect());
-        let listing = settings.items.as_ref().filter(|_| self.finds_items(task)).and_then(|items| match items {
+        let listing = settings.items.as_ref().and_then(|items| match items {
             Items::List(_) => None,
             Items::Range { range: (first, last) } => Some(Listing::Range(v1::Range { first: *first, last: *last })),
-            Items::Glob { glob } => Some(Listing::Glob(glob.clone())),
+            Items::Glob { glob, .. } => Some(Listing::Glob(glob.clone())),
             Items::Lines { lines } => Some(Listing::Lines(lines.clone())),
         });
         let schema_of = |output: &Name| {
             let (_, schema) = settings.schemas.iter().find(|(name, _)| names::same(name, output))?;
-            Some((names::staged(output).into(), schema.to_string()))
+            Some((unit.output_path(output).into(), schema.to_string()))
         };
         v1::Assignment {
             setup,
             run,
             check,
             cleanup,
-            takes_items: commands.map(|command| matches!(command, Some(Command::Argv(_)))).into(),
             env: settings.env.clone().into_iter().collect(),
             timeout_micros: settings.timeout.map(|timeout| timeout.0),
-            outputs: unit.outputs.iter().map(|output| names::staged(output).into()).collect(),
+            outputs: unit.outputs.iter().map(|output| unit.output_path(output).into()).collect(),
             schemas: unit.output_names().iter().filter_map(schema_of).collect(),
-            stdout: self.stdout(task.unit).into(),
+            keeps_stdout: unit.keeps_stdout(),
             items: listing,
             items_in_turn: if task.part == Part::Whole && unit.lists_items() { settings.batch } else { 0 },
             batched: settings.batch > 1,
@@ -141,18 +139,6 @@ impl Assigner<'_> {
             v1::Assignment { outputs: Vec::new(), ..self.with_work(TaskId { unit, part: Part::Whole }, any) }
         };
         self.checked_writers(merge).map(of).collect()
-    }
-
-    pub(super) fn stdout(self, id: UnitId) -> v1::Stdout {
-        let unit = &self.run.plan[id];
-        match unit.keeps_stdout() {
-            false => v1::Stdout::Logged,
-            true if unit.settings.items.is_none() && unit.graft.is_none() && self.run.plan.readers(id).is_empty() => {
-                v1::Stdout::Capped
-            }
-            true if !unit.outputs.is_empty() => v1::Stdout::Capped,
-            true => v1::Stdout::Whole,
-        }
     }
 
     pub fn is_private(self, unit: UnitId) -> bool {
@@ -217,7 +203,7 @@ impl Assigner<'_> {
     fn outputs_of(self, unit: UnitId) -> impl Iterator<Item = v1::Input> {
         self.run.plan[unit].output_names().iter().enumerate().filter_map(move |(slot, name)| {
             Some(v1::Input {
-                name: names::staged(name).into(),
+                name: self.run.plan[unit].output_path(name).into(),
                 ..input(Role::Judged, self.data.result(self.run, unit, slot)?)
             })
         })
@@ -247,7 +233,7 @@ impl Assigner<'_> {
 
     fn staged(self, unit: UnitId) -> impl Iterator<Item = v1::Input> {
         let plan = &self.run.plan;
-        plan.inputs(unit).filter_map(move |fanwave_plan::Input { name, origin }| {
+        plan.inputs(unit).enumerate().filter_map(move |(position, fanwave_plan::Input { name, origin })| {
             let (artifact, name, within) = match origin {
                 Origin::Source => {
                     (self.source(unit, &plan[unit].source_key(&name))?, names::staged_source(&name).into(), "")
@@ -261,7 +247,8 @@ impl Assigner<'_> {
                     )
                 }
             };
-            Some(v1::Input { name, within: within.into(), ..input(Role::Staged, artifact) })
+            let declared = plan[unit].declares_input(position);
+            Some(v1::Input { name, within: within.into(), declared, ..input(Role::Staged, artifact) })
         })
     }
 
@@ -277,11 +264,8 @@ impl Assigner<'_> {
         let completed = self.run.batches(unit).filter(|batch| batch.state == TaskState::Completed);
         completed.flat_map(move |batch| {
             let (items, product) = (batch.id.part.items(), self.data.product(self.run, batch.id));
-            product.into_iter().flat_map(|product| &product.results).zip(0..).map(move |(&result, slot)| v1::Input {
-                slot,
-                first: items.start,
-                count: items.len() as u32,
-                ..input(Role::BatchResult, result)
+            product.into_iter().flat_map(|product| product.results.iter()).zip(0..).map(move |(&result, slot)| {
+                v1::Input { slot, first: items.start, count: items.len() as u32, ..input(Role::BatchResult, result) }
             })
         })
     }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fanwave_blobs::Artifact;
-use fanwave_core::{Run, TaskId};
+use fanwave_core::{Record, Run, RunId, TaskId};
 use fanwave_plan::{Checkout, CriticalPath, Micros, Name, Plan, UnitId};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
+use super::notes::Notes;
 use crate::store::{Product, ReuseKey, RunRow};
 
 /// What an earlier run offers to its retry.
@@ -19,6 +20,10 @@ pub struct Earlier {
     pub halved: HashSet<ReuseKey>,
     /// For those of `completed` that are sub-plans.
     pub sub_plans: HashMap<ReuseKey, Box<fanwave_plan::SubPlan>>,
+    /// The run that is retried, then the one that it retried, and so on.
+    pub chain: Vec<RunId>,
+    /// For each result that was written in place, the first position in `chain` of a run that had it.
+    pub held_in_place: HashMap<ReuseKey, usize>,
 }
 
 pub struct RunData {
@@ -32,6 +37,7 @@ pub struct RunData {
     products: Vec<Option<Product>>,
     /// Each listed unit's item marks, once they have been read.
     pub(super) marks: RefCell<HashMap<UnitId, Bytes>>,
+    notes: Notes,
     /// How many of the run's settled units are durably so.
     settled: usize,
     ended: watch::Sender<bool>,
@@ -56,12 +62,26 @@ impl RunData {
             asked_at,
             products,
             marks,
+            notes: Notes::default(),
             settled: 0,
             ended,
         }
     }
 
-    pub fn set_product(&mut self, slot: u32, product: Product) {
+    /// Takes in an entry of the journal, with what the attempt of the task at `slot` left.
+    pub fn apply(&mut self, run: &Run, record: &Record, slot: Option<u32>, product: Option<Product>) {
+        self.notes.observe(run, &self.row.submission, record, product.as_ref());
+        slot.zip(product).into_iter().for_each(|(slot, product)| self.set_product(slot, product));
+    }
+
+    /// The submitter's, the scheduler's and the units'. Those of a run that has been loaded again hold all three.
+    pub fn notes(&self, run: &Run) -> Vec<String> {
+        let all = self.row.submission.notes.iter().chain(&run.notes).cloned().chain(self.notes.lines(run));
+        let mut seen = HashSet::default();
+        all.filter(|note| seen.insert(note.clone())).collect()
+    }
+
+    fn set_product(&mut self, slot: u32, product: Product) {
         if self.products.len() <= slot as usize {
             self.products.resize(slot as usize + 1, None);
         }

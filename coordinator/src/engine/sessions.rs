@@ -1,7 +1,7 @@
 //! The workers' streams, and what comes in over them.
 
 use fanwave_core::{AttemptId, Event, Failure, FailureKind, Hello, Outcome, Refused, Report, RunId, TaskId, WorkerId};
-use fanwave_plan::limits;
+use fanwave_plan::{Micros, limits};
 use fanwave_proto::v1::from_worker::Message as Note;
 use fanwave_proto::v1::to_worker::Message;
 use fanwave_proto::{Malformed, PROTOCOLS, v1};
@@ -15,6 +15,9 @@ use crate::convert;
 /// A worker that falls this many messages behind is disconnected, and catches up by its next hello.
 pub const OUTBOX: usize = 8192;
 
+/// A worker that is heard this long after another process has asked to take its place was alive at the time.
+const OUTLIVES_CHALLENGE: Micros = Micros::from_millis(500);
+
 /// Tells one connection of a worker's from its others.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Serial(WorkerId, u64, u64);
@@ -24,6 +27,10 @@ type Outbox = mpsc::Sender<Result<v1::ToWorker, Status>>;
 pub struct Session {
     serial: Serial,
     outbox: Option<Outbox>,
+    /// Names the worker's state folder.
+    home: u64,
+    /// When another process with that state folder first asked to join.
+    challenged_at: Option<Micros>,
     pub version: String,
     pub warning: Option<String>,
 }
@@ -96,7 +103,29 @@ impl Sessions {
 }
 
 impl Engine {
+    /// Two processes with one state folder are a worker that has restarted, whose old connection is
+    /// dead, or a copy of a live one. The newcomer dials again until that is clear.
+    fn refuse_a_copy(&mut self, hello: &v1::Hello) -> Result<(), Status> {
+        let is_rival = |session: &&mut Session| {
+            session.home == hello.home && session.serial.1 != hello.session && session.outbox.is_some()
+        };
+        let Some(rival) = self.sessions.by_worker.values_mut().find(is_rival) else { return Ok(()) };
+        let (worker, challenged_at) =
+            (&self.core.lab()[rival.serial.0], *rival.challenged_at.get_or_insert(self.clock.now()));
+        let name = &worker.spec().name;
+        if worker.heard_at() <= challenged_at + OUTLIVES_CHALLENGE {
+            return Err(Status::unavailable(format!(
+                "the lab still has a connection from {name:?}, with this state folder"
+            )));
+        }
+        rival.challenged_at = None;
+        Err(Status::already_exists(format!(
+            "its state folder is a copy of that of the live worker {name:?}; remove the file worker-id from it, and give it a --name of its own"
+        )))
+    }
+
     pub fn greet(&mut self, hello: v1::Hello, wire_claims: Vec<v1::Claim>, outbox: Outbox) -> Result<Serial, Status> {
+        self.refuse_a_copy(&hello)?;
         let mut claims = Vec::new();
         for v1::Claim { attempt, age_micros, result } in wire_claims {
             let mut claim = convert::claim(attempt.ok_or(Malformed("claim"))?, age_micros);
@@ -119,9 +148,17 @@ impl Engine {
             .map_err(|Refused(why)| Status::already_exists(why))?;
         let worker = self.core.lab().id_of(&hello.name).expect("it has just joined");
         let serial = Serial(worker, hello.session, hello.dial);
-        self.sessions
-            .by_worker
-            .insert(worker, Session { serial, outbox: Some(outbox), version: hello.version, warning });
+        self.sessions.by_worker.insert(
+            worker,
+            Session {
+                serial,
+                outbox: Some(outbox),
+                home: hello.home,
+                challenged_at: None,
+                version: hello.version,
+                warning,
+            },
+        );
         let protocol = hello.newest_protocol.min(*PROTOCOLS.end());
         self.sessions
             .send(worker, Message::Welcome(v1::Welcome { protocol, patience_micros: self.core.config().patience().0 }));

@@ -32,7 +32,7 @@ impl Assigner<'_> {
     pub(super) fn item_list(self, unit: UnitId) -> Option<Artifact> {
         match &self.run.plan[unit].graft {
             Some(graft) => self.source(unit, &SubPlan::items_key(&graft.name)),
-            None => self.data.row.item_lists.get(&unit).copied().map(Artifact::File),
+            None => self.data.row.item_lists.get(&unit).copied().map(Artifact::bytes),
         }
     }
 

@@ -108,6 +108,9 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
         Some(Obstacle::SetAside) => {
             ("set-aside", format!("is set aside: {}", worker.set_aside_for().unwrap_or_default()))
         }
+        Some(Obstacle::FailedThere) => {
+            ("failed-there", "has failed this or its like, and another worker fits".to_owned())
+        }
         Some(Obstacle::Paused) => {
             ("paused", format!("takes no work: {}", worker.load().paused.as_deref().unwrap_or_default()))
         }
@@ -217,6 +220,7 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     explanation(
         headline,
         [
+            ("Notes", notes(engine, run, task)),
             ("Its sub-plan", sub_plan(run, id)),
             ("Model", picked.collect()),
             ("Placement", placed.collect()),
@@ -224,6 +228,23 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
             ("Pools", if is_asking { pools(engine, run, task) } else { Vec::new() }),
         ],
     )
+}
+
+/// Which of a unit's attempts were followed by another, and what its results leave out.
+fn notes(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
+    let (unit, data) = (task.id.unit, &engine.runs[&run.id]);
+    let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(SHOWN);
+    let ran_again = earlier.map(|attempt| {
+        let detail = format!("after its attempt on {}: {}", attempt.placement.worker, attempt.setback.words());
+        finding(task_name(run, attempt.task), "ran-again", detail)
+    });
+    let tasks = run.batches(unit).chain([run.last_task(unit)]);
+    let noted = tasks
+        .filter_map(|task| Some((task, data.product(run, task.id)?)))
+        .flat_map(|(task, product)| product.notes.iter().map(|note| finding(task_name(run, task.id), "note", note)));
+    let has_failed = run.failures_of(unit).next().is_some();
+    let hints = data.row.submission.hints.iter().filter(|hint| has_failed && hint.unit == run.plan[unit].id);
+    ran_again.chain(noted.take(SHOWN)).chain(hints.map(|hint| finding(&hint.unit, "note", &hint.text))).collect()
 }
 
 /// What somebody who is asked to approve it must read, so nothing is left out until they have.

@@ -34,6 +34,7 @@ pub fn progress(engine: &Engine, run: &Run, wave: Option<u32>) -> v1::Explanatio
         ("Where the time went", time_spent(engine, run, wave, tasks())),
         ("Who holds the lab", if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() }),
         ("Stragglers", stragglers(run, tasks(), run.elapsed(now))),
+        ("Notes", engine.runs[&run.id].notes(run).iter().map(|note| finding(run.id, "note", note)).collect()),
         ("Waiting", alike_together(waiting)),
         ("Pools", run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default()),
     ];

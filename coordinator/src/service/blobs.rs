@@ -19,10 +19,16 @@ use super::{Pages, Service};
 use crate::Shared;
 use crate::engine::Engine;
 
+/// An attempt may read its inputs' own blobs, and those that their manifests name.
+struct Entitlement {
+    blobs: HashSet<Digest>,
+    folders: HashSet<Artifact>,
+}
+
 /// What each running attempt has been found to be entitled to.
 #[derive(Default)]
 pub struct Grants {
-    inputs: DashMap<AttemptId, Arc<HashSet<Artifact>>>,
+    inputs: DashMap<AttemptId, Arc<Entitlement>>,
     /// The blobs of large folders, which many attempts share.
     folders: DashMap<Digest, Arc<HashSet<Digest>>>,
 }
@@ -30,15 +36,13 @@ pub struct Grants {
 impl Grants {
     pub fn retain(&self, is_running: impl Fn(AttemptId) -> bool) {
         self.inputs.retain(|&attempt, _| is_running(attempt));
-        self.folders.retain(|&folder, _| self.inputs.iter().any(|inputs| inputs.contains(&Artifact::Folder(folder))));
+        self.folders.retain(|&folder, _| self.inputs.iter().any(|inputs| inputs.blobs.contains(&folder)));
     }
 
-    fn allow(&self, shared: &Shared, inputs: &HashSet<Artifact>, digests: &[Digest]) -> bool {
-        let is_input = |digest: Digest| {
-            [Artifact::File, Artifact::Executable, Artifact::Folder].iter().any(|kind| inputs.contains(&kind(digest)))
-        };
-        let mut unproven: HashSet<Digest> = digests.iter().copied().filter(|&digest| !is_input(digest)).collect();
-        for &folder in inputs.iter().filter(|input| matches!(input, Artifact::Folder(_))) {
+    fn allow(&self, shared: &Shared, inputs: &Entitlement, digests: &[Digest]) -> bool {
+        let mut unproven: HashSet<Digest> =
+            digests.iter().copied().filter(|digest| !inputs.blobs.contains(digest)).collect();
+        for &folder in &inputs.folders {
             if unproven.is_empty() {
                 break;
             }
@@ -95,12 +99,18 @@ pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) ->
     Ok(ReceiverStream::new(stream))
 }
 
-fn entitlement(shared: &Shared, asked: Option<v1::AttemptRef>) -> Result<Arc<HashSet<Artifact>>, Status> {
+fn entitlement(shared: &Shared, asked: Option<v1::AttemptRef>) -> Result<Arc<Entitlement>, Status> {
     let asked = asked.ok_or_else(|| Status::permission_denied("a worker reads only the inputs of its own attempts"))?;
     let engine = shared.engine();
     attempt_of(&engine, asked)?;
     let inputs = || {
-        Ok::<_, Status>(Arc::new(inputs_of(&engine, asked)?.iter().filter_map(|input| input.content().ok()).collect()))
+        let artifacts: Vec<Artifact> =
+            inputs_of(&engine, asked)?.iter().filter_map(|input| input.content().ok()).collect();
+        let blobs = artifacts.iter().flat_map(|artifact| artifact.own_blobs()).collect();
+        Ok::<_, Status>(Arc::new(Entitlement {
+            blobs,
+            folders: artifacts.into_iter().filter(|artifact| artifact.is_folder()).collect(),
+        }))
     };
     Ok(shared.grants.inputs.entry(AttemptId(asked.attempt)).or_try_insert_with(inputs)?.clone())
 }

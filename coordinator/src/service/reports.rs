@@ -45,11 +45,8 @@ pub async fn watch(
         let (update, is_behind, has_ended) = service.with_run(id, |engine, run, data| {
             let unseen = run.settled().get(seen..data.durably_settled()).unwrap_or_default();
             let has_every_unit = run.plan.units.len() <= SMALL_RUN;
-            let is_plain = |unit| {
-                run.unit_state(unit) == UnitState::Completed
-                    && run.plan.results(unit).next().is_none()
-                    && !run.plan[unit].yields_changes()
-            };
+            let is_plain =
+                |unit| run.unit_state(unit) == UnitState::Completed && views::results(run, data, unit).next().is_none();
             let (settled, taken) = page_of(
                 unseen.iter().map(|&unit| (has_every_unit || !is_plain(unit)).then(|| engine.unit(run, data, unit))),
             );
@@ -202,7 +199,6 @@ pub async fn describe(
             number: task.attempts_made().max(1),
             basis: 0,
             booking: Booking { resources: needs.resources, gpus, ..Default::default() },
-            private_inputs: true,
             group_size: 0,
         };
         let assigner = engine.assigner(id).expect("the run is in memory");

@@ -4,9 +4,9 @@ use std::io::{self, BufRead};
 
 use bytes::Bytes;
 use dashmap::DashMap;
-use fanwave_blobs::{Artifact, Digest, Receive, Source, Store};
+use fanwave_blobs::{Artifact, Damaged, Digest, Receive, Source, Store};
 
-use super::{Change, Library, Paths};
+use super::{Change, Library, Paths, Reserve};
 
 /// Small blobs that arrive in one transfer are committed in groups of this many.
 const GROUP: usize = 1000;
@@ -14,6 +14,7 @@ const GROUP: usize = 1000;
 pub struct Blobs {
     pub files: Store,
     pub library: Library,
+    pub reserve: Reserve,
     /// Small blobs that dependants can already have, though the writer has yet to commit them.
     pub(super) unwritten: DashMap<Digest, Bytes>,
 }
@@ -23,6 +24,7 @@ impl Blobs {
         Self {
             files: Store::new(paths.blobs.clone()),
             library: Library::new(paths.library.clone()),
+            reserve: Reserve::new(paths.library.with_file_name("reserve")),
             unwritten: DashMap::new(),
         }
     }
@@ -35,17 +37,27 @@ impl Blobs {
         Change::Blob(digest, bytes)
     }
 
-    /// A small blob. One that is damaged counts as absent.
+    /// A small blob. One that is damaged, or cannot be read, counts as absent.
     pub fn small(&self, digest: Digest) -> Option<Bytes> {
+        self.read_small(digest).ok()?
+    }
+
+    fn read_small(&self, digest: Digest) -> io::Result<Option<Bytes>> {
         match self.unwritten.get(&digest) {
-            _ if digest.size == 0 => Some(Bytes::new()),
-            Some(held) => Some(held.clone()),
-            None => self.library.blob(digest).ok()?.filter(|bytes| Digest::of(bytes) == digest).map(Bytes::from),
+            _ if digest.size == 0 => Ok(Some(Bytes::new())),
+            Some(held) => Ok(Some(held.clone())),
+            None => match self.library.blob(digest).map_err(|error| io::Error::other(format!("{error:#}")))? {
+                Some(bytes) if Digest::of(&bytes) != digest => Err(Damaged(digest).into()),
+                found => Ok(found.map(Bytes::from)),
+            },
         }
     }
 
     /// Takes the blobs from `from`, end to end. They are durable on return.
     pub fn insert(&self, digests: &[Digest], from: &mut dyn BufRead) -> anyhow::Result<()> {
+        if !digests.is_empty() && self.reserve.is_spent() {
+            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+        }
         for group in digests.chunks(GROUP) {
             let mut small = Vec::new();
             for &digest in group {
@@ -83,9 +95,11 @@ impl Source for Blobs {
     }
 
     fn read(&self, digests: &[Digest], receive: &mut Receive<'_>) -> io::Result<()> {
-        digests.iter().try_for_each(|&digest| match digest.is_small().then(|| self.small(digest)).flatten() {
-            Some(bytes) => receive(digest, &mut &bytes[..]),
-            None => self.files.read(&[digest], receive),
+        digests.iter().try_for_each(|&digest| {
+            match digest.is_small().then(|| self.read_small(digest)).transpose()?.flatten() {
+                Some(bytes) => receive(digest, &mut &bytes[..]),
+                None => self.files.read(&[digest], receive),
+            }
         })
     }
 }

@@ -1,6 +1,7 @@
 //! One SQLite file: opened on first use, migrated, and with a reader that never waits for the writer.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rusqlite::config::DbConfig;
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 const BUSY: Duration = Duration::from_secs(60);
@@ -22,12 +24,11 @@ pub struct Database {
 
 pub fn is_disk_full(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
-        let in_sqlite = cause.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code)
-            == Some(ErrorCode::DiskFull);
+        let in_sqlite = cause.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error);
+        let in_file = cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
         in_sqlite
-            || cause
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::StorageFull)
+            .is_some_and(|error| error.code == ErrorCode::DiskFull || error.extended_code.get() == SQLITE_IOERR_SHMSIZE)
+            || matches!(in_file, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
     })
 }
 
@@ -55,11 +56,20 @@ impl Database {
         })
     }
 
-    /// Gives the pages of deleted rows back to the file system.
+    /// Gives the pages of deleted rows back to the file system, a few at a time, as that needs room too.
     pub fn shrink(&self) -> anyhow::Result<()> {
         self.with(&self.writer, |connection| {
-            connection.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.try_for_each(|step| step)?;
-            Ok(connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
+            loop {
+                connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+                if connection
+                    .prepare("PRAGMA incremental_vacuum(128)")?
+                    .query_map([], |_| Ok(()))?
+                    .try_fold(0, |freed, step| step.map(|()| freed + 1))?
+                    == 0
+                {
+                    return Ok(());
+                }
+            }
         })
     }
 

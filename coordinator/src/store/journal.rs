@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::database::Database;
 use super::{Change, Product};
 
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE boots (boot INTEGER PRIMARY KEY);
     CREATE TABLE workers (name TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE runs (
@@ -30,7 +31,11 @@ const MIGRATIONS: &[&str] = &["
     -- A row holds the entries of one commit, as lines of JSON.
     CREATE TABLE entries (position INTEGER PRIMARY KEY, run INTEGER NOT NULL, lines TEXT NOT NULL);
     CREATE INDEX entries_by_run ON entries (run);
-"];
+",
+    "
+    -- Artifacts may have stamps and be links. Those of format 1 read as they are.
+",
+];
 
 /// An entry, with what its attempt left behind.
 #[derive(Serialize, Deserialize)]
@@ -153,7 +158,10 @@ impl Journal {
                 db.execute("DELETE FROM runs WHERE id = ?", [run.0 as i64])?;
             }
             Ok(())
-        })?;
+        })
+    }
+
+    pub(crate) fn shrink(&self) -> anyhow::Result<()> {
         self.0.shrink()
     }
 
@@ -182,7 +190,11 @@ impl Journal {
                         [record.spec.name.as_str(), &serde_json::to_string(record)?],
                     )?,
                     Change::Forget(name) => db.execute("DELETE FROM workers WHERE name = ?", [name.as_str()])?,
-                    Change::Line(..) | Change::Blob(..) | Change::Cached(..) | Change::Timings(_) => 0,
+                    Change::Line(..)
+                    | Change::Blob(..)
+                    | Change::Cached(..)
+                    | Change::Timings(_)
+                    | Change::Wrote(..) => 0,
                 };
             }
             Ok(())

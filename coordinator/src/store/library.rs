@@ -1,9 +1,10 @@
-//! What runs share: small blobs, cached results, and how long units have taken.
+//! What runs share: small blobs, cached results, how long units have taken, and who wrote in place.
 
 use std::path::PathBuf;
 
 use fanwave_blobs::Digest;
-use fanwave_plan::Micros;
+use fanwave_core::RunId;
+use fanwave_plan::{Micros, Name};
 use rusqlite::{OptionalExtension, params};
 
 use super::database::Database;
@@ -14,10 +15,19 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE blobs (digest BLOB NOT NULL UNIQUE, used INTEGER NOT NULL, content BLOB NOT NULL);
     CREATE TABLE cached (key BLOB PRIMARY KEY, used INTEGER NOT NULL, product TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE timings (key INTEGER PRIMARY KEY, used INTEGER NOT NULL, micros INTEGER NOT NULL);
+", "
+    -- A later row is a later write.
+    CREATE TABLE writes (path TEXT NOT NULL, unit TEXT NOT NULL, run INTEGER NOT NULL, used INTEGER NOT NULL, UNIQUE (path, unit, run));
 "];
 
-/// A timing that no run has renewed for this long is dropped.
+/// A timing or a write that no run has renewed for this long is dropped.
 const TIMINGS_KEPT: Micros = Micros::from_secs(180 * 24 * 3600);
+
+/// A unit that has been started, and may write some path in place.
+pub struct Write {
+    pub unit: Name,
+    pub run: RunId,
+}
 
 pub struct Library(Database);
 
@@ -50,6 +60,17 @@ impl Library {
         })
     }
 
+    /// Those to `path`, to what it holds and to what holds it, newest first.
+    pub(crate) fn writes(&self, path: &str) -> anyhow::Result<Vec<Write>> {
+        const SQL: &str = "SELECT unit, run FROM writes
+            WHERE path IN (SELECT value FROM json_each(?2)) OR (path > ?1 || '/' AND path < ?1 || '0') ORDER BY rowid DESC";
+        let around = serde_json::to_string(&std::path::Path::new(path).ancestors().collect::<Vec<_>>())?;
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Write { unit: row.get_ref(0)?.as_str()?.into(), run: RunId(row.get::<_, i64>(1)? as u64) })
+        };
+        self.0.read(|db| db.prepare_cached(SQL)?.query_and_then([path, &around], read)?.collect())
+    }
+
     pub fn timings(&self, keys: &[u64]) -> anyhow::Result<Vec<Option<Micros>>> {
         self.0.read(|db| {
             let snapshot = db.unchecked_transaction()?;
@@ -74,8 +95,9 @@ impl Library {
             for change in changes {
                 match change {
                     Change::Blob(digest, bytes) => _ = blob.execute(params![digest.to_bytes(), now, &bytes[..]])?,
-                    Change::Cached(product) => _ = cached.execute(params![product.key.0, now, serde_json::to_string(product)?])?,
+                    Change::Cached(key, product) => _ = cached.execute(params![key.0, now, serde_json::to_string(product)?])?,
                     Change::Timings(times) => times.iter().try_for_each(|(key, time)| timing.execute([*key as i64, now, time.0 as i64]).map(drop))?,
+                    Change::Wrote(path, Write { unit, run }) => _ = db.execute("REPLACE INTO writes VALUES (?, ?, ?, ?)", params![path, unit.as_str(), run.0 as i64, now])?,
                     Change::Line(..) | Change::Ended(..) | Change::Worker(_) | Change::Forget(_) => {}
                 }
             }
@@ -111,8 +133,13 @@ impl Library {
                 .iter()
                 .try_for_each(|(digest, used)| delete.execute(params![digest.to_bytes(), used.0 as i64]).map(drop))?;
             db.execute("DELETE FROM cached WHERE used < ?", [cached_before.0 as i64])?;
-            Ok(db.execute("DELETE FROM timings WHERE used < ?", [(wall_time() - TIMINGS_KEPT).0 as i64]).map(drop)?)
-        })?;
+            let long_ago = [(wall_time() - TIMINGS_KEPT).0 as i64];
+            db.execute("DELETE FROM writes WHERE used < ?", long_ago)?;
+            Ok(db.execute("DELETE FROM timings WHERE used < ?", long_ago).map(drop)?)
+        })
+    }
+
+    pub(crate) fn shrink(&self) -> anyhow::Result<()> {
         self.0.shrink()
     }
 }

@@ -11,7 +11,7 @@ use fanwave_plan::{Micros, Name};
 use fanwave_proto::v1;
 use tokio::sync::watch;
 
-use super::{Blobs, Journal, Line, Product, is_disk_full};
+use super::{Blobs, Journal, Line, Product, Purpose, ReuseKey, Write, is_disk_full};
 
 /// How long changes that nothing waits for are gathered. Workers keep their results meanwhile.
 const GATHER: Duration = Duration::from_millis(50);
@@ -23,13 +23,14 @@ pub enum Change {
     Worker(Box<WorkerRecord>),
     Forget(Name),
     Blob(Digest, Bytes),
-    Cached(Product),
+    Cached(ReuseKey, Product),
+    Wrote(String, Write),
     Timings(Vec<(u64, Micros)>),
 }
 
 impl Change {
     fn is_for_library(&self) -> bool {
-        matches!(self, Self::Blob(..) | Self::Cached(_) | Self::Timings(_))
+        matches!(self, Self::Blob(..) | Self::Cached(..) | Self::Timings(_) | Self::Wrote(..))
     }
 }
 
@@ -140,10 +141,10 @@ impl Writer {
 /// The library goes first, so that no entry names a blob that is not on disk.
 fn commit(changes: &[Change], journal: &Journal, blobs: &Blobs) -> anyhow::Result<()> {
     if changes.iter().any(Change::is_for_library) {
-        blobs.library.commit(changes)?;
+        blobs.reserve.spend_on(Purpose::Records, || blobs.library.commit(changes))?;
     }
     if !changes.iter().all(Change::is_for_library) {
-        journal.commit(changes)?;
+        blobs.reserve.spend_on(Purpose::Records, || journal.commit(changes))?;
     }
     for change in changes {
         if let Change::Blob(digest, _) = change {

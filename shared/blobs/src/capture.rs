@@ -1,162 +1,95 @@
-//! Turning a file or folder into an artifact.
+//! Turning a listed file or folder into an artifact.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::manifest::link_stays_inside;
+use rustix::fs::{Mode, OFlags};
+
 use crate::parcel::Held;
-use crate::{Artifact, Digest, Entry, FileNode, Manifest, Node, Parcel, at, pack};
+use crate::{
+    Artifact, Boundary, Content, Digest, Entry, FileNode, Found, Kind, Listing, Manifest, Node, Parcel, Stamp, Stamps,
+    at, pack,
+};
 
-/// What may be captured.
-#[derive(Clone, Copy)]
-pub struct Capture<'a> {
-    /// A real path. A link that leads out of what is captured is replaced by its target, but only
-    /// if that is in here.
-    pub boundary: &'a Path,
-    /// Is asked about each path in a folder, and whether that is a folder itself.
-    pub keeps: &'a dyn Fn(&[u8], bool) -> bool,
+/// Captures all of a file or folder of fanwave's own.
+pub fn capture(path: &Path, parcel: &mut Parcel) -> io::Result<Artifact> {
+    Listing::read(Boundary::new(&path.canonicalize().map_err(at(path))?), b"", |_, _| true)?.capture(parcel)
 }
 
-impl<'a> Capture<'a> {
-    pub fn within(boundary: &'a Path) -> Self {
-        Self { boundary, keeps: &|_, _| true }
-    }
-
-    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
-        let real = path.canonicalize().map_err(at(path))?;
-        if !real.starts_with(self.boundary) {
-            let message =
-                format!("{} leads to {}, outside {}", path.display(), real.display(), self.boundary.display());
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        }
-        Ok(real)
-    }
-}
-
-/// Describes what is at `path`, and notes its blobs in `parcel`. Large files are not copied, so
-/// they must stay as they are until the parcel has been sent.
-pub fn capture(path: &Path, rules: Capture<'_>, parcel: &mut Parcel) -> io::Result<Artifact> {
-    let real = rules.real_path(path)?;
-    let kind = fs::metadata(&real).map_err(at(path))?.file_type();
-    if kind.is_file() {
-        let (content, executable) = match read_if_within(&real, Digest::SMALL_BYTES, parcel)? {
-            (Content::Read(bytes), executable) => (parcel.add_found(bytes, || Held::File(real)), executable),
-            (Content::Noted(digest), executable) => (digest, executable),
-        };
-        return Ok(Artifact::file(content, executable));
-    } else if !kind.is_dir() {
-        return Err(not_a_file(path));
-    }
-    let mut found = Vec::new();
-    walk(&real, &[], rules, &mut vec![real.clone()], &mut found)?;
-    found.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-    let mut packer = Packer { parcel, manifest: Manifest::default(), pack: Vec::new(), members: Vec::new() };
-    found.into_iter().try_for_each(|(path, found)| packer.add(path, found))?;
-    packer.end_pack();
-    Ok(Artifact::Folder(packer.parcel.add(packer.manifest.encode())))
-}
-
-fn not_a_file(path: &Path) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, format!("{} is not a file, a folder or a link", path.display()))
-}
-
-enum Found {
-    Folder,
-    Link(Vec<u8>),
-    File(PathBuf),
-}
-
-/// `entered` holds the folders that links have led into, so that a loop of links ends.
-fn walk(
-    folder: &Path,
-    prefix: &[u8],
-    rules: Capture<'_>,
-    entered: &mut Vec<PathBuf>,
-    found: &mut Vec<(Vec<u8>, Found)>,
-) -> io::Result<()> {
-    let name_of =
-        |path: &Path| [prefix, path.strip_prefix(folder).expect("it was found there").as_os_str().as_bytes()].concat();
-    let entries = walkdir::WalkDir::new(folder).min_depth(1).into_iter();
-    for entry in entries.filter_entry(|entry| (rules.keeps)(&name_of(entry.path()), entry.file_type().is_dir())) {
-        let entry = entry?;
-        let (name, kind) = (name_of(entry.path()), entry.file_type());
-        if kind.is_symlink() {
-            add_link(entry.path(), name, prefix.len(), rules, entered, found)?;
-        } else if kind.is_dir() {
-            found.push((name, Found::Folder));
-        } else if kind.is_file() {
-            found.push((name, Found::File(entry.into_path())));
-        } else {
-            return Err(not_a_file(entry.path()));
+impl Listing {
+    /// Describes what was listed, and notes its blobs in `parcel`. Large files are not copied, so
+    /// they must stay as they are until the parcel has been sent.
+    pub fn capture(&self, parcel: &mut Parcel) -> io::Result<Artifact> {
+        match &self.kind {
+            Kind::Folder => Ok(self.manifest(parcel)?.store(parcel)),
+            Kind::File => {
+                let file = ReadFile::read(&self.root, Digest::SMALL_BYTES, parcel)?;
+                let digest = match file.data {
+                    Data::Read(bytes) => parcel.add_found(bytes, || Held::File(self.root.clone())),
+                    Data::Noted(digest) => digest,
+                };
+                Ok(Artifact::new(Content::file(digest, file.executable), Stamps::OfFile(file.stamp)))
+            }
+            Kind::Link(target) => {
+                let stamps = Stamps::OfFile(stamp_of(&self.root)?);
+                Ok(Artifact::new(Content::Link(parcel.add(target.clone())), stamps))
+            }
+            Kind::Special => {
+                let message = "it is a socket, a pipe or a device, and not a file or a folder";
+                Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+            }
         }
     }
-    Ok(())
+
+    /// Of a listed folder.
+    pub fn manifest(&self, parcel: &mut Parcel) -> io::Result<Manifest> {
+        let manifest = Manifest { stamp: Some(stamp_of(&self.root)?), ..Manifest::default() };
+        let mut packer = Packer { parcel, manifest, pack: Vec::new(), members: Vec::new() };
+        for found in &self.found {
+            packer.add(found, self.file(&found.path))?;
+        }
+        packer.end_pack();
+        Ok(packer.manifest)
+    }
 }
 
-fn add_link(
-    link: &Path,
-    name: Vec<u8>,
-    prefix: usize,
-    rules: Capture<'_>,
-    entered: &mut Vec<PathBuf>,
-    found: &mut Vec<(Vec<u8>, Found)>,
-) -> io::Result<()> {
-    let target = fs::read_link(link).map_err(at(link))?.into_os_string().into_vec();
-    let target_is_kept = || {
-        link.canonicalize().ok().zip(entered.last()).is_none_or(|(real, root)| {
-            let inside = real.strip_prefix(root).map(|rest| [&name[..prefix], rest.as_os_str().as_bytes()].concat());
-            inside.map_or(true, |path| (rules.keeps)(&path, real.is_dir()))
-        })
-    };
-    if link_stays_inside(&name[prefix..], &target) && target_is_kept() {
-        found.push((name, Found::Link(target)));
-        return Ok(());
-    }
-    let real = rules.real_path(link)?;
-    if real.is_file() {
-        found.push((name, Found::File(real)));
-    } else if !real.is_dir() {
-        return Err(not_a_file(link));
-    } else if link.starts_with(&real) || entered.iter().any(|folder| folder.starts_with(&real)) {
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidInput,
-            format!("{} leads to a folder that holds it", link.display()),
-        ));
-    } else {
-        entered.push(real.clone());
-        walk(&real, &[&name[..], b"/"].concat(), rules, entered, found)?;
-        entered.pop();
-        found.push((name, Found::Folder));
-    }
-    Ok(())
+fn stamp_of(path: &Path) -> io::Result<Stamp> {
+    Ok(Stamp::of(&path.symlink_metadata().map_err(at(path))?))
 }
 
-enum Content {
+enum Data {
     Read(Vec<u8>),
     Noted(Digest),
 }
 
-/// Reads a file of up to `limit` bytes, and notes a larger one in the parcel. Says as well
-/// whether it is executable.
-fn read_if_within(path: &Path, limit: u64, parcel: &mut Parcel) -> io::Result<(Content, bool)> {
-    let mut read = || {
-        let mut file = File::open(path)?;
-        let metadata = file.metadata()?;
-        let content = if metadata.len() <= limit {
-            let mut bytes = vec![0; metadata.len() as usize];
-            file.read_exact(&mut bytes)?;
-            Content::Read(bytes)
-        } else {
-            let digest = Digest::of_reader(file)?;
-            parcel.hold(digest, Held::File(path.into()));
-            Content::Noted(digest)
+struct ReadFile {
+    data: Data,
+    executable: bool,
+    stamp: Stamp,
+}
+
+impl ReadFile {
+    /// Reads a file of up to `limit` bytes, and notes a larger one in the parcel.
+    fn read(path: &Path, limit: u64, parcel: &mut Parcel) -> io::Result<Self> {
+        let mut read = || {
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let mut file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+            let metadata = file.metadata()?;
+            let data = if metadata.len() <= limit {
+                let mut bytes = vec![0; metadata.len() as usize];
+                file.read_exact(&mut bytes)?;
+                Data::Read(bytes)
+            } else {
+                let digest = Digest::of_reader(file)?;
+                parcel.hold(digest, Held::File(path.into()));
+                Data::Noted(digest)
+            };
+            Ok(Self { data, executable: metadata.permissions().mode() & 0o100 != 0, stamp: Stamp::of(&metadata) })
         };
-        Ok((content, metadata.permissions().mode() & 0o100 != 0))
-    };
-    read().map_err(at(path))
+        read().map_err(at(path))
+    }
 }
 
 struct Packer<'p> {
@@ -167,28 +100,32 @@ struct Packer<'p> {
 }
 
 impl Packer<'_> {
-    fn add(&mut self, path: Vec<u8>, found: Found) -> io::Result<()> {
-        let node = match found {
-            Found::Folder => Node::Folder,
-            Found::Link(target) => Node::Link(target),
-            Found::File(real) => Node::File(self.add_file(&path, real)?),
+    fn add(&mut self, found: &Found, file: PathBuf) -> io::Result<()> {
+        let (node, stamp) = match &found.kind {
+            Kind::Special => return Ok(()),
+            Kind::Folder => (Node::Folder, stamp_of(&file)?),
+            Kind::Link(target) => (Node::Link(target.clone()), stamp_of(&file)?),
+            Kind::File => {
+                let ReadFile { data, executable, stamp } = ReadFile::read(&file, pack::MEMBER_BYTES, self.parcel)?;
+                let node = match data {
+                    Data::Noted(content) => FileNode { content, executable, packed: None },
+                    Data::Read(bytes) => self.add_member(&found.path, file, &bytes, executable),
+                };
+                (Node::File(node), stamp)
+            }
         };
-        self.manifest.entries.push(Entry { path, node });
+        self.manifest.entries.push(Entry { path: found.path.clone(), node, stamp: Some(stamp) });
         Ok(())
     }
 
-    fn add_file(&mut self, path: &[u8], real: PathBuf) -> io::Result<FileNode> {
-        let (bytes, executable) = match read_if_within(&real, pack::MEMBER_BYTES, self.parcel)? {
-            (Content::Noted(content), executable) => return Ok(FileNode { content, executable, packed: None }),
-            (Content::Read(bytes), executable) => (bytes, executable),
-        };
+    fn add_member(&mut self, path: &[u8], file: PathBuf, bytes: &[u8], executable: bool) -> FileNode {
         let packed = Some((self.manifest.packs.len() as u32, self.members.len() as u32));
-        self.pack = pack::append(std::mem::take(&mut self.pack), &pack::Member { executable, content: &bytes });
-        self.members.push((real, executable));
+        self.pack = pack::append(std::mem::take(&mut self.pack), &pack::Member { executable, content: bytes });
+        self.members.push((file, executable));
         if pack::ends_after(path, bytes.len() as u64, self.pack.len()) {
             self.end_pack();
         }
-        Ok(FileNode { content: Digest::of(&bytes), executable, packed })
+        FileNode { content: Digest::of(bytes), executable, packed }
     }
 
     fn end_pack(&mut self) {

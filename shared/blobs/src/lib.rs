@@ -1,25 +1,36 @@
 //! Files and folders as content-addressed blobs.
 //!
-//! [`capture`] turns a path into an [`Artifact`] and a [`Parcel`] of the blobs behind it. A
+//! A [`Listing`] turns a path into an [`Artifact`] and a [`Parcel`] of the blobs behind it. A
 //! [`Layout`] turns artifacts back into files, reading blobs from any [`Source`].
 
+mod artifact;
 mod capture;
 mod digest;
 mod layout;
+mod links;
+mod listing;
 mod manifest;
 pub mod pack;
 mod parcel;
+pub mod paths;
 mod source;
+mod stamp;
 mod store;
 mod streamed;
+mod write;
 
-pub use capture::{Capture, capture};
+pub use artifact::{Artifact, Content, Stamps};
+pub use capture::capture;
 pub use digest::{Damaged, Digest};
-pub use layout::{Layout, Target, create_file};
-pub use manifest::{Artifact, Clash, Entry, FileNode, Manifest, Node};
+pub use layout::{Layout, Placed, StoredFile, Thing};
+pub use links::Boundary;
+pub use listing::{Found, Kind, Listing};
+pub use manifest::{Clash, Entry, FileNode, Manifest, Node};
 pub use parcel::Parcel;
 pub use source::{Layered, Receive, Source};
+pub use stamp::{Signature, Stamp};
 pub use store::Store;
+pub use write::{Target, create_file};
 
 use std::io;
 use std::path::Path;

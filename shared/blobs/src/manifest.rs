@@ -1,48 +1,21 @@
-//! What an input or output is: one file, or a manifest of a folder's contents.
+//! A folder's contents.
 
-use std::collections::btree_map::{self, BTreeMap};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Source};
+use crate::links::{HOPS, lexical_target};
+use crate::{Artifact, Content, Digest, Parcel, Source, Stamp, Stamps, paths};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Artifact {
-    File(Digest),
-    Executable(Digest),
-    /// The digest of a [`Manifest`].
-    Folder(Digest),
-}
-
-impl Artifact {
-    pub fn file(digest: Digest, executable: bool) -> Self {
-        if executable { Self::Executable(digest) } else { Self::File(digest) }
-    }
-
-    pub fn digest(self) -> Digest {
-        match self {
-            Self::File(digest) | Self::Executable(digest) | Self::Folder(digest) => digest,
-        }
-    }
-
-    /// Every blob that the artifact consists of.
-    pub fn blobs(self, source: &dyn Source) -> io::Result<Vec<Digest>> {
-        let mut blobs = vec![self.digest()];
-        if let Self::Folder(digest) = self {
-            blobs.extend(Manifest::decode(&source.bytes(digest)?)?.blobs());
-        }
-        Ok(blobs)
-    }
-}
-
-/// A folder's contents, sorted by path. Manifests are stored, so their encoding carries a version.
+/// Sorted by path. Manifests are stored, so their encoding carries a version. Stamps are a blob of their own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub entries: Vec<Entry>,
     pub packs: Vec<Digest>,
+    /// Of the folder itself.
+    #[serde(skip)]
+    pub stamp: Option<Stamp>,
 }
 
 const VERSION: u8 = 1;
@@ -52,12 +25,14 @@ pub struct Entry {
     /// Relative, with `/` between components. File names need not be UTF-8.
     pub path: Vec<u8>,
     pub node: Node,
+    #[serde(skip)]
+    pub stamp: Option<Stamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Node {
     Folder,
-    /// A target that stays inside the manifest's folder.
+    /// Its target may be anywhere, so a link is never read or written through.
     Link(Vec<u8>),
     File(FileNode),
 }
@@ -70,7 +45,7 @@ pub struct FileNode {
     pub packed: Option<(u32, u32)>,
 }
 
-/// Two folders that are being merged hold different things at one path.
+/// Folders that are being merged hold different things at one path.
 #[derive(Debug)]
 pub struct Clash<T> {
     pub path: String,
@@ -88,39 +63,62 @@ impl Node {
     }
 }
 
-/// Whether a link at `path` stays inside the folder. Its `..` may only lead, where they climb
-/// real folders; after another link they could climb anywhere.
-pub(crate) fn link_stays_inside(path: &[u8], target: &[u8]) -> bool {
-    let parts = || target.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b"."));
-    let climbs = parts().take_while(|part| part == b"..").count();
-    let depth = path.iter().filter(|&&byte| byte == b'/').count();
-    !target.is_empty() && !target.starts_with(b"/") && climbs <= depth && parts().skip(climbs).all(|part| part != b"..")
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a folder's manifest is malformed")
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, vec![VERSION]).expect("a vector grows as needed")
+}
+
+fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    bytes.strip_prefix(&[VERSION]).and_then(|rest| postcard::from_bytes(rest).ok()).ok_or_else(malformed)
 }
 
 impl Manifest {
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![VERSION]).expect("a vector grows as needed")
+    /// An empty folder with no stamp is the empty blob, which costs nothing to store.
+    pub fn store(&self, parcel: &mut Parcel) -> Artifact {
+        let stamps: Vec<Option<Stamp>> =
+            [self.stamp].into_iter().chain(self.entries.iter().map(|entry| entry.stamp)).collect();
+        if stamps == [None] {
+            return Artifact::new(Content::Folder(Digest::empty()), Stamps::None);
+        }
+        Artifact::new(Content::Folder(parcel.add(encode(self))), Stamps::OfFolder(parcel.add(encode(&stamps))))
+    }
+
+    /// The manifest of a folder's artifact, with its stamps.
+    pub fn load(folder: Artifact, source: &dyn Source) -> io::Result<Self> {
+        let mut manifest = Self::decode(&source.bytes(folder.digest())?)?;
+        if let Stamps::OfFolder(list) = folder.stamps() {
+            let stamps: Vec<Option<Stamp>> = decode(&source.bytes(list)?)?;
+            if stamps.len() != 1 + manifest.entries.len() {
+                return Err(malformed());
+            }
+            manifest.stamp = stamps[0];
+            manifest.entries.iter_mut().zip(&stamps[1..]).for_each(|(entry, stamp)| entry.stamp = *stamp);
+        }
+        Ok(manifest)
     }
 
     /// Manifests come from other machines, so one that could write outside its folder is refused.
     pub fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let manifest: Option<Self> = bytes.strip_prefix(&[VERSION]).and_then(|rest| postcard::from_bytes(rest).ok());
-        manifest
-            .filter(Self::is_sound)
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "a folder's manifest is malformed"))
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        }
+        Some(decode(bytes)?).filter(Self::is_sound).ok_or_else(malformed)
     }
 
     fn is_sound(&self) -> bool {
         let mut folders = HashSet::from([&b""[..]]);
         self.entries.is_sorted_by(|a, b| a.path < b.path)
-            && self.entries.iter().all(|Entry { path, node }| {
-                let cut = path.iter().rposition(|&byte| byte == b'/');
-                let (folder, name) = cut.map_or((&b""[..], &path[..]), |cut| (&path[..cut], &path[cut + 1..]));
-                let placed = cut != Some(0) && folders.contains(folder) && !matches!(name, b"" | b"." | b"..");
-                placed
+            && self.entries.iter().all(|Entry { path, node, .. }| {
+                let (folder, name) = paths::split(path);
+                let is_placed =
+                    !path.starts_with(b"/") && folders.contains(folder) && !matches!(name, b"" | b"." | b"..");
+                is_placed
                     && match node {
                         Node::Folder => folders.insert(path),
-                        Node::Link(target) => link_stays_inside(path, target),
+                        Node::Link(target) => !target.is_empty(),
                         Node::File(file) => file.packed.is_none_or(|(pack, _)| (pack as usize) < self.packs.len()),
                     }
             })
@@ -138,63 +136,61 @@ impl Manifest {
         self.entries.binary_search_by(|entry| entry.path[..].cmp(path)).ok().map(|at| &self.entries[at])
     }
 
-    /// The entry at `path`, or where it is a link, the one that it leads to.
+    /// The entry at `path`. For a link it is the one that the link leads to, if this folder has that.
     pub fn follow(&self, path: &[u8]) -> Option<&Entry> {
-        const HOPS: usize = 40;
-        let hops = std::iter::successors(self.get(path), |entry| {
+        let first = self.get(path)?;
+        let hops = std::iter::successors(Some(first), |entry| {
             let Node::Link(target) = &entry.node else { return None };
-            let mut parts: Vec<&[u8]> = entry.path.split(|&byte| byte == b'/').collect();
-            parts.pop();
-            for part in target.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b".")) {
-                if part == b".." {
-                    parts.pop();
-                } else {
-                    parts.push(part);
-                }
-            }
-            self.get(&parts.join(&b'/'))
+            self.get(&lexical_target(&entry.path, target)?)
         });
-        hops.take(HOPS).last()
+        hops.take(HOPS).find(|entry| !matches!(entry.node, Node::Link(_))).or(Some(first))
     }
 
     /// Everything inside the folder at `path`, or everything if `path` is empty.
     pub fn inside(&self, path: &[u8]) -> &[Entry] {
-        if path.is_empty() {
-            return &self.entries;
-        }
-        let prefix = [path, b"/"].concat();
-        let rest = &self.entries[self.entries.partition_point(|entry| entry.path < prefix)..];
-        &rest[..rest.partition_point(|entry| entry.path.starts_with(&prefix))]
+        if path.is_empty() { &self.entries } else { self.starting_with(&[path, b"/"].concat()) }
     }
 
-    /// One folder that holds the contents of all, with no file's bytes moved. Each comes with a
-    /// label, by which a clash names it.
-    pub fn merge<T: Copy>(parts: impl IntoIterator<Item = (T, Manifest)>) -> Result<Self, Clash<T>> {
-        let (mut merged, mut packs, mut positions) = (BTreeMap::new(), Vec::new(), HashMap::new());
+    pub fn starting_with(&self, prefix: &[u8]) -> &[Entry] {
+        let rest = &self.entries[self.entries.partition_point(|entry| entry.path[..] < *prefix)..];
+        &rest[..rest.partition_point(|entry| entry.path.starts_with(prefix))]
+    }
+
+    /// The paths at which the folders hold different things. Each folder comes with a label, by
+    /// which a clash names it.
+    pub fn clashes<T: Copy>(parts: &[(T, Manifest)]) -> BTreeMap<Vec<u8>, Clash<T>> {
+        let (mut firsts, mut clashes) = (HashMap::new(), BTreeMap::new());
         for (label, part) in parts {
-            for Entry { path, mut node } in part.entries {
-                match merged.entry(path) {
-                    btree_map::Entry::Vacant(free) => {
-                        if let Node::File(FileNode { packed: Some((pack, _)), .. }) = &mut node {
-                            *pack = *positions.entry(part.packs[*pack as usize]).or_insert_with_key(|digest| {
-                                packs.push(*digest);
-                                packs.len() as u32 - 1
-                            });
-                        }
-                        free.insert((node, label));
-                    }
-                    btree_map::Entry::Occupied(taken) if taken.get().0.meaning() == node.meaning() => {}
-                    btree_map::Entry::Occupied(taken) => {
-                        return Err(Clash {
-                            path: String::from_utf8_lossy(taken.key()).into(),
-                            first: taken.get().1,
-                            second: label,
-                        });
-                    }
+            for Entry { path, node, .. } in &part.entries {
+                let (first, known) = *firsts.entry(path).or_insert((*label, node));
+                if known.meaning() != node.meaning() && !clashes.contains_key(path) {
+                    let clash = Clash { path: String::from_utf8_lossy(path).into(), first, second: *label };
+                    clashes.insert(path.clone(), clash);
                 }
             }
         }
-        Ok(Self { entries: merged.into_iter().map(|(path, (node, _))| Entry { path, node }).collect(), packs })
+        clashes
+    }
+
+    /// One folder that holds the contents of all, with no file's bytes moved. They must not clash.
+    pub fn merge(parts: impl IntoIterator<Item = Manifest>) -> Self {
+        let (mut merged, mut entries, mut positions) = (Self::default(), BTreeMap::new(), HashMap::new());
+        for part in parts {
+            merged.stamp = part.stamp.or(merged.stamp);
+            for mut entry in part.entries {
+                if entries.contains_key(&entry.path) {
+                    continue;
+                }
+                if let Node::File(FileNode { packed: Some((pack, _)), .. }) = &mut entry.node {
+                    *pack = *positions.entry(part.packs[*pack as usize]).or_insert_with_key(|digest| {
+                        merged.packs.push(*digest);
+                        merged.packs.len() as u32 - 1
+                    });
+                }
+                entries.insert(entry.path.clone(), entry);
+            }
+        }
+        Self { entries: entries.into_values().collect(), ..merged }
     }
 }
 
@@ -203,19 +199,18 @@ mod tests {
     use super::*;
 
     fn decodes(entries: &[(&str, Node)]) -> bool {
-        let entries = entries.iter().map(|(path, node)| Entry { path: path.as_bytes().into(), node: node.clone() });
-        Manifest::decode(&Manifest { entries: entries.collect(), packs: Vec::new() }.encode()).is_ok()
+        let entry =
+            |(path, node): &(&str, Node)| Entry { path: path.as_bytes().into(), node: node.clone(), stamp: None };
+        Manifest::decode(&encode(&Manifest { entries: entries.iter().map(entry).collect(), ..Default::default() }))
+            .is_ok()
     }
 
     #[test]
-    fn a_manifest_that_could_leave_its_folder_is_refused() {
+    fn a_manifest_that_could_write_outside_its_folder_is_refused() {
         let link = |target: &str| Node::Link(target.into());
-        assert!(decodes(&[("a", Node::Folder), ("a/up", link("../b"))]));
+        assert!(decodes(&[("a", Node::Folder), ("a/up", link("../b")), ("out", link("/etc"))]));
         assert!(!decodes(&[("..", Node::Folder)]));
         assert!(!decodes(&[("/etc", Node::Folder)]));
-        assert!(!decodes(&[("a", link("/etc"))]));
-        assert!(!decodes(&[("a", link("../b"))]));
-        assert!(!decodes(&[("a", link("b")), ("a/through", Node::Folder)]));
-        assert!(!decodes(&[("a", Node::Folder), ("a/out", link("up/..")), ("a/up", link(".."))]));
+        assert!(!decodes(&[("a", link("/etc")), ("a/through", Node::Folder)]));
     }
 }

@@ -1,6 +1,7 @@
 //! Packs: a folder's small files in a few large blobs, so that they cost no transfer or sync each.
 
 use std::io;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ const MOST_BYTES: usize = 12 << 20;
 const LEAST_WEIGHT: u64 = 4 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Member<'a> {
+pub(crate) struct Member<'a> {
     pub executable: bool,
     #[serde(borrow, serialize_with = "as_bytes")]
     pub content: &'a [u8],
@@ -34,13 +35,19 @@ pub(crate) fn ends_after(path: &[u8], size: u64, pack_bytes: usize) -> bool {
     draw % USUAL_BYTES < size.max(LEAST_WEIGHT) || pack_bytes >= MOST_BYTES
 }
 
-pub fn members(mut pack: &[u8]) -> io::Result<Vec<Member<'_>>> {
-    let mut members = Vec::new();
-    while !pack.is_empty() {
-        let member;
-        (member, pack) =
-            postcard::take_from_bytes(pack).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        members.push(member);
+/// Where each member's bytes are in the pack.
+pub fn members(pack: &[u8]) -> io::Result<Vec<Range<usize>>> {
+    let (mut members, mut rest) = (Vec::new(), pack);
+    while !rest.is_empty() {
+        let member: Member<'_>;
+        (member, rest) =
+            postcard::take_from_bytes(rest).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        let end = pack.len() - rest.len();
+        members.push(end - member.content.len()..end);
     }
     Ok(members)
+}
+
+pub fn lacks_a_file() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a pack lacks a file")
 }

@@ -17,7 +17,9 @@ pub trait Source {
 
     fn bytes(&self, digest: Digest) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.read(&[digest], &mut |digest, from| digest.read(from).map(|read| bytes = read))?;
+        if digest.size > 0 {
+            self.read(&[digest], &mut |digest, from| digest.read(from).map(|read| bytes = read))?;
+        }
         Ok(bytes)
     }
 }

@@ -122,6 +122,7 @@ impl Plan {
         Unit {
             id: id.into_iter().find(|id| !taken.contains(id.as_str())).expect("the plan is finite").into(),
             run: None,
+            declared_inputs: 0,
             inputs: Some(Box::default()),
             outputs: Box::default(),
             paths: Box::default(),

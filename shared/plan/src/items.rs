@@ -19,6 +19,9 @@ pub enum Items {
     /// The paths among the unit's inputs that match.
     Glob {
         glob: String,
+        /// A folder to look in, from which each task gets only its own items.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        from: Option<String>,
     },
     /// The lines of a file among the unit's inputs.
     Lines {
@@ -39,7 +42,8 @@ impl Items {
     /// The file or folder that the items are read from.
     pub fn read_from(&self) -> Option<Name> {
         match self {
-            Self::Glob { glob } => Some(ItemGlob::new(glob).ok()?.folder().into()),
+            Self::Glob { from: Some(folder), .. } => names::relative_path(folder),
+            Self::Glob { glob, .. } => Some(ItemGlob::new(glob).ok()?.folder().into()),
             Self::Lines { lines } => names::relative_path(lines),
             Self::List(_) | Self::Range { .. } => None,
         }
@@ -52,10 +56,12 @@ impl Items {
             Self::Range { range: (first, last) } if first > last => {
                 Err(format!("the range runs backwards, from {first} to {last}"))
             }
-            Self::Glob { glob } => ItemGlob::new(glob).map(drop),
-            Self::Lines { lines } if names::relative_path(lines).is_none() => {
-                Err(format!("{lines:?} must be a relative path that stays inside the unit's folder"))
+            Self::Lines { lines: path } | Self::Glob { from: Some(path), .. }
+                if names::relative_path(path).is_none() =>
+            {
+                Err(format!("{path:?} must be a relative path that stays inside the unit's folder"))
             }
+            Self::Glob { glob, .. } => ItemGlob::new(glob).map(drop),
             Self::Range { .. } | Self::Lines { .. } => Ok(()),
         }?;
         self.count().map_or(Ok(()), Self::check_count)
@@ -109,16 +115,22 @@ impl<'de> de::Visitor<'de> for ItemsVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Items, A::Error> {
-        let items = match object.next_key::<Name>()?.as_deref() {
-            Some("range") => Items::Range { range: object.next_value()? },
-            Some("glob") => Items::Glob { glob: object.next_value()? },
-            Some("lines") => Items::Lines { lines: object.next_value()? },
-            Some(other) => return Err(de::Error::unknown_field(other, &["range", "glob", "lines"])),
-            None => return Err(de::Error::invalid_length(0, &self)),
-        };
-        match object.next_key::<Name>()? {
-            Some(_) => Err(de::Error::invalid_length(2, &self)),
-            None => Ok(items),
+        let (mut items, mut from) = (None, None);
+        while let Some(key) = object.next_key::<Name>()? {
+            match key.as_str() {
+                "from" => from = object.next_value()?,
+                _ if items.is_some() => return Err(de::Error::invalid_length(2, &self)),
+                "range" => items = Some(Items::Range { range: object.next_value()? }),
+                "glob" => items = Some(Items::Glob { glob: object.next_value()?, from: None }),
+                "lines" => items = Some(Items::Lines { lines: object.next_value()? }),
+                other => return Err(de::Error::unknown_field(other, &["range", "glob", "lines"])),
+            }
+        }
+        match items {
+            Some(Items::Glob { glob, .. }) => Ok(Items::Glob { glob, from }),
+            Some(_) if from.is_some() => Err(de::Error::custom("only a `glob` has a `from`")),
+            Some(items) => Ok(items),
+            None => Err(de::Error::invalid_length(0, &self)),
         }
     }
 }
@@ -147,17 +159,19 @@ impl ItemGlob {
         }
     }
 
-    /// Whether something at `within` in [`ItemGlob::folder`] is a match, is inside one, or may hold one.
-    pub fn selects(&self, within: &str, is_folder: bool) -> bool {
-        let path = if self.folder() == names::WHOLE_FOLDER {
-            within.to_owned()
-        } else {
-            format!("{}/{within}", self.folder())
-        };
+    /// Whether there could be a match inside the folder at `path`.
+    pub fn may_be_inside(&self, path: &str) -> bool {
         let depth = |path: &str| path.matches('/').count();
-        let may_hold =
-            is_folder && self.may_show(&path) && (self.pattern.contains("**") || depth(&path) < depth(&self.pattern));
-        may_hold || self.matches(&path) || names::folders_of(&path).any(|folder| self.matches(folder))
+        let is_on_the_way = self.folder() == path || names::inside(self.folder(), path).is_some();
+        let is_below = names::inside(path, self.folder()).is_some()
+            && self.may_show(path)
+            && (self.pattern.contains("**") || depth(path) < depth(&self.pattern));
+        is_on_the_way || is_below
+    }
+
+    /// Whether `path` is a match, or is inside one.
+    pub fn selects(&self, path: &str) -> bool {
+        self.matches(path) || names::folders_of(path).any(|folder| self.matches(folder))
     }
 
     pub fn matches(&self, path: &str) -> bool {

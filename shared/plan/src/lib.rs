@@ -13,6 +13,7 @@ pub mod limits;
 mod map;
 pub mod names;
 mod needs;
+mod placeholder;
 mod plan;
 mod problem;
 mod runnable;
@@ -23,10 +24,11 @@ mod spend;
 mod sub_plan;
 pub mod text;
 mod time;
+pub mod variables;
 mod vocabulary;
 
 pub use advisor::{Advice, Reason, Thresholds};
-pub use check::{Links, real_path};
+pub use check::{Age, Links, real_path};
 pub use checkout::{Checkout, Tree};
 pub use critical::{CriticalPath, Measure};
 pub use formats::{
@@ -36,6 +38,7 @@ pub use items::{ItemGlob, Items};
 pub use map::spec::{Amount, Command, Count, NeedsSpec, Tally, UnitSpec};
 pub use map::{Report, UnitMap, schema};
 pub use needs::{GpuNeed, Needs, Resources, bytes_from_gb, cores, gb, millicores_from_cores, size};
+pub use placeholder::{CommandLine, Invocation, Item, Template};
 pub use plan::{Clause, Input, Origin, Plan, Settings, Unit, UnitId};
 pub use problem::{Place, Problem, Problems};
 pub use runner::{Price, Runner, Unfit, Wants};

@@ -5,9 +5,15 @@ pub const UNITS: usize = 2_000_000;
 /// An id also names a file, and file names end at 255 bytes.
 pub const ID_BYTES: usize = 200;
 pub const NAME_BYTES: usize = 4096;
+/// A path in a command's folder. Linux allows 4,096 bytes, which must hold that folder's own path too.
+pub const PATH_BYTES: usize = 3072;
+pub const FILE_NAME_BYTES: usize = 255;
+/// Linux passes at most 128 KiB in one argument or variable, counting the NUL at its end.
+pub const WORD_BYTES: usize = (128 << 10) - 1;
+/// With their pointers and the rest of [`COMMAND_BYTES`], they fit the 2 MiB that one exec usually holds.
+pub const WORDS: usize = 50_000;
 pub const NESTING: usize = 64;
 pub const ITEMS_PER_UNIT: u64 = 5_000_000;
-/// Linux passes at most 128 KiB in one argument or variable.
 pub const ITEM_BYTES: usize = 100_000;
 pub const BATCH: u64 = 100_000;
 /// The commands, environment and output names of one unit, which travel in one message.

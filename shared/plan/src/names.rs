@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::limits::FILE_NAME_BYTES;
 use crate::{Name, limits};
 
 /// The name of an input that is the map's whole folder.
@@ -30,7 +31,6 @@ pub fn relative_path(name: &str) -> Option<Name> {
 
 /// Where an input or output is staged. A name that is no safe path, such as the id `..`, is escaped.
 pub fn staged(name: &str) -> Cow<'_, str> {
-    const FILE_NAME_BYTES: usize = 255;
     let is_safe =
         |path: &Name| path == name && name != WHOLE_FOLDER && name.split('/').all(|part| part.len() <= FILE_NAME_BYTES);
     if relative_path(name).is_some_and(|path| is_safe(&path)) {

@@ -1,5 +1,6 @@
 //! The validated plan that every format is lowered to.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::{Arc, OnceLock};
@@ -49,6 +50,8 @@ pub struct Unit {
     pub deps: Box<[UnitId]>,
     /// `None` stands for every output of `deps`; [`Plan::inputs`] spells that out.
     pub(crate) inputs: Option<Box<[Input]>>,
+    /// How many of `inputs`, from the first, its author wrote. The others follow from `deps` and `items`.
+    pub(crate) declared_inputs: u32,
     /// The declared outputs. A command unit with none has its standard output.
     pub outputs: Box<[Name]>,
     /// What it writes. Once the plan is bound to a repository, only what it writes in place.
@@ -138,6 +141,28 @@ impl Unit {
     /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
     pub fn keeps_stdout(&self) -> bool {
         self.outputs.is_empty() || self.split || (self.run.is_some() && self.settings.items.is_some())
+    }
+
+    /// Whether its one output is `.`, which stands for the files that its command creates or changes.
+    pub fn collects_changes(&self) -> bool {
+        self.run.is_some() && self.outputs[..] == [names::WHOLE_FOLDER]
+    }
+
+    /// Where one of its outputs is, in its folder and among the results.
+    pub fn output_path<'a>(&self, output: &'a str) -> Cow<'a, str> {
+        if self.collects_changes() && output == names::WHOLE_FOLDER { output.into() } else { names::staged(output) }
+    }
+
+    /// Whether its author wrote the input at this position of [`Plan::inputs`].
+    pub fn declares_input(&self, position: usize) -> bool {
+        position < self.declared_inputs as usize
+    }
+
+    /// The glob of its items, if it reads the source `name` only to find those.
+    pub fn glob_in(&self, name: &str) -> Option<&str> {
+        let Some(Items::Glob { glob, .. }) = &self.settings.items else { return None };
+        let mut declared = self.inputs.iter().flatten().take(self.declared_inputs as usize);
+        declared.all(|input| input.name != name).then_some(glob)
     }
 
     pub fn is_model(&self) -> bool {
@@ -253,9 +278,9 @@ impl Plan {
         unit.inputs.iter().flatten().cloned().chain(implied)
     }
 
-    /// A unit's declared outputs that no unit reads, with their slots: the results of the run.
+    /// A unit's outputs that no unit reads, with their slots: the results of the run.
     pub fn results(&self, unit: UnitId) -> impl Iterator<Item = (u32, &Name)> {
-        let outputs = &self[unit].outputs;
+        let outputs = if self[unit].run.is_some() { self[unit].output_names() } else { &self[unit].outputs };
         let is_read = move |slot| match outputs.len() {
             _ if self[unit].graft.is_some() => true,
             1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge()),

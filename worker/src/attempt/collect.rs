@@ -1,10 +1,9 @@
 //! From what a task left in its folder to its results: outputs, schemas, changes and `check`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use fanwave_blobs::{Artifact, Capture, Digest, Manifest, Node, Source, at, capture};
+use fanwave_blobs::{Boundary, Kind as FileKind, Listing, Manifest, capture, paths};
 use fanwave_plan::{Schema, names, text};
 use fanwave_proto::v1;
 use fanwave_proto::v1::failed::Kind;
@@ -12,56 +11,20 @@ use fanwave_proto::v1::result::Outcome;
 
 use super::environment::Step;
 use super::stage::Stage;
+pub(super) use super::stdout::Stdout;
 use super::{Made, failed, failed_by, merge};
-use crate::process::{Capped, Folders, Launcher};
+use crate::process::Launcher;
 
-/// A standard output that no unit reads keeps this much of its start, and of its end.
-const UNREAD_STDOUT_KEEPS: usize = 8 << 20;
-
-/// Where `run`'s standard output goes, besides the log.
-pub(super) enum Stdout {
-    Logged,
-    Capped(Capped),
-    Small(Vec<u8>, PathBuf),
-    Large(File, PathBuf),
-    Failed(io::Error),
-}
-
-impl Stdout {
-    pub fn of(spec: &v1::Assignment, folders: &Folders) -> Self {
-        match spec.stdout() {
-            v1::Stdout::Logged => Self::Logged,
-            v1::Stdout::Capped => Self::Capped(Capped::new(UNREAD_STDOUT_KEEPS)),
-            v1::Stdout::Whole => Self::Small(Vec::new(), folders.aside("stdout")),
-        }
-    }
-
-    pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Logged | Self::Failed(_) => {}
-            Self::Capped(capped) => capped.push(bytes),
-            Self::Small(held, _) if (held.len() + bytes.len()) as u64 <= Digest::SMALL_BYTES => held.extend(bytes),
-            Self::Small(held, path) => {
-                let mut file = File::create(&path)?;
-                file.write_all(&[held, bytes].concat())?;
-                *self = Self::Large(file, std::mem::take(path));
-            }
-            Self::Large(file, _) => file.write_all(bytes)?,
-        }
-        Ok(())
-    }
-}
-
-/// Every file at or under `path`.
+/// Every regular file at or under `path`. No link is followed.
 pub(super) fn files_in(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().flatten();
-    entries.map(walkdir::DirEntry::into_path).filter(|path| path.is_file())
+    let entries = walkdir::WalkDir::new(path).follow_root_links(false).sort_by_file_name().into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
 }
 
 impl Made {
-    pub(super) fn add_path(&mut self, spec: &v1::Assignment, path: &Path, boundary: &Path) -> Result<(), Outcome> {
-        let artifact =
-            capture(path, Capture::within(boundary), self.parcel(spec)).map_err(failed_by(Kind::BadOutput))?;
+    /// Adds a file of fanwave's own.
+    pub(super) fn add_file(&mut self, spec: &v1::Assignment, path: &Path) -> Result<(), Outcome> {
+        let artifact = capture(path, self.parcel(spec)).map_err(failed_by(Kind::BadOutput))?;
         self.results.push(artifact);
         Ok(())
     }
@@ -69,8 +32,8 @@ impl Made {
 
 impl Stage<'_> {
     pub fn collect(&self, stdout: Stdout, launcher: &mut Launcher) -> Result<Made, Outcome> {
-        let (spec, work) = (self.spec, &self.folders.work);
-        self.require_outputs()?;
+        let spec = self.spec;
+        spec.outputs.iter().try_for_each(|output| self.require(output))?;
         // Before `check`, so that what that leaves in the tree is not the writer's change.
         let changes = self.commit_changes()?;
         if !spec.check.is_empty() || !spec.schemas.is_empty() {
@@ -80,19 +43,73 @@ impl Stage<'_> {
             self.attempt.passed(|phases| &mut phases.verified);
             checked?;
         }
-        let mut made = Made::default();
-        spec.outputs.iter().try_for_each(|output| made.add_path(spec, &work.join(output), work))?;
-        if !self.environment.items().is_empty() && !spec.outputs.is_empty() {
-            require_files(&spec.outputs, &made)?;
-        }
-        match &stdout {
-            Stdout::Capped(capped) => made.add_bytes(spec, capped.since(0)),
-            Stdout::Small(bytes, _) => made.add_bytes(spec, bytes.clone()),
-            Stdout::Large(_, path) => made.add_path(spec, path, path)?,
-            Stdout::Logged | Stdout::Failed(_) => {}
-        }
-        changes.iter().try_for_each(|bundle| made.add_path(spec, bundle, bundle))?;
+        let mut made = self.capture_outputs()?;
+        let stdout = stdout.capture(made.parcel(spec)).map_err(failed_by(Kind::BadOutput))?;
+        made.results.extend(stdout);
+        changes.iter().try_for_each(|bundle| made.add_file(spec, bundle))?;
         Ok(made)
+    }
+
+    /// The attempt's folder, outside which nothing is collected.
+    pub fn boundary(&self) -> Boundary<'_> {
+        Boundary::new(self.view()).known_as(&self.folders.work)
+    }
+
+    fn capture_outputs(&self) -> Result<Made, Outcome> {
+        let (mut made, mut wrote_a_file) = (Made::default(), false);
+        let has_items = !self.environment.items().is_empty();
+        for output in &self.spec.outputs {
+            let about = |error: io::Error| {
+                failed_by(Kind::BadOutput)(io::Error::new(error.kind(), format!("its output {output:?}: {error}")))
+            };
+            let listing = self.list(output).map_err(about)?;
+            if has_items && *listing.kind() != FileKind::Folder {
+                let message = format!("it replaced the folder {output:?} with a file; write each item's files into it");
+                return Err(failed(Kind::BadOutput, message));
+            }
+            wrote_a_file |=
+                output == names::WHOLE_FOLDER || listing.found().iter().any(|found| found.kind != FileKind::Folder);
+            listing.notes().into_iter().for_each(|note| self.attempt.remark(note));
+            let parcel = made.parcel(self.spec);
+            let artifact = match output.as_str() {
+                // The folder itself stands for the user's own, whose time is not the task's to set.
+                names::WHOLE_FOLDER => {
+                    listing.manifest(parcel).map(|all| Manifest { stamp: None, ..all }.store(parcel))
+                }
+                _ => listing.capture(parcel),
+            };
+            made.results.push(artifact.map_err(about)?);
+        }
+        match self.spec.outputs.first() {
+            Some(first) if has_items && !wrote_a_file => {
+                Err(failed(Kind::MissingOutput, format!("it wrote no file into {first:?}")))
+            }
+            _ => Ok(made),
+        }
+    }
+
+    /// Of the output `.`, and of a folder that items' files are merged into, only what the task created or changed.
+    fn list(&self, output: &str) -> io::Result<Listing> {
+        let (originals, name) = (&self.originals, if output == names::WHOLE_FOLDER { b"" } else { output.as_bytes() });
+        let file_at = |path: &[u8]| paths::under(self.view(), path);
+        if originals.is_empty() || (self.environment.items().is_empty() && !name.is_empty()) {
+            if !file_at(name).is_dir() && originals.is_as_given(name, &file_at(name)) {
+                self.attempt.remark(format!("its output {output:?} came with an input, and was left as it was"));
+            }
+            return Listing::read(self.boundary(), name, |_, _| true);
+        }
+        // What an overlay has not written, it has not changed, so a large input need not be walked.
+        let may_have_changed = |within: &[u8], _: bool| {
+            let path = paths::join(name, within);
+            let is_written = || paths::under(&self.folders.work, &path).symlink_metadata().is_ok();
+            !self.is_overlay() || is_written() || !originals.has_its_time(&path, &file_at(&path))
+        };
+        let mut listing = Listing::read(self.boundary(), name, may_have_changed)?;
+        listing.retain(|found| {
+            let path = paths::join(name, &found.path);
+            !originals.is_as_given(&path, &file_at(&path))
+        });
+        Ok(listing)
     }
 
     /// A writer's bundle.
@@ -104,15 +121,19 @@ impl Stage<'_> {
             .map_err(merge::failure)
     }
 
-    fn require_outputs(&self) -> Result<(), Outcome> {
-        for output in &self.spec.outputs {
-            let path = self.folders.work.join(output);
-            if !path.exists() {
-                let place = if self.worktree.is_some() { " under $FANWAVE_IO" } else { "" };
-                return Err(failed(Kind::MissingOutput, format!("it did not write its output {output:?}{place}")));
-            } else if self.keys().is_some_and(|keys| files_in(&path).any(|file| keys.are_in_file(&file))) {
-                return Err(failed(Kind::BadOutput, format!("its output {output:?} holds a key, and is not kept")));
-            }
+    /// Where an output is. One that is a link to elsewhere in the attempt's folder is what it leads to.
+    fn real_path(&self, output: &str) -> io::Result<PathBuf> {
+        Ok(paths::under(self.view(), &self.boundary().resolve(output.as_bytes())?))
+    }
+
+    fn require(&self, output: &str) -> Result<(), Outcome> {
+        if self.view().join(output).symlink_metadata().is_err() {
+            let place = if self.worktree.is_some() { " under $FANWAVE_IO" } else { "" };
+            return Err(failed(Kind::MissingOutput, format!("it did not write its output {output:?}{place}")));
+        }
+        let Some(keys) = self.keys() else { return Ok(()) };
+        if files_in(&self.real_path(output).map_err(failed_by(Kind::BadOutput))?).any(|file| keys.are_in_file(&file)) {
+            return Err(failed(Kind::BadOutput, format!("its output {output:?} holds a key, and is not kept")));
         }
         Ok(())
     }
@@ -127,11 +148,15 @@ impl Stage<'_> {
         let schema =
             serde_json::from_str(schema).map_err(|error| error.to_string()).and_then(|schema| Schema::new(&schema));
         let schema = schema.map_err(|why| failed(Kind::Schema, why))?;
-        files_in(&self.folders.work.join(output)).try_for_each(|file| {
+        let path = self.real_path(output).map_err(failed_by(Kind::Schema))?;
+        if path.is_symlink() {
+            return Err(failed(Kind::Schema, format!("{output:?} is a link that leads out of the unit's folder")));
+        }
+        files_in(&path).try_for_each(|file| {
             let read = text::read(&file).map_err(|error| error.to_string());
             let value =
                 read.and_then(|text| serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}")));
-            let name = file.strip_prefix(&self.folders.work).unwrap_or(&file);
+            let name = file.strip_prefix(self.view()).unwrap_or(&file);
             value
                 .and_then(|value| schema.check(&value))
                 .map_err(|why| failed(Kind::Schema, format!("{name:?} breaks its schema: {why}")))
@@ -140,35 +165,11 @@ impl Stage<'_> {
 
     /// Lets `check` read an implicit output under its name, as it can a declared one.
     fn show_stdout(&self, stdout: &Stdout) -> io::Result<()> {
-        let path = self.folders.work.join(&*names::staged(if self.spec.own_name.is_empty() {
-            &self.spec.unit
-        } else {
-            &self.spec.own_name
-        }));
-        match stdout {
-            _ if !self.spec.outputs.is_empty() || path.symlink_metadata().is_ok() => Ok(()),
-            Stdout::Capped(capped) => fs::write(&path, capped.since(0)),
-            Stdout::Small(bytes, _) => fs::write(&path, bytes),
-            Stdout::Large(_, file) => fs::copy(file, &path).map(drop),
-            Stdout::Logged | Stdout::Failed(_) => Ok(()),
+        let name = if self.spec.own_name.is_empty() { &self.spec.unit } else { &self.spec.own_name };
+        let path = self.view().join(&*names::staged(name));
+        if !self.spec.outputs.is_empty() || path.is_dir() && !path.is_symlink() {
+            return Ok(());
         }
-        .map_err(at(&path))
+        crate::remove_tree(&path).and_then(|()| stdout.copy_to(&path))
     }
-}
-
-/// The outputs of a task with items are folders, and it must put something in at least one.
-fn require_files(outputs: &[String], made: &Made) -> Result<(), Outcome> {
-    let mut wrote = false;
-    for (name, artifact) in outputs.iter().zip(&made.results) {
-        let Artifact::Folder(digest) = *artifact else {
-            return Err(failed(
-                Kind::BadOutput,
-                format!("it replaced the folder {name:?} with a file; write each item's files into it"),
-            ));
-        };
-        let bytes = made.sent.bytes(digest).or_else(|_| made.kept.bytes(digest));
-        let manifest = bytes.and_then(|bytes| Manifest::decode(&bytes)).map_err(failed_by(Kind::BadOutput))?;
-        wrote |= manifest.entries.iter().any(|entry| entry.node != Node::Folder);
-    }
-    wrote.then_some(()).ok_or_else(|| failed(Kind::MissingOutput, format!("it wrote no file into {:?}", outputs[0])))
 }

@@ -1,22 +1,27 @@
-//! What a command is given besides its inputs: its folders for outputs, its items, its variables.
+//! What a command is given besides its inputs: its items, its variables and its arguments.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use fanwave_blobs::{Layout, at};
-use fanwave_plan::{Name, names};
+use fanwave_blobs::at;
+use fanwave_plan::{CommandLine, Invocation, Item, Name, Template, limits};
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::{Malformed, v1};
 
 use super::inputs::Inputs;
+use super::variables::{Pairs, Resolver};
 use crate::process::Folders;
+use crate::system;
 use crate::worktree::Worktree;
 
-const PLACEHOLDER: &str = "{item}";
 /// Where a task writes a sub-plan, in its folder.
 pub const SUB_PLAN: &str = "fanwave-subplan";
+/// Left free in one exec, for a script that passes its arguments on with a few more.
+const HEADROOM_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
@@ -26,75 +31,89 @@ pub enum Step {
     Cleanup,
 }
 
-pub struct Environment<'a> {
-    spec: &'a v1::Assignment,
-    items: Vec<Name>,
-    /// Those of `items` that the next process is for.
-    focus: Range<usize>,
-    /// Where its commands run.
-    pub folder: PathBuf,
-    pub variables: Vec<(String, String)>,
-}
-
 /// What the machine that runs it adds to an attempt's environment.
+#[derive(Clone, Copy)]
 pub struct Host<'a> {
     pub worker: &'a str,
     pub cache: &'a Path,
     pub gpu_mask: &'a str,
+    pub inherited: &'a [(OsString, OsString)],
+}
+
+pub struct Environment<'a> {
+    spec: &'a v1::Assignment,
+    folders: &'a Folders,
+    inherited: &'a [(OsString, OsString)],
+    items: Vec<Name>,
+    cpus: u64,
+    /// fanwave's variables, less those that name items.
+    own: Pairs,
+    /// Where its commands run.
+    pub folder: PathBuf,
+    /// For a process that has all of its items. Of two values for a variable, the later counts.
+    pub variables: Pairs,
+    prompt: String,
+    notes: BTreeSet<String>,
+}
+
+/// What a word or a variable takes in an exec: its bytes, a NUL and a pointer.
+fn exec_size(bytes: usize) -> usize {
+    bytes + 1 + size_of::<usize>()
 }
 
 impl<'a> Environment<'a> {
-    /// Writes the files that the variables name, and says what else to lay out.
+    /// Writes the files that the variables name. With `tree`, the commands run at its root.
     pub fn prepare(
         spec: &'a v1::Assignment,
-        own_items: Option<Vec<Name>>,
+        items: Vec<Name>,
         inputs: &Inputs<'_>,
-        folders: &Folders,
-        host: &Host<'_>,
-    ) -> io::Result<(Self, Layout)> {
+        folders: &'a Folders,
+        host: Host<'a>,
+        tree: Option<&Worktree>,
+    ) -> io::Result<Self> {
         let head = spec.attempt.as_ref().ok_or(Malformed("assignment"))?;
-        let range = head.first as usize..head.first as usize + head.count as usize;
-        let items = match own_items {
-            Some(items) => items,
-            None => inputs.items()?.get(range).ok_or(Malformed("batch"))?.to_vec(),
+        let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
+        let mut environment = Self {
+            spec,
+            folders,
+            inherited: host.inherited,
+            items,
+            cpus: millicores.div_ceil(1000).max(1),
+            own: Vec::new(),
+            folder: tree.map_or(&folders.work, |tree| &tree.root).clone(),
+            variables: Vec::new(),
+            prompt: String::new(),
+            notes: BTreeSet::new(),
         };
-        let mut layout = inputs.layout(&items)?;
-        layout.remove(SUB_PLAN.as_bytes());
-        for output in spec.outputs.iter().filter(|_| head.part() != v1::Part::Finish) {
-            let path = names::relative_path(output).ok_or(Malformed("output name"))?;
-            // An old copy inside an input must not pass for the output.
-            layout.remove(path.as_bytes());
-            if items.is_empty() {
-                layout.add_folders_above(path.as_bytes())
-            } else {
-                layout.add_folder(path.as_bytes())
-            }
-        }
-        let variables =
-            [("TMPDIR".to_owned(), folders.tmp.display().to_string())].into_iter().chain(spec.env.clone()).collect();
-        let mut environment = Self { spec, focus: 0..0, folder: folders.work.clone(), items, variables };
-        environment.describe(head, folders, host);
-        environment.focus(0..environment.items.len(), folders)?;
-        environment.add_failed_items(inputs, folders)?;
-        Ok((environment, layout))
+        environment.describe(head, host, tree);
+        environment.add_failed_items(inputs)?;
+        let all = 0..environment.items.len();
+        let prompt = spec.brief.as_ref().map_or("", |brief| &brief.prompt);
+        environment.prompt =
+            Template::parse(prompt).fill(&environment.items_at(all.clone())).map_err(io::Error::other)?;
+        (environment.variables, environment.notes) = environment.variables_for(all)?;
+        Ok(environment)
     }
 
     fn set(&mut self, name: &str, value: impl ToString) {
-        self.variables.push((name.to_owned(), value.to_string()));
+        self.own.push((name.to_owned(), value.to_string()));
     }
 
-    fn describe(&mut self, head: &v1::Attempt, folders: &Folders, host: &Host<'_>) {
-        let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
-        self.set("PWD", folders.work.display());
-        self.set("FANWAVE_IO", folders.work.display());
+    fn describe(&mut self, head: &v1::Attempt, host: Host<'_>, tree: Option<&Worktree>) {
+        let work = &self.folders.work;
+        self.set("PWD", self.folder.display().to_string());
+        self.set("FANWAVE_IO", work.display());
         if self.spec.may_decompose {
-            self.set("FANWAVE_SUBPLAN", folders.work.join(SUB_PLAN).display());
+            self.set("FANWAVE_SUBPLAN", work.join(SUB_PLAN).display());
+        }
+        if let Some(tree) = tree {
+            self.set("FANWAVE_BASE", &tree.base);
         }
         self.set("FANWAVE_RUN", format_args!("{:010x}", head.run));
         self.set("FANWAVE_UNIT", &self.spec.unit);
         self.set("FANWAVE_ATTEMPT", self.spec.number);
         self.set("FANWAVE_WORKER", host.worker);
-        self.set("FANWAVE_CPUS", millicores.div_ceil(1000).max(1));
+        self.set("FANWAVE_CPUS", self.cpus);
         self.set("FANWAVE_GPUS", host.gpu_mask);
         self.set("FANWAVE_CACHE", host.cache.display());
         self.set("CUDA_VISIBLE_DEVICES", host.gpu_mask);
@@ -103,17 +122,20 @@ impl<'a> Environment<'a> {
         self.set("TRACEPARENT", format_args!("00-{trace:032x}-{span:016x}-01"));
     }
 
-    fn write_aside(&mut self, variable: &str, folders: &Folders, name: &str, content: &[u8]) -> io::Result<()> {
-        let path = folders.aside(name);
-        self.set(variable, path.display());
-        fs::write(&path, content).map_err(at(&path))
+    /// Returns the variable that names the file.
+    fn write_aside(&self, variable: &str, name: &str, content: &[u8]) -> io::Result<(String, String)> {
+        let path = self.folders.aside(name);
+        fs::write(&path, content).map_err(at(&path))?;
+        Ok((variable.to_owned(), path.display().to_string()))
     }
 
-    /// Moves it to the root of a worktree. Of two values for a variable, the later counts.
-    pub fn enter(&mut self, tree: &Worktree) {
-        self.folder.clone_from(&tree.root);
-        self.set("PWD", tree.root.display());
-        self.set("FANWAVE_BASE", &tree.base);
+    fn add_failed_items(&mut self, inputs: &Inputs<'_>) -> io::Result<()> {
+        let lists = inputs.with_role(Role::FailedItems).map(|list| inputs.source.bytes(list.content()?.digest()));
+        let lists = lists.collect::<io::Result<Vec<_>>>()?;
+        if !lists.is_empty() {
+            self.own.push(self.write_aside("FANWAVE_FAILED_ITEMS", "failed-items", &lists.concat())?);
+        }
+        Ok(())
     }
 
     pub fn items(&self) -> &[Name] {
@@ -125,36 +147,98 @@ impl<'a> Environment<'a> {
         self.spec.attempt.as_ref().map_or(0, |head| head.first as usize)
     }
 
-    pub fn focus(&mut self, items: Range<usize>, folders: &Folders) -> io::Result<()> {
-        let Some(first) = self.items.get(items.start).cloned() else { return Ok(()) };
-        self.variables.retain(|(name, _)| !name.starts_with("FANWAVE_ITEM"));
-        self.set("FANWAVE_ITEM", first);
-        self.set("FANWAVE_ITEM_INDEX", self.first_index() + items.start);
-        self.focus = items.clone();
-        let ended_by = |end: &str| self.items[items.clone()].iter().flat_map(|item| [item, end]).collect::<String>();
-        let (lines, with_nuls) = (ended_by("\n"), self.spec.batched.then(|| ended_by("\0")));
-        self.write_aside("FANWAVE_ITEMS_FILE", folders, "items", lines.as_bytes())?;
-        with_nuls.map_or(Ok(()), |items| self.write_aside("FANWAVE_ITEMS_FILE0", folders, "items0", items.as_bytes()))
+    /// A model's instructions, with their placeholders filled.
+    pub fn prompt(&self) -> &str {
+        &self.prompt
     }
 
-    fn add_failed_items(&mut self, inputs: &Inputs<'_>, folders: &Folders) -> io::Result<()> {
-        let lists = inputs.with_role(Role::FailedItems).map(|list| inputs.source.bytes(list.content()?.digest()));
-        match &lists.collect::<io::Result<Vec<_>>>()?[..] {
-            [] => Ok(()),
-            lists => self.write_aside("FANWAVE_FAILED_ITEMS", folders, "failed-items", &lists.concat()),
+    /// What its owner must be told about the unit's `env`.
+    pub fn notes(&self) -> impl Iterator<Item = &String> {
+        self.notes.iter()
+    }
+
+    fn items_at(&self, positions: Range<usize>) -> Vec<Item<'_>> {
+        positions.map(|position| Item { text: &self.items[position], index: self.first_index() + position }).collect()
+    }
+
+    fn variables_for(&self, positions: Range<usize>) -> io::Result<(Pairs, BTreeSet<String>)> {
+        let (mut own, items) = (self.own.clone(), self.items_at(positions.clone()));
+        if let Some(first) = items.first() {
+            own.push(("FANWAVE_ITEM".into(), first.text.into()));
+            own.push(("FANWAVE_ITEM_INDEX".into(), first.index.to_string()));
+            let ended_by = |end: &str| items.iter().flat_map(|item| [item.text, end]).collect::<String>();
+            let name = format!("items-{}-{}", positions.start, positions.end);
+            own.push(self.write_aside("FANWAVE_ITEMS_FILE", &name, ended_by("\n").as_bytes())?);
+            if self.spec.batched {
+                own.push(self.write_aside("FANWAVE_ITEMS_FILE0", &format!("{name}-0"), ended_by("\0").as_bytes())?);
+            }
         }
+        let defaults = [("TMPDIR".to_owned(), self.folders.tmp.display().to_string())];
+        let resolver = Resolver::new(self.inherited, &defaults, &self.spec.env, &own, &items[..items.len().min(1)]);
+        resolver.resolve(self.cpus).map_err(io::Error::other)
     }
 
-    /// The program and arguments of a step, if the unit has that step. An argument that holds
-    /// `{item}` is given once for each item.
-    pub fn argv(&self, step: Step) -> Option<Vec<String>> {
+    /// A step's command, if the unit has that step.
+    pub fn command(&self, step: Step) -> Option<CommandLine<'a>> {
         let spec = self.spec;
         let words = [&spec.setup, &spec.run, &spec.check, &spec.cleanup][step as usize];
-        let takes_items = spec.takes_items.get(step as usize) == Some(&true) && !self.items.is_empty();
-        let expand = |word: &String| match takes_items && word.contains(PLACEHOLDER) {
-            true => self.items[self.focus.clone()].iter().map(|item| word.replace(PLACEHOLDER, item)).collect(),
-            false => vec![word.clone()],
+        (!words.is_empty()).then(|| CommandLine::parse(&words.iter().map(String::as_str).collect::<Vec<_>>()))
+    }
+
+    /// The items of each process that a step takes, one after another. There are several where a
+    /// writer's items share its worktree, and where one exec would not hold a whole batch.
+    pub fn turns(&self, step: Step, command: &CommandLine<'_>) -> Vec<Range<usize>> {
+        let most = match self.spec.items_in_turn as usize {
+            _ if command.takes_one_item() => 1,
+            each @ 1.. if step == Step::Run => each,
+            _ => usize::MAX,
         };
-        (!words.is_empty()).then(|| words.iter().flat_map(expand).collect())
+        let (mut turns, mut first, mut used) = (Vec::new(), 0, 0);
+        let room =
+            if self.items.len() > 1 && command.repeats_words() { self.room_for_items(command) } else { usize::MAX };
+        for (position, item) in self.items_at(0..self.items.len()).into_iter().enumerate() {
+            let size: usize = command.words_for(item).map(|word| exec_size(word.len())).sum();
+            if position > first && (position - first == most || used + size > room) {
+                turns.push(first..position);
+                // The first item of each process is in a variable too.
+                (first, used) = (position, item.text.len());
+            }
+            used += size;
+        }
+        turns.push(first..self.items.len());
+        turns
+    }
+
+    fn room_for_items(&self, command: &CommandLine<'_>) -> usize {
+        let words = command.invocation(&[]).map(|invocation| invocation.argv).unwrap_or_default();
+        let inherited = self.inherited.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let variables = self.variables.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let taken: usize = words.iter().map(String::len).chain(inherited).chain(variables).map(exec_size).sum();
+        system::exec_bytes().saturating_sub(taken + HEADROOM_BYTES)
+    }
+
+    /// The arguments and all the variables of the process for some of its items.
+    pub fn invocation(&self, command: &CommandLine<'_>, turn: Range<usize>) -> io::Result<Invocation> {
+        let mut invocation = command.invocation(&self.items_at(turn.clone())).map_err(io::Error::other)?;
+        let mut variables =
+            if turn.len() == self.items.len() { self.variables.clone() } else { self.variables_for(turn)?.0 };
+        variables.append(&mut invocation.variables);
+        let script = invocation.script.map(|position| &mut invocation.argv[position]);
+        if let Some(script) = script.filter(|script| script.len() > limits::WORD_BYTES) {
+            variables.push(self.write_aside(
+                "FANWAVE_SCRIPT",
+                blake3::hash(script.as_bytes()).to_hex().as_str(),
+                script.as_bytes(),
+            )?);
+            *script = ". \"$FANWAVE_SCRIPT\"".into();
+        }
+        Ok(Invocation { variables, ..invocation })
+    }
+
+    /// The `PATH` that its commands are looked for on.
+    pub fn search_path(&self) -> OsString {
+        let own = self.variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.into());
+        own.or_else(|| self.inherited.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone()))
+            .unwrap_or_default()
     }
 }

@@ -1,11 +1,12 @@
-//! Which files an attempt starts with.
+//! An attempt's inputs, as the coordinator has listed them.
 
 use std::any::Any;
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use fanwave_blobs::{Artifact, Digest, Layered, Layout, Manifest, Parcel, Source};
+use fanwave_blobs::{Artifact, Digest, Layered, Layout, Manifest, Parcel, Source, paths};
 use fanwave_plan::{Name, names};
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::{Malformed, v1};
@@ -14,32 +15,31 @@ use fanwave_proto::{Malformed, v1};
 #[derive(Default)]
 pub struct Memo(Mutex<HashMap<Digest, Arc<Cell>>>);
 
-/// Locked while its value is being fetched.
+/// Locked while its value is being made.
 type Cell = Mutex<Option<Arc<dyn Any + Send + Sync>>>;
 
 const MEMO_BYTES: u64 = 128 << 20;
 
+/// Names something that is worked out from `value`, and from blobs of this size in all.
+pub fn key_of(value: &impl serde::Serialize, size: u64) -> Digest {
+    Digest { size, ..Digest::of(&postcard::to_stdvec(value).expect("a vector grows as needed")) }
+}
+
 impl Memo {
-    fn get<T: Any + Send + Sync>(
-        &self,
-        digest: Digest,
-        source: &dyn Source,
-        decode: fn(&[u8]) -> io::Result<T>,
-    ) -> io::Result<Arc<T>> {
-        let load = || decode(&source.bytes(digest)?).map(Arc::new);
-        if digest.is_small() {
-            return load();
+    pub fn get<T: Any + Send + Sync>(&self, key: Digest, make: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
+        if key.is_small() {
+            return make().map(Arc::new);
         }
         let mut known = self.0.lock().expect("no holder panics");
-        if !known.contains_key(&digest) && known.keys().map(|digest| digest.size).sum::<u64>() > MEMO_BYTES {
+        if !known.contains_key(&key) && known.keys().map(|key| key.size).sum::<u64>() > MEMO_BYTES {
             known.clear();
         }
-        let cell = known.entry(digest).or_default().clone();
+        let cell = known.entry(key).or_default().clone();
         drop(known);
         let mut cell = cell.lock().expect("no holder panics");
         match cell.clone().and_then(|value| value.downcast().ok()) {
             Some(value) => Ok(value),
-            None => load().inspect(|value| *cell = Some(value.clone())),
+            None => make().map(Arc::new).inspect(|value| *cell = Some(value.clone())),
         }
     }
 
@@ -55,35 +55,43 @@ pub struct Inputs<'a> {
     pub memo: &'a Memo,
 }
 
-/// A staged input, with its manifest if it is a folder or part of one.
-pub struct Staged<'a> {
-    pub name: &'a str,
+/// An input that goes into the attempt's folder.
+#[derive(Clone)]
+pub struct Staged {
+    pub name: Name,
     pub artifact: Artifact,
-    pub within: &'a str,
-    pub manifest: Option<Arc<Manifest>>,
+    /// The part of a folder that is meant. Empty for all of it.
+    pub within: Name,
+    pub is_declared: bool,
+    /// A large one is read only if it is needed, which it is not for an input that is ready in the cache.
+    manifest: OnceCell<Arc<Manifest>>,
 }
 
-impl Staged<'_> {
+impl Staged {
     /// Where it goes in the attempt's folder.
-    pub fn path(&self) -> &str {
-        if self.name == names::WHOLE_FOLDER { "" } else { self.name }
+    pub fn path(&self) -> &[u8] {
+        if self.name == names::WHOLE_FOLDER { b"" } else { self.name.as_bytes() }
     }
 
-    /// Its own path in the manifest.
-    pub fn root(&self) -> Option<&[u8]> {
-        if self.within.is_empty() {
-            Some(&[])
-        } else {
-            Some(&self.manifest.as_ref()?.follow(self.within.as_bytes())?.path)
-        }
+    /// Present for a folder, or a part of one, once [`Inputs::manifest`] has been asked.
+    pub fn loaded_manifest(&self) -> Option<&Manifest> {
+        self.manifest.get().map(Arc::as_ref)
     }
 
-    /// The path in the manifest of what `item` names, if it names something inside this input.
-    pub fn locate(&self, item: &str) -> Option<(Name, Vec<u8>)> {
-        let (manifest, folder, path) = (self.manifest.as_ref()?, self.root()?, names::relative_path(item)?);
-        let inside =
-            [folder, if folder.is_empty() { b"" } else { b"/" }, names::inside(&path, self.name)?.as_bytes()].concat();
-        manifest.get(&inside).is_some().then_some((path, inside))
+    /// Its own path in its manifest.
+    pub fn root<'m>(&self, manifest: &'m Manifest) -> Option<&'m [u8]> {
+        if self.within.is_empty() { Some(&[]) } else { Some(&manifest.follow(self.within.as_bytes())?.path) }
+    }
+
+    /// The path in its manifest of something strictly inside it, given the path in the attempt's folder.
+    pub fn locate(&self, manifest: &Manifest, path: &[u8]) -> Option<Vec<u8>> {
+        let rest = paths::strip(path, self.path()).filter(|rest| !rest.is_empty())?;
+        Some(paths::join(self.root(manifest)?, rest)).filter(|inside| manifest.get(inside).is_some())
+    }
+
+    /// The inverse of [`Staged::locate`].
+    pub fn place_of(&self, manifest: &Manifest, inside: &[u8]) -> Option<Vec<u8>> {
+        Some(paths::join(self.path(), paths::strip(inside, self.root(manifest)?)?))
     }
 }
 
@@ -92,77 +100,69 @@ impl<'a> Inputs<'a> {
         self.list.iter().filter(move |input| input.role() == role)
     }
 
-    /// Outer folders first, so that an input inside another replaces what that has there.
-    pub fn staged(&self) -> io::Result<Vec<Staged<'a>>> {
-        let small = self.small_manifests()?;
-        let source = Layered(vec![&small, self.source]);
-        let read = |input: &'a v1::Input| {
+    /// Sorted by path, so each comes before those inside it.
+    pub fn staged(&self) -> io::Result<Vec<Staged>> {
+        let read = |input: &v1::Input| {
             if names::relative_path(&input.name).is_none_or(|path| path != input.name) {
-                return Err(Malformed("input name").into());
+                return Err(Malformed("input name"));
             }
-            let artifact = input.content()?;
-            let manifest = match artifact {
-                Artifact::Folder(digest) => Some(self.memo.get(digest, &source, Manifest::decode)?),
-                Artifact::File(_) | Artifact::Executable(_) => None,
-            };
-            Ok(Staged { name: &input.name, artifact, within: &input.within, manifest })
+            Ok(Staged {
+                name: input.name.as_str().into(),
+                artifact: input.content()?,
+                within: input.within.as_str().into(),
+                is_declared: input.declared,
+                manifest: OnceCell::new(),
+            })
         };
-        let mut staged = self
-            .with_role(Role::Staged)
-            .chain(self.with_role(Role::Judged))
-            .map(read)
-            .collect::<io::Result<Vec<_>>>()?;
+        let listed = self.with_role(Role::Staged).chain(self.with_role(Role::Judged));
+        let mut staged = listed.map(read).collect::<Result<Vec<_>, _>>()?;
         staged.sort_by(|a, b| a.path().cmp(b.path()));
-        Ok(staged)
+        self.load_small_manifests(&staged).map(|()| staged)
     }
 
-    /// Fetched together, as a unit may read thousands of small folders.
-    fn small_manifests(&self) -> io::Result<Parcel> {
-        let folders = self.with_role(Role::Staged).filter_map(|input| match input.content() {
-            Ok(Artifact::Folder(digest)) if digest.is_small() => Some(digest),
-            _ => None,
-        });
-        let mut parcel = Parcel::default();
-        self.source.read(&folders.collect::<Vec<_>>(), &mut |digest, from| {
-            digest.read(from).map(|bytes| _ = parcel.add(bytes))
-        })?;
-        Ok(parcel)
+    /// They are fetched together, as a unit may read thousands of small folders.
+    fn load_small_manifests(&self, staged: &[Staged]) -> io::Result<()> {
+        let is_small = |input: &&Staged| input.artifact.is_folder() && input.artifact.own_blobs().all(Digest::is_small);
+        let blobs: Vec<Digest> = staged.iter().filter(is_small).flat_map(|input| input.artifact.own_blobs()).collect();
+        let mut small = Parcel::default();
+        self.source.read(&blobs, &mut |digest, from| digest.read(from).map(|bytes| _ = small.add(bytes)))?;
+        let at_hand = Inputs { source: &Layered(vec![&small, self.source]), ..*self };
+        staged.iter().filter(is_small).try_for_each(|input| at_hand.manifest(input).map(drop))
+    }
+
+    /// Absent unless the input is a folder or a part of one.
+    pub fn manifest<'s>(&self, input: &'s Staged) -> io::Result<Option<&'s Manifest>> {
+        if input.artifact.is_folder() && input.manifest.get().is_none() {
+            let key = key_of(&(input.artifact.own_blobs().collect::<Vec<_>>()), input.artifact.digest().size);
+            let manifest = self.memo.get(key, || Manifest::load(input.artifact, self.source))?;
+            input.manifest.get_or_init(|| manifest);
+        }
+        Ok(input.loaded_manifest())
+    }
+
+    /// All of an input.
+    pub fn layout(&self, input: &Staged) -> io::Result<Layout> {
+        let mut layout = Layout::default();
+        let exists = match self.manifest(input)? {
+            Some(manifest) => layout.add_from(input.path(), manifest, input.within.as_bytes()),
+            None if input.within.is_empty() => layout.add(input.path(), input.artifact, self.source).map(|()| true)?,
+            None => false,
+        };
+        let message = || format!("the input {:?} is not in the output that should hold it", input.name);
+        exists.then_some(layout).ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, message()))
+    }
+
+    /// The blob with all of the unit's items.
+    pub fn item_list(&self) -> io::Result<Option<Digest>> {
+        Ok(self.with_role(Role::Items).next().map(v1::Input::content).transpose()?.map(Artifact::digest))
     }
 
     /// All of the unit's items.
     pub fn items(&self) -> io::Result<Arc<Vec<Name>>> {
-        let Some(list) = self.with_role(Role::Items).next() else { return Ok(Arc::default()) };
-        self.memo.get(list.content()?.digest(), self.source, |bytes| {
-            Ok(str::from_utf8(bytes)
-                .map_err(|_| Malformed("list of items"))?
-                .split_terminator('\0')
-                .map(Name::from)
-                .collect())
+        let Some(list) = self.item_list()? else { return Ok(Arc::default()) };
+        self.memo.get(list, || {
+            let text = String::from_utf8(self.source.bytes(list)?).map_err(|_| Malformed("list of items"))?;
+            Ok(text.split_terminator('\0').map(Name::from).collect())
         })
-    }
-
-    /// Of an input in which some of `items` name a file, only those files are laid out.
-    pub fn layout(&self, items: &[Name]) -> io::Result<Layout> {
-        let mut layout = Layout::default();
-        for input in self.staged()? {
-            let named: Vec<_> = items.iter().filter_map(|item| input.locate(item)).collect();
-            layout.remove(input.path().as_bytes());
-            let exists = match &input.manifest {
-                None if input.within.is_empty() => {
-                    layout.add_file(input.path().as_bytes(), input.artifact);
-                    true
-                }
-                None => false,
-                Some(manifest) if named.is_empty() => {
-                    layout.add_from(input.path().as_bytes(), manifest, input.within.as_bytes())
-                }
-                Some(manifest) => named.iter().all(|(path, inside)| layout.add_from(path.as_bytes(), manifest, inside)),
-            };
-            if !exists {
-                let message = format!("the input {:?} is not in the output that should hold it", input.name);
-                return Err(io::Error::new(io::ErrorKind::NotFound, message));
-            }
-        }
-        Ok(layout)
     }
 }

@@ -1,9 +1,9 @@
-//! The list task: finding a unit's items, and marking each with what it reads.
+//! The list task: finding a unit's items.
 
 use std::collections::BTreeSet;
 use std::io;
 
-use fanwave_blobs::{Layout, Node};
+use fanwave_blobs::{Layout, Placed, Thing, paths};
 use fanwave_plan::{ItemGlob, Items, Name, names, text};
 use fanwave_proto::v1;
 use fanwave_proto::v1::assignment::Items as Listing;
@@ -11,6 +11,7 @@ use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome;
 
 use super::inputs::{Inputs, Staged};
+use super::marks::marks;
 use super::{Made, failed, failed_by};
 use crate::process::Folders;
 
@@ -19,29 +20,36 @@ pub(super) fn list(spec: &v1::Assignment, inputs: &Inputs<'_>, folders: &Folders
     let items = find(spec, &staged, inputs, folders)?;
     let mut made = Made { items: items.len() as u32, ..Made::default() };
     made.add_bytes(spec, Items::encode(&items));
-    made.add_bytes(spec, marks(&items, &staged));
+    made.add_bytes(spec, marks(spec, inputs, &staged, &items).map_err(failed_by(Kind::CouldNotStart))?);
     Ok(made)
 }
 
-/// The items of a whole task that has no list task before it.
-pub(super) fn in_turn(
+/// The items of a task that runs commands. A whole task has no list task before it, and finds its own.
+pub(super) fn of_task(
     spec: &v1::Assignment,
+    staged: &[Staged],
     inputs: &Inputs<'_>,
     folders: &Folders,
-) -> Result<Option<Vec<Name>>, Outcome> {
-    let own = || find(spec, &inputs.staged().map_err(failed_by(Kind::CouldNotStart))?, inputs, folders);
-    (spec.items_in_turn > 0).then(own).transpose()
+) -> Result<Vec<Name>, Outcome> {
+    if spec.items_in_turn > 0 {
+        return find(spec, staged, inputs, folders);
+    }
+    let (first, count) = spec.attempt.as_ref().map_or((0, 0), |head| (head.first as usize, head.count as usize));
+    let all = inputs.items().map_err(failed_by(Kind::CouldNotStart))?;
+    all.get(first..first + count)
+        .map(<[Name]>::to_vec)
+        .ok_or_else(|| failed(Kind::Items, "its batch is not in its list"))
 }
 
 fn find(
     spec: &v1::Assignment,
-    staged: &[Staged<'_>],
+    staged: &[Staged],
     inputs: &Inputs<'_>,
     folders: &Folders,
 ) -> Result<Vec<Name>, Outcome> {
     let items: Vec<Name> = match &spec.items {
         Some(Listing::Range(range)) => Ok((range.first..=range.last).map(|number| number.to_string().into()).collect()),
-        Some(Listing::Glob(pattern)) => matches(pattern, staged),
+        Some(Listing::Glob(pattern)) => matches(pattern, staged, inputs),
         Some(Listing::Lines(path)) => lines(path, staged, inputs, folders),
         None => inputs.items().map(|items| items.to_vec()),
     }
@@ -51,17 +59,16 @@ fn find(
     checked.map(|()| items).map_err(|message| failed(Kind::Items, message))
 }
 
-fn matches(pattern: &str, staged: &[Staged<'_>]) -> io::Result<Vec<Name>> {
+fn matches(pattern: &str, staged: &[Staged], inputs: &Inputs<'_>) -> io::Result<Vec<Name>> {
     let glob = ItemGlob::new(pattern).map_err(io::Error::other)?;
     let mut found = BTreeSet::new();
     for input in staged {
-        found
-            .extend(Some(input.name).filter(|name| *name != names::WHOLE_FOLDER && glob.matches(name)).map(Name::from));
-        let Some(manifest) = &input.manifest else { continue };
-        let Some(folder) = input.root() else { continue };
-        for entry in manifest.inside(folder) {
-            let rest = &entry.path[folder.len() + usize::from(!folder.is_empty())..];
-            let path = [input.path().as_bytes(), if input.path().is_empty() { b"" } else { b"/" }, rest].concat();
+        if input.name != names::WHOLE_FOLDER && glob.matches(&input.name) {
+            found.insert(input.name.clone());
+        }
+        let Some(manifest) = inputs.manifest(input)? else { continue };
+        let Some(folder) = input.root(manifest) else { continue };
+        for path in manifest.inside(folder).iter().filter_map(|entry| input.place_of(manifest, &entry.path)) {
             let shown = String::from_utf8_lossy(&path);
             if glob.matches(&shown) {
                 let name = str::from_utf8(&path)
@@ -70,65 +77,31 @@ fn matches(pattern: &str, staged: &[Staged<'_>]) -> io::Result<Vec<Name>> {
             }
         }
     }
-    match found.is_empty() {
-        true => Err(io::Error::other(format!("the glob {pattern:?} matches nothing among the inputs"))),
-        // A command would take such a name for an option.
-        false => Ok(found
-            .into_iter()
-            .map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name })
-            .collect()),
+    if found.is_empty() {
+        return Err(io::Error::other(format!("the glob {pattern:?} matches nothing among the inputs")));
     }
+    // A command would take such a name for an option.
+    Ok(found.into_iter().map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name }).collect())
 }
 
-fn lines(path: &str, staged: &[Staged<'_>], inputs: &Inputs<'_>, folders: &Folders) -> io::Result<Vec<Name>> {
-    const LIST: &[u8] = b"lines";
+fn lines(path: &str, staged: &[Staged], inputs: &Inputs<'_>, folders: &Folders) -> io::Result<Vec<Name>> {
     let path = names::relative_path(path).unwrap_or_default();
+    let absent = |why: &str| io::Error::other(format!("the list {path:?} {why}"));
+    let input = staged.iter().rfind(|input| paths::strip(path.as_bytes(), input.path()).is_some());
+    let input = input.ok_or_else(|| absent("is not among the inputs"))?;
     let mut layout = Layout::default();
-    let add = |input: &Staged<'_>| match (&input.manifest, input.locate(&path)) {
-        (Some(manifest), Some((_, inside))) => layout.add_from(LIST, manifest, &inside),
-        (Some(manifest), None) => input.name == path && layout.add_from(LIST, manifest, input.within.as_bytes()),
-        (None, _) => (input.name == path).then(|| layout.add_file(LIST, input.artifact)).is_some(),
-    };
-    if !staged.iter().rev().any(add) {
-        return Err(io::Error::other(format!("the list {path:?} is not among the inputs")));
+    match inputs.manifest(input)?.and_then(|manifest| Some((manifest, input.locate(manifest, path.as_bytes())?))) {
+        Some((manifest, inside)) => _ = layout.add_from(path.as_bytes(), manifest, &inside),
+        None if input.name == path => layout = inputs.layout(input)?,
+        None => return Err(absent("is not among the inputs")),
+    }
+    if !matches!(layout.get(path.as_bytes()), Some(Placed { thing: Thing::File(_), .. })) {
+        return Err(absent("is a folder, or a link that leads out of its own"));
     }
     let aside = folders.aside("list");
     std::fs::create_dir_all(&aside)?;
     layout.write(&aside, inputs.source)?;
     let list =
-        text::read(&aside.join("lines")).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+        text::read(&aside.join(&path)).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
     Ok(text::lines(&list).map(Name::from).collect())
-}
-
-/// Sixteen bytes for each item, which change if it or anything staged for it does. A change to
-/// one file of a folder thus spares the results of the items that name the others.
-fn marks(items: &[Name], staged: &[Staged<'_>]) -> Vec<u8> {
-    let add_whole =
-        |hasher: &mut blake3::Hasher, input: &Staged<'_>| add(hasher, &(input.name, input.artifact, input.within));
-    let (folders, files): (Vec<_>, Vec<_>) = staged.iter().partition(|input| input.manifest.is_some());
-    let mut common = blake3::Hasher::new();
-    files.iter().for_each(|input| add_whole(&mut common, input));
-    let common = common.finalize();
-    let mark = |item: &Name| {
-        let mut hasher = blake3::Hasher::new();
-        add(&mut hasher, &(common.as_bytes(), item));
-        for (input, manifest) in folders.iter().filter_map(|input| Some((input, input.manifest.as_ref()?))) {
-            let found = input.locate(item).and_then(|(_, inside)| manifest.follow(&inside));
-            let entries = found.map(|found| [std::slice::from_ref(found), manifest.inside(&found.path)]);
-            // A link may lead anywhere in the folder.
-            match entries.filter(|[_, inside]| !inside.iter().any(|entry| matches!(entry.node, Node::Link(_)))) {
-                Some(entries) => entries
-                    .into_iter()
-                    .flatten()
-                    .for_each(|entry| add(&mut hasher, &(&entry.path, entry.node.meaning()))),
-                None => add_whole(&mut hasher, input),
-            }
-        }
-        *hasher.finalize().as_bytes().first_chunk::<{ fanwave_proto::MARK_BYTES }>().expect("a hash is longer")
-    };
-    items.iter().flat_map(mark).collect()
-}
-
-fn add(hasher: &mut blake3::Hasher, value: &impl serde::Serialize) {
-    hasher.update(&postcard::to_stdvec(value).expect("a vector grows as needed"));
 }

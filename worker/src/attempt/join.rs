@@ -5,56 +5,75 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 
-use fanwave_blobs::{Artifact, Capture, Clash, Digest, Manifest, capture};
+use fanwave_blobs::{Artifact, Clash, Digest, Manifest, Node, Parcel, Stamps, capture};
+use fanwave_plan::names;
 use fanwave_proto::v1;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::v1::result::Outcome;
 
 use super::inputs::Inputs;
-use super::{Made, failed, failed_by};
+use super::{Attempt, Made, failed, failed_by};
 use crate::process::Folders;
 
-pub(super) fn join(spec: &v1::Assignment, inputs: &Inputs<'_>, folders: &Folders) -> Result<Made, Outcome> {
+pub(super) fn join(attempt: &Attempt<'_>, inputs: &Inputs<'_>, folders: &Folders) -> Result<Made, Outcome> {
+    let spec = attempt.spec;
     let at_slot = |slot: usize| -> Vec<&v1::Input> {
         inputs.with_role(Role::BatchResult).filter(|part| part.slot as usize == slot).collect()
     };
     let mut made = Made::default();
     for (slot, output) in spec.outputs.iter().enumerate() {
-        let merged = merge(&at_slot(slot), inputs).map_err(failed_by(Kind::BadOutput))?.map_err(
-            |Clash { path, first, second }| {
-                let unit = &spec.unit;
-                failed(
-                    Kind::BadOutput,
-                    format!("{unit}[{first}] and {unit}[{second}] wrote different bytes to \"{output}/{path}\""),
-                )
-            },
-        )?;
-        let digest = made.parcel(spec).add(merged.encode());
-        made.results.push(Artifact::Folder(digest));
+        let mut folders = load(&at_slot(slot), inputs).map_err(failed_by(Kind::BadOutput))?;
+        if output == names::WHOLE_FOLDER {
+            keep_apart(&mut folders).into_iter().for_each(|note| attempt.remark(note));
+        }
+        if let Some((_, Clash { path, first, second })) = Manifest::clashes(&folders).pop_first() {
+            let unit = &spec.unit;
+            let message = format!("{unit}[{first}] and {unit}[{second}] wrote different bytes to \"{output}/{path}\"");
+            return Err(failed(Kind::BadOutput, message));
+        }
+        let merged = Manifest::merge(folders.into_iter().map(|(_, folder)| folder)).store(made.parcel(spec));
+        made.results.push(merged);
     }
     let (stdouts, path) = (at_slot(spec.outputs.len()), folders.aside("stdout"));
     let joined = File::create(&path).and_then(|file| concatenate(&stdouts, inputs, file));
-    let joined = joined
-        .and_then(|()| capture(&path, Capture::within(&path), made.parcel(spec)))
-        .map_err(failed_by(Kind::BadOutput))?;
-    made.results.push(joined);
+    let joined = joined.and_then(|()| capture(&path, made.parcel(spec))).map_err(failed_by(Kind::BadOutput))?;
+    made.results.push(Artifact::new(joined.content(), Stamps::None));
     made.add_bytes(spec, failed_items(&stdouts, inputs).map_err(failed_by(Kind::BadOutput))?);
     Ok(made)
 }
 
-fn merge(parts: &[&v1::Input], inputs: &Inputs<'_>) -> io::Result<Result<Manifest, Clash<u32>>> {
+/// Each different folder, with the first item of the batch that made it.
+fn load(parts: &[&v1::Input], inputs: &Inputs<'_>) -> io::Result<Vec<(u32, Manifest)>> {
     let mut firsts = HashMap::new();
     for part in parts {
-        firsts.entry(part.content()?.digest()).or_insert(part.first);
+        let folder = part.content()?;
+        firsts.entry(folder.digest()).or_insert((part.first, folder));
     }
-    let mut manifests = Vec::new();
-    inputs.source.read(&firsts.keys().copied().collect::<Vec<_>>(), &mut |digest, from| {
-        manifests.push((firsts[&digest], Manifest::decode(&digest.read(from)?)?));
-        Ok(())
-    })?;
-    manifests.sort_by_key(|(first, _)| *first);
-    Ok(Manifest::merge(manifests))
+    let (blobs, mut at_hand) =
+        (firsts.values().flat_map(|(_, folder)| folder.own_blobs()).collect::<Vec<_>>(), Parcel::default());
+    inputs.source.read(&blobs, &mut |digest, from| digest.read(from).map(|bytes| _ = at_hand.add(bytes)))?;
+    let loaded = firsts.into_values().map(|(first, folder)| Ok((first, Manifest::load(folder, &at_hand)?)));
+    let mut folders = loaded.collect::<io::Result<Vec<_>>>()?;
+    folders.sort_by_key(|(first, _)| *first);
+    Ok(folders)
+}
+
+/// Tasks that were given no folder to write into may each have a scratch file of the same name.
+/// Every version is kept, named after its item. Returns what to say of that.
+fn keep_apart(folders: &mut [(u32, Manifest)]) -> Option<String> {
+    let clashes = Manifest::clashes(folders);
+    for (first, folder) in folders {
+        for entry in folder.entries.iter_mut().filter(|entry| entry.node != Node::Folder) {
+            if clashes.contains_key(&entry.path) {
+                entry.path.extend(format!(".item-{first}").bytes());
+            }
+        }
+    }
+    let (_, Clash { path, first, .. }) = clashes.first_key_value()?;
+    Some(format!(
+        "several items wrote {path:?}, so each version is named after its item, as in \"{path}.item-{first}\""
+    ))
 }
 
 fn concatenate(parts: &[&v1::Input], inputs: &Inputs<'_>, file: File) -> io::Result<()> {

@@ -31,8 +31,8 @@ impl Attempt<'_> {
         launcher: &mut Launcher,
     ) -> Result<Made, Outcome> {
         let spec = self.spec.worktree.as_ref().expect("a merge has a worktree");
-        let mut leases = Vec::new();
-        let tree = self.check_out(spec, inputs, folders, &mut leases)?;
+        let mut tenancies = Vec::new();
+        let tree = self.check_out(spec, inputs, folders, &mut tenancies)?;
         let bundle = tree.bundle().map_err(failed_by(Kind::Merge))?;
         let mut by_writer: HashMap<&str, Vec<v1::Input>> = HashMap::new();
         inputs.list.iter().for_each(|input| by_writer.entry(&input.for_unit).or_default().push(input.clone()));
@@ -46,9 +46,10 @@ impl Attempt<'_> {
                 other => other,
             })?;
         }
+        self.release(tenancies, launcher);
         let mut made = Made::default();
         made.add_bytes(self.spec, Vec::new());
-        made.add_path(self.spec, &bundle, &bundle).map(|()| made)
+        made.add_file(self.spec, &bundle).map(|()| made)
     }
 
     fn check_merged(
@@ -60,7 +61,7 @@ impl Attempt<'_> {
         launcher: &mut Launcher,
     ) -> Result<(), Outcome> {
         self.note(format_args!("the check of {}", check.unit));
-        let stage = self.stage(check, inputs, folders, Some(tree))?;
+        let stage = self.stage(check, inputs, folders, launcher, Some(tree))?;
         let checked = [Step::Setup, Step::Check]
             .into_iter()
             .try_for_each(|step| stage.run_step(step, launcher, &mut Stdout::Logged));

@@ -1,20 +1,25 @@
 //! A task in its folder: stage, `setup`, its command or its model, `check`, collect, `cleanup`.
 
 use std::io;
+use std::path::Path;
 use std::time::Instant;
 
-use fanwave_blobs::{Layout, Source};
-use fanwave_proto::v1;
+use fanwave_blobs::{Layout, paths};
+use fanwave_plan::names;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::v1::result::Outcome;
+use fanwave_proto::{Malformed, v1};
 
+use super::changes::Originals;
 use super::collect::Stdout;
-use super::environment::{Environment, Host, Step};
-use super::inputs::Inputs;
-use super::{Attempt, Made, failed_by, items, model};
-use crate::cache::Lease;
+use super::environment::{Environment, Host, SUB_PLAN, Step};
+use super::inputs::{Inputs, Staged};
+use super::{Attempt, Made, failed_by, items, model, parts};
+use crate::cache::Supply;
 use crate::process::{Folders, Launcher};
+use crate::remove_tree;
+use crate::staging::{Part, Tenancy, Wanted};
 use crate::worktree::Worktree;
 
 pub(super) struct Stage<'a> {
@@ -25,74 +30,110 @@ pub(super) struct Stage<'a> {
     pub environment: Environment<'a>,
     /// The staged names of what it reads, and for a judge of what it judges.
     pub inputs: Vec<(String, Role)>,
-    /// The inputs that a sub-plan can be given as they are.
-    pub whole_inputs: Vec<v1::Input>,
+    pub originals: Originals,
     pub worktree: Option<Worktree>,
     pub start: Instant,
     /// What other tasks have left running in its slot must outlive it.
     pub shares_slot: bool,
-    leases: Vec<Lease>,
+    files: Tenancy,
+    /// What its worktree is made from.
+    repository: Vec<Tenancy>,
+}
+
+/// Makes the folders that a task's outputs go in, where its inputs have not brought them.
+pub(super) fn make_output_folders(spec: &v1::Assignment, has_items: bool, work: &Path) -> io::Result<()> {
+    if spec.attempt.as_ref().is_some_and(|head| head.part() == v1::Part::Finish) {
+        return Ok(());
+    }
+    for output in &spec.outputs {
+        let output = names::relative_path(output).ok_or(Malformed("output name"))?;
+        let own = has_items.then_some(output.as_bytes());
+        let mut folders: Vec<&[u8]> = own.into_iter().chain(paths::folders_above(output.as_bytes())).collect();
+        while let Some(folder) = folders.pop().map(|folder| paths::under(work, folder)) {
+            match folder.symlink_metadata() {
+                Ok(found) if found.is_dir() => {}
+                Ok(_) => break,
+                Err(_) => std::fs::create_dir(&folder).map_err(fanwave_blobs::at(&folder))?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The inputs that hold an output or lie in one, with their manifests loaded.
+fn overlapping(spec: &v1::Assignment, inputs: &Inputs<'_>, staged: &[Staged]) -> io::Result<Vec<Staged>> {
+    let overlaps = |input: &&Staged| {
+        let is_within = |inner: &str, outer: &str| inner == outer || names::inside(inner, outer).is_some();
+        spec.outputs.iter().any(|output| is_within(output, &input.name) || is_within(&input.name, output))
+    };
+    let is_finishing = spec.attempt.as_ref().is_some_and(|head| head.part() == v1::Part::Finish);
+    let with_manifest = |input: &Staged| inputs.manifest(input).map(|_| input.clone());
+    staged.iter().filter(|_| !is_finishing).filter(overlaps).map(with_manifest).collect()
 }
 
 impl<'a> Attempt<'a> {
+    fn supply<'s>(&'s self, inputs: &Inputs<'s>) -> Supply<'s> {
+        Supply { source: inputs.source, stop: &self.control.transfers }
+    }
+
     /// With `tree`, its commands run in that worktree and it gets none of its own.
     pub(super) fn stage(
         &'a self,
         spec: &'a v1::Assignment,
         inputs: &Inputs<'_>,
         folders: &'a Folders,
+        launcher: &mut Launcher,
         tree: Option<&Worktree>,
     ) -> Result<Stage<'a>, Outcome> {
-        let host = Host { worker: &self.site.name, cache: &self.site.unit_cache, gpu_mask: self.gpu_mask };
-        let own_items = items::in_turn(spec, inputs, folders)?;
-        let prepared = Environment::prepare(spec, own_items, inputs, folders, &host);
-        let (mut environment, layout) = prepared.map_err(failed_by(Kind::CouldNotStart))?;
-        let mut leases =
-            vec![self.lay_out(layout, &folders.work, inputs.source).map_err(failed_by(Kind::CouldNotStart))?];
-        let worktree = spec
-            .worktree
-            .as_ref()
-            .filter(|_| tree.is_none())
-            .map(|tree| self.check_out(tree, inputs, folders, &mut leases))
-            .transpose()?;
-        worktree.iter().chain(tree).for_each(|tree| environment.enter(tree));
+        let not_started = failed_by(Kind::CouldNotStart);
+        let staged = inputs.staged().map_err(&not_started)?;
+        let items = items::of_task(spec, &staged, inputs, folders)?;
+        let wanted = parts::wanted(spec, *inputs, &staged, &items).map_err(&not_started)?;
+        let files = self.site.stager.stage(wanted, folders, launcher, self.supply(inputs)).map_err(&not_started)?;
+        make_output_folders(spec, !items.is_empty(), files.view()).map_err(&not_started)?;
+        if staged.first().is_some_and(|input| input.path().is_empty())
+            || staged.iter().any(|input| input.name == SUB_PLAN)
+        {
+            remove_tree(&files.view().join(SUB_PLAN)).map_err(&not_started)?;
+        }
+        let originals = Originals::new(overlapping(spec, inputs, &staged).map_err(&not_started)?);
+        let mut repository = Vec::new();
+        let own_tree = spec.worktree.as_ref().filter(|_| tree.is_none());
+        let worktree = own_tree.map(|tree| self.check_out(tree, inputs, folders, &mut repository)).transpose()?;
+        let (site, tree) = (self.site, worktree.as_ref().or(tree));
+        let host = Host {
+            worker: &site.name,
+            cache: &site.unit_cache,
+            gpu_mask: self.gpu_mask,
+            inherited: site.slots.inherited(),
+        };
+        let environment = Environment::prepare(spec, items, inputs, folders, host, tree).map_err(&not_started)?;
+        environment.notes().for_each(|note| self.remark(note.clone()));
         if self.control.stop().is_some() {
             return Err(Outcome::Declined(v1::Nothing {}));
         }
         self.control.begin();
         self.passed(|phases| &mut phases.staged);
-        let named = inputs
-            .list
-            .iter()
-            .filter(|input| spec.brief.is_some() && matches!(input.role(), Role::Staged | Role::Judged));
-        let whole_inputs = inputs
-            .with_role(Role::Staged)
-            .filter(|input| spec.may_decompose && input.within.is_empty())
-            .cloned()
-            .collect();
-        let inputs = named.map(|input| (input.name.clone(), input.role())).collect();
+        let list = parts::list_file(spec);
+        let is_given = |input: &&v1::Input| match input.role() {
+            Role::Staged => input.declared || list.as_deref() != Some(&input.name),
+            role => role == Role::Judged,
+        };
+        let inputs = inputs.list.iter().filter(is_given).map(|input| (input.name.clone(), input.role())).collect();
+        let start = Instant::now();
         Ok(Stage {
             attempt: self,
             spec,
             folders,
             environment,
             inputs,
-            whole_inputs,
+            originals,
             worktree,
-            start: Instant::now(),
+            start,
             shares_slot: false,
-            leases,
+            files,
+            repository,
         })
-    }
-
-    fn lay_out(&self, layout: Layout, root: &std::path::Path, source: &dyn Source) -> io::Result<Lease> {
-        let mut lease = Lease::default();
-        layout.create(root, |mut files| {
-            let large = files.extract_if(|digest, _| !digest.is_small()).collect();
-            lease = self.site.cache.stage(large, source, self.spec.private_inputs, &self.control.transfers)?;
-            Layout::fill(&files, source, false)
-        })?;
-        Ok(lease)
     }
 
     pub(super) fn check_out(
@@ -100,17 +141,36 @@ impl<'a> Attempt<'a> {
         spec: &v1::Worktree,
         inputs: &Inputs<'_>,
         folders: &Folders,
-        leases: &mut Vec<Lease>,
+        tenancies: &mut Vec<Tenancy>,
     ) -> Result<Worktree, Outcome> {
-        Worktree::create(spec, inputs, folders, |layout, root| {
-            self.lay_out(layout, root, inputs.source).map(|lease| leases.push(lease))
-        })
-        .map_err(super::merge::failure)
+        // The repository's objects are in a folder, and are the same for every attempt of the run.
+        let lay_out = |layout: Layout, root: &Path| {
+            let objects = Part::of(layout.filtered(|path| path.contains(&b'/')));
+            let wanted = Wanted { shared: vec![objects], own: layout.filtered(|path| !path.contains(&b'/')) };
+            self.site.stager.stage_in_plain_view(wanted, root, self.supply(inputs)).map(|files| tenancies.push(files))
+        };
+        Worktree::create(spec, inputs, folders, lay_out).map_err(super::merge::failure)
+    }
+
+    /// Lets later attempts take over what they can, unless some process may still be using it.
+    pub(super) fn release(&self, tenancies: impl IntoIterator<Item = Tenancy>, launcher: &Launcher) {
+        if launcher.is_swept() {
+            tenancies.into_iter().for_each(|tenancy| self.site.stager.release(tenancy));
+        }
     }
 }
 
 impl Stage<'_> {
-    pub fn perform(mut self, launcher: &mut Launcher) -> Result<Made, Outcome> {
+    /// Where this process finds the files that its commands have in [`Folders::work`].
+    pub fn view(&self) -> &Path {
+        self.files.view()
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.files.is_overlay()
+    }
+
+    pub fn perform(self, launcher: &mut Launcher) -> Result<Made, Outcome> {
         let ran = self.run_step(Step::Setup, launcher, &mut Stdout::Logged).and_then(|()| match self.spec.brief {
             Some(_) => model::consult(&[&self], launcher).remove(0).map(|()| Stdout::of(self.spec, self.folders)),
             None => self.run_command(launcher),
@@ -120,22 +180,20 @@ impl Stage<'_> {
 
     /// Everything after the unit's own work.
     pub fn finish(self, ran: Result<Stdout, Outcome>, launcher: &mut Launcher) -> Result<Made, Outcome> {
-        let (attempt, cache) = (self.attempt, &self.attempt.site.cache);
+        let attempt = self.attempt;
         attempt.passed(|phases| &mut phases.executed);
-        let made =
-            ran.and_then(
-                |stdout| if self.has_sub_plan() { self.collect_sub_plan() } else { self.collect(stdout, launcher) },
-            );
-        // An output may be an input under another name, so the inputs are checked after it is read.
-        let is_sound = self.leases.iter().all(|lease| cache.is_unchanged(lease));
-        let made = if is_sound { made } else { Err(Outcome::InputChanged(v1::Nothing {})) };
-        let made = made.and_then(|mut made| attempt.deliver(&mut made).map(|()| made));
+        let collect =
+            |stdout| if self.has_sub_plan() { self.collect_sub_plan() } else { self.collect(stdout, launcher) };
+        let made = ran.and_then(collect).and_then(|mut made| attempt.deliver(&mut made).map(|()| made));
+        let has_writers_left = !launcher.is_swept();
         self.clean_up(launcher);
-        if let (Ok(made), true) = (&made, self.spec.cleanup.is_empty() && !self.shares_slot) {
+        if let Some(made) = made.as_ref().ok().filter(|_| self.spec.cleanup.is_empty() && !has_writers_left) {
             for (digest, path) in made.sent.files().filter(|(digest, _)| !digest.is_small()) {
-                let _only_a_saving = cache.adopt(digest, path);
+                let written = path.strip_prefix(self.view()).map_or(path.into(), |name| self.folders.work.join(name));
+                let _only_a_saving = attempt.site.stager.cache().adopt(digest, &written);
             }
         }
+        attempt.release(self.repository.into_iter().chain([self.files]), launcher);
         made
     }
 }

@@ -1,17 +1,15 @@
 //! A task that answers with a sub-plan: a unit map or a plan folder, and the files that its units read.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use fanwave_blobs::{Artifact, Capture, Parcel, capture};
-use fanwave_plan::{Items, Name, PlanFolder, RESULT_SUFFIX, SubPlan, Unit, limits, names, real_path, size, text};
+use fanwave_blobs::{Artifact, Listing, Parcel, capture, paths};
+use fanwave_plan::{Age, Items, Name, PlanFolder, RESULT_SUFFIX, SubPlan, Unit, limits, names, size, text};
 use fanwave_proto::v1;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome;
 
-use super::collect::files_in;
 use super::environment::SUB_PLAN;
 use super::stage::Stage;
 use super::{Made, failed, failed_by};
@@ -21,7 +19,7 @@ const FOLDER_KEY: &str = "\0folder";
 
 impl Stage<'_> {
     pub fn has_sub_plan(&self) -> bool {
-        self.spec.may_decompose && self.folders.work.join(SUB_PLAN).symlink_metadata().is_ok()
+        self.spec.may_decompose && self.view().join(SUB_PLAN).symlink_metadata().is_ok()
     }
 
     pub fn collect_sub_plan(&self) -> Result<Made, Outcome> {
@@ -30,10 +28,11 @@ impl Stage<'_> {
         let (map, sources) = self
             .read_sub_plan(parcel)
             .map_err(|why| failed(Kind::SubPlan, format!("its sub-plan is refused: {why}")))?;
-        made.results = [Artifact::File(parcel.add(map.clone()))].into_iter().chain(sources.values().copied()).collect();
+        made.results =
+            [Artifact::bytes(parcel.add(map.clone()))].into_iter().chain(sources.values().copied()).collect();
         if let Some(bundle) = self.commit_changes()? {
             // A private writer's changes go no further than its sub-plan's units do.
-            made.results.push(capture(&bundle, Capture::within(&bundle), parcel).map_err(failed_by(Kind::BadOutput))?);
+            made.results.push(capture(&bundle, parcel).map_err(failed_by(Kind::BadOutput))?);
         }
         let folder = sources.contains_key(FOLDER_KEY).then(|| FOLDER_KEY.into());
         made.sub_plan =
@@ -42,7 +41,7 @@ impl Stage<'_> {
     }
 
     fn read_sub_plan(&self, parcel: &mut Parcel) -> Result<(String, BTreeMap<Name, Artifact>), String> {
-        let (work, mut sources) = (&self.folders.work, BTreeMap::new());
+        let (work, mut sources) = (self.view(), BTreeMap::new());
         let (path, is_writer) =
             (work.join(SUB_PLAN), self.spec.worktree.as_ref().is_some_and(|tree| tree.yields_changes));
         let found = path.symlink_metadata().map_err(|error| error.to_string())?;
@@ -58,13 +57,13 @@ impl Stage<'_> {
         if self.keys().is_some_and(|keys| keys.hide(&map) != map) {
             return Err("it holds a key".into());
         }
-        for unit in &SubPlan::check(&map, is_writer)?.units {
+        for unit in &SubPlan::check(&map, Age::New, is_writer)?.units {
             for name in unit.sources().filter(|name| !sources.contains_key(&unit.source_key(name))).collect::<Vec<_>>()
             {
                 sources.extend(self.source_for(unit, name, parcel)?.map(|artifact| (unit.source_key(name), artifact)));
             }
             if let Some(Items::List(items)) = &unit.settings.items {
-                sources.insert(SubPlan::items_key(&unit.id), Artifact::File(parcel.add(Items::encode(items))));
+                sources.insert(SubPlan::items_key(&unit.id), Artifact::bytes(parcel.add(Items::encode(items))));
             }
         }
         match sources.len() > limits::SUB_PLAN_SOURCES || map.len() as u64 > limits::SUB_PLAN_BYTES {
@@ -93,50 +92,47 @@ impl Stage<'_> {
         if let Some(entry) = walkdir::WalkDir::new(written).into_iter().flatten().find(is_foreign) {
             return Err(format!("a plan folder holds only Markdown files, and it has {:?}", entry.file_name()));
         }
-        std::fs::rename(written, self.folders.work.join(path))
+        std::fs::rename(written, self.view().join(path))
             .map_err(|error| format!("it cannot become the folder {path:?}: {error}"))?;
-        let folder = PlanFolder::read(&self.folders.work, path)
+        let folder = PlanFolder::read(self.view(), path)
             .map_err(|error| error.problems.to_string().trim_end().replace('\n', "; "))?;
         if folder.rows.is_empty() {
             return Err("its readme lists no sub-plans".into());
         }
-        let given: Vec<Name> = self.whole_inputs.iter().map(|input| input.name.as_str().into()).collect();
+        let given: Vec<Name> = self.inputs.iter().map(|(name, _)| name.as_str().into()).collect();
         Ok((folder.lower_as_sub_plan(path, &given, is_writer).into_text(), path))
     }
 
-    /// A sub-plan's sources are in its parent's folder. `None` for a model's input that is only words.
+    /// A sub-plan's sources are in its parent's folder, as the parent left that. `None` for a model's input that is only words.
     fn source_for(&self, unit: &Unit, name: &str, parcel: &mut Parcel) -> Result<Option<Artifact>, String> {
         let path = names::staged_source(name);
-        let given = self.whole_inputs.iter().find(|input| input.name == path && !unit.is_model());
-        match given.and_then(|input| input.content().ok()) {
-            Some(artifact) => Ok(Some(artifact)),
-            None if self.folders.work.join(&path).exists() => {
-                self.capture_source(&path, unit.is_model(), parcel).map(Some)
-            }
-            None if unit.is_model() && names::is_description(name) => Ok(None),
-            None => Err(format!(
+        if self.view().join(&path).symlink_metadata().is_ok() {
+            self.capture_source(&path, unit.is_model(), parcel).map(Some)
+        } else if unit.is_model() && names::is_description(name) {
+            Ok(None)
+        } else {
+            Err(format!(
                 "{} reads {name:?}, which none of its units makes and its parent's folder does not hold",
                 unit.id
-            )),
+            ))
         }
     }
 
     fn capture_source(&self, name: &str, for_model: bool, parcel: &mut Parcel) -> Result<Artifact, String> {
-        let (work, path) = (&self.folders.work, self.folders.work.join(name));
-        let is_dotted = |file: &Path| {
-            [file.into(), real_path(file)]
-                .iter()
-                .flat_map(|file| file.strip_prefix(work))
-                .flatten()
-                .any(|part| part.as_bytes().starts_with(b"."))
-        };
-        let is_shown = |file: &Path| !(for_model && is_dotted(file)) && file != work.join(SUB_PLAN);
-        if !is_shown(&path) {
+        let about = |error: std::io::Error| format!("{name:?}: {error}");
+        let is_dotted =
+            |path: &[u8]| path != b"." && path.split(|&byte| byte == b'/').any(|part| part.starts_with(b"."));
+        let real = self.boundary().resolve(name.as_bytes()).map_err(about)?;
+        if for_model && (is_dotted(name.as_bytes()) || is_dotted(&real)) {
             return Err(format!("{name:?} is a dotfile, which is not sent to a model"));
-        } else if self.keys().is_some_and(|keys| files_in(&path).any(|file| keys.are_in_file(&file))) {
+        }
+        let is_shown =
+            |within: &[u8], _| !(for_model && is_dotted(within)) && paths::join(&real, within) != SUB_PLAN.as_bytes();
+        let listing = Listing::read(self.boundary(), name.as_bytes(), is_shown).map_err(about)?;
+        if self.keys().is_some_and(|keys| listing.files().any(|file| keys.are_in_file(&listing.file(file)))) {
             return Err(format!("{name:?} holds a key"));
         }
-        let keeps = |within: &[u8], _: bool| is_shown(&path.join(OsStr::from_bytes(within)));
-        capture(&path, Capture { boundary: work, keeps: &keeps }, parcel).map_err(|error| format!("{name:?}: {error}"))
+        listing.notes().into_iter().for_each(|note| self.attempt.remark(note));
+        listing.capture(parcel).map_err(about)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use fanwave_blobs::{Capture, Parcel, capture};
+use fanwave_blobs::{Parcel, capture};
 use fanwave_proto::transfer::Remote;
 use fanwave_proto::v1::from_worker::Message;
 use fanwave_proto::v1::result::Outcome;
@@ -97,6 +97,7 @@ impl Worker {
                 spent: Default::default(),
                 start: std::time::Instant::now(),
                 phases: Default::default(),
+                notes: Default::default(),
             });
             Attempt::run_together(&attempts.collect::<Vec<_>>(), |result| {
                 gpus.clear();
@@ -112,17 +113,13 @@ impl Worker {
     }
 
     fn resupply(&self, blob: &[u8]) {
-        let Some((wanted, path)) =
-            digest::decode(blob).ok().and_then(|wanted| Some((wanted, self.site.cache.find(wanted)?)))
-        else {
+        let Some(cached) = digest::decode(blob).ok().and_then(|wanted| self.site.stager.cache().find(wanted)) else {
             return;
         };
         let remote = Remote { patience: Duration::ZERO, ..self.remote.clone() };
         self.threads.spawn_blocking(move || {
-            let mut parcel = Parcel::default();
-            if let Err(error) =
-                capture(&path, Capture::within(&path), &mut parcel).and_then(|_| remote.upload(&parcel, &[wanted]))
-            {
+            let (wanted, mut parcel) = (cached.digest(), Parcel::default());
+            if let Err(error) = capture(cached.path(), &mut parcel).and_then(|_| remote.upload(&parcel, &[wanted])) {
                 tracing::warn!("could not send blob {wanted} again: {error}");
             }
         });

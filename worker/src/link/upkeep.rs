@@ -171,7 +171,7 @@ impl Worker {
                     site.memo.clear();
                 }
                 if needs_disk {
-                    site.cache.trim(0);
+                    site.stager.cache().shelf().trim(0);
                 }
             });
         }

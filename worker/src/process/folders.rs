@@ -2,41 +2,82 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
-use fanwave_blobs::at;
+use fanwave_blobs::{Signature, at};
+use tempfile::TempPath;
 
 use super::remove_tree;
 
-/// The modification time of an empty folder, in 2001.
-const UNTOUCHED: Duration = Duration::from_secs(987_654_322);
+/// The name of the folder that holds an attempt's inputs and outputs.
+pub const WORK: &str = "work";
+const TMP: &str = "tmp";
 
 pub struct Folders {
-    pub(super) root: PathBuf,
+    root: PathBuf,
+    /// Holds `work` and `tmp`, so that one mount covers both and a file can be renamed from one to the other.
+    files: PathBuf,
     /// Where its inputs and outputs are. Its commands run here, unless it has a worktree.
     pub work: PathBuf,
+    /// Becomes `TMPDIR`.
     pub tmp: PathBuf,
+    /// A short name for `files`.
+    link: Option<TempPath>,
+    /// Of `files`, `work` and `tmp` as they were made.
+    made: Vec<Signature>,
 }
 
 impl Folders {
-    pub fn create(root: PathBuf) -> io::Result<Self> {
-        let folders = Self { work: root.join("work"), tmp: root.join("tmp"), root };
-        for folder in [&folders.work, &folders.tmp] {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
+    /// For a slot. A socket's whole path must fit in 107 bytes, so `tmp` is reached through a link in `/tmp`.
+    pub(super) fn create(root: PathBuf) -> io::Result<Self> {
+        let mut folders = Self::at(root.join("files"), root)?;
+        let link = |path: &Path| std::os::unix::fs::symlink(&folders.files, path);
+        if let Ok(link) = tempfile::Builder::new().prefix("fanwave-").make_in("/tmp", link) {
+            folders.tmp = link.path().join(TMP);
+            folders.link = Some(link.into_temp_path());
         }
         Ok(folders)
     }
 
+    /// With `work` and `tmp` in `files`, and fanwave's own files in `root`.
+    pub fn at(files: PathBuf, root: PathBuf) -> io::Result<Self> {
+        let mut folders =
+            Self { work: files.join(WORK), tmp: files.join(TMP), files, root, link: None, made: Vec::new() };
+        folders.make()?;
+        Ok(folders)
+    }
+
+    fn own_folders(&self) -> [PathBuf; 3] {
+        [self.files.clone(), self.work.clone(), self.files.join(TMP)]
+    }
+
+    fn make(&mut self) -> io::Result<()> {
+        for folder in self.own_folders() {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(at(&folder))?;
+        }
+        self.made = self.signatures()?;
+        Ok(())
+    }
+
+    fn signatures(&self) -> io::Result<Vec<Signature>> {
+        self.own_folders().iter().map(|folder| Ok(Signature::of(&folder.symlink_metadata()?))).collect()
+    }
+
     /// Folders of its own for one of several tasks that share these.
     pub fn for_member(&self, name: &str) -> io::Result<Self> {
-        let member =
-            Self { root: self.root.join("members").join(name), work: self.work.join(name), tmp: self.tmp.clone() };
-        [&member.root, &member.work]
-            .into_iter()
-            .try_for_each(|folder| fs::create_dir_all(folder).map_err(at(folder)))?;
-        Ok(member)
+        let (root, work) = (self.root.join("members").join(name), self.work.join(name));
+        [&root, &work].into_iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(at(folder)))?;
+        Ok(Self { root, files: work.clone(), work, tmp: self.tmp.clone(), link: None, made: Vec::new() })
+    }
+
+    /// Where an overlay goes, and the part of a layer that belongs there.
+    pub(super) fn mount_point(&self) -> (&Path, &str) {
+        (&self.files, if self.files == self.work { WORK } else { "" })
+    }
+
+    pub(super) fn link(&self) -> Option<&Path> {
+        self.link.as_deref()
     }
 
     /// A file of fanwave's own, such as the list of items, out of the command's way.
@@ -44,26 +85,27 @@ impl Folders {
         self.root.join(name)
     }
 
-    /// Leaves them as they were made. A folder that still has its stamp has not been touched, which
-    /// takes one call to find out where reading it takes five.
-    pub(super) fn empty(&self) -> io::Result<()> {
-        for folder in [&self.work, &self.tmp, &self.root] {
-            let metadata = folder.symlink_metadata()?;
-            if !metadata.is_dir() || metadata.mode() & 0o777 != 0o700 {
-                return Err(io::ErrorKind::InvalidData.into());
-            } else if metadata.modified()? == UNIX_EPOCH + UNTOUCHED {
-                continue;
-            }
-            for entry in folder.read_dir()? {
-                let entry = entry?;
-                match (entry.file_type()?.is_dir(), entry.path()) {
-                    (true, path) if path == self.work || path == self.tmp => {}
-                    (true, path) => remove_tree(&path)?,
-                    (false, path) => fs::remove_file(path)?,
-                }
-            }
-            fs::File::open(folder)?.set_modified(UNIX_EPOCH + UNTOUCHED)?;
+    /// Leaves them as they were made, with nothing of the attempt's in them or on them.
+    pub(super) fn empty(&mut self) -> io::Result<()> {
+        if self.link().is_some_and(|link| !link.is_symlink()) {
+            return Err(io::ErrorKind::NotFound.into());
         }
-        Ok(())
+        for entry in self.root.read_dir()? {
+            let path = entry?.path();
+            if path != self.files {
+                remove_tree(&path)?;
+            }
+        }
+        // Times move in ticks, so they alone cannot show that nothing was written.
+        let is_empty = |folder: &PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        if self.signatures().is_ok_and(|found| found == self.made) && self.own_folders()[1..].iter().all(is_empty) {
+            return Ok(());
+        }
+        remove_tree(&self.files)?;
+        self.make()
+    }
+
+    pub(super) fn remove(self) {
+        remove_tree(&self.root).ok();
     }
 }

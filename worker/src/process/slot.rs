@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::{Folders, Supervised, remove_tree};
+use super::{Folders, Supervised};
 
 const KEPT_IDLE: Duration = Duration::from_secs(10);
 
@@ -21,13 +21,19 @@ pub struct Slot {
 /// Starts its supervisor on first use, as a prompt or a join needs none.
 pub struct Launcher {
     env: Variables,
+    link: Option<PathBuf>,
     pub started: Option<Supervised>,
 }
 
 impl Launcher {
+    /// Whether nothing that its commands started is left.
+    pub fn is_swept(&self) -> bool {
+        self.started.as_ref().is_none_or(Supervised::is_swept)
+    }
+
     pub fn supervisor(&mut self) -> io::Result<&mut Supervised> {
         if self.started.is_none() {
-            self.started = Some(Supervised::start(&self.env)?);
+            self.started = Some(Supervised::start(&self.env, self.link.clone())?);
         }
         Ok(self.started.as_mut().expect("it has just been started"))
     }
@@ -36,7 +42,7 @@ impl Launcher {
 impl Slot {
     fn close(self) {
         self.launcher.started.into_iter().for_each(Supervised::close);
-        remove_tree(&self.folders.root).ok();
+        self.folders.remove();
     }
 }
 
@@ -53,17 +59,23 @@ impl Slots {
         Self { root: root.into(), env: env.into(), made: AtomicU64::new(0), idle: Mutex::default() }
     }
 
+    /// What every command inherits from the worker.
+    pub fn inherited(&self) -> &[(OsString, OsString)] {
+        &self.env
+    }
+
     pub fn take(&self) -> io::Result<Slot> {
         let idle = self.idle.lock().expect("no holder panics").pop();
         let Some((mut slot, _)) = idle else {
             let folders = Folders::create(self.root.join(self.made.fetch_add(1, Ordering::Relaxed).to_string()))?;
-            return Ok(Slot { folders, launcher: Launcher { env: self.env.clone(), started: None } });
+            let launcher = Launcher { env: self.env.clone(), link: folders.link().map(Into::into), started: None };
+            return Ok(Slot { folders, launcher });
         };
         slot.launcher.started.take_if(Supervised::has_ended);
         Ok(slot)
     }
 
-    pub fn give_back(&self, slot: Slot) {
+    pub fn give_back(&self, mut slot: Slot) {
         match slot.launcher.started.as_ref().is_none_or(Supervised::is_reusable) && slot.folders.empty().is_ok() {
             true => self.idle.lock().expect("no holder panics").push((slot, Instant::now())),
             false => slot.close(),

@@ -5,6 +5,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
 
-use super::{Exit, Launch, Request, SUPERVISE, receive, send};
+use super::{Answer, Exit, Greeting, Launch, Overlay, Request, SUPERVISE, receive, send};
 use crate::system::{self, Processes};
 
 /// Whoever waits for a command.
@@ -27,6 +28,9 @@ pub trait Watch {
 pub struct Ending {
     pub exit: Exit,
     pub timed_out: bool,
+    pub at: Instant,
+    /// Some process that the command left still had the standard output open.
+    pub stdout_abandoned: bool,
 }
 
 pub struct Supervised {
@@ -41,10 +45,23 @@ pub struct Supervised {
     /// A command may have left processes running.
     unswept: bool,
     broken: bool,
+    /// It has a mount namespace of its own, which only its end takes away.
+    has_mounts: bool,
+}
+
+/// For a request that runs nothing.
+struct Deaf;
+
+impl Watch for Deaf {
+    fn output(&mut self, _: bool, _: &[u8]) {}
+
+    fn wants_stop(&self) -> Option<Duration> {
+        None
+    }
 }
 
 impl Supervised {
-    pub(super) fn start(env: &[(OsString, OsString)]) -> io::Result<Self> {
+    pub fn start(env: &[(OsString, OsString)], link: Option<PathBuf>) -> io::Result<Self> {
         let ((control, theirs), (woken, waker)) = (UnixStream::pair()?, UnixStream::pair()?);
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         for pipe in [&stdout, &stderr] {
@@ -54,8 +71,9 @@ impl Supervised {
         let mut command = Command::new(system::own_program());
         command.arg0("unit-supervisor").arg(SUPERVISE).env_clear().envs(env.iter().map(|(name, value)| (name, value)));
         let supervisor = command.stdin(OwnedFd::from(theirs)).stdout(stdout_end).stderr(stderr_end).spawn()?;
+        send(&control, &Greeting { file_limit: system::users_file_limit(), link })?;
         let (pipes, waker, buffer) = ([stdout, stderr], Arc::new(waker), vec![0; 64 << 10].into());
-        Ok(Self { supervisor, control, pipes, woken, waker, buffer, unswept: false, broken: false })
+        Ok(Self { supervisor, control, pipes, woken, waker, buffer, unswept: false, broken: false, has_mounts: false })
     }
 
     pub fn pid(&self) -> Pid {
@@ -65,6 +83,19 @@ impl Supervised {
     pub fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
         self.unswept = !launch.sweep;
         self.exchange(&Request::Run(launch), limit, watch)
+    }
+
+    pub fn mount(&mut self, overlay: Overlay) -> io::Result<()> {
+        self.has_mounts = true;
+        match self.exchange(&Request::Mount(overlay), None, &mut Deaf)?.exit {
+            Exit::NotStarted(why) => Err(io::Error::other(format!("its inputs could not be mounted: {why}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where this process finds what the supervisor's commands have at `path`.
+    pub fn view(&self, path: &Path) -> PathBuf {
+        system::as_seen_by(self.pid(), path)
     }
 
     pub fn sweep(&mut self, watch: &mut dyn Watch) -> io::Result<()> {
@@ -115,7 +146,8 @@ impl Supervised {
                 (0..reads).take_while(|_| ready && self.pass_on(pipe, watch)).for_each(drop);
             }
             if answered {
-                return Ok(Ending { exit: receive(&self.control)?, timed_out });
+                let Answer { exit, stdout_abandoned } = receive(&self.control)?;
+                return Ok(Ending { exit, timed_out, at: Instant::now(), stdout_abandoned });
             }
         }
     }
@@ -128,16 +160,21 @@ impl Supervised {
         read > 0
     }
 
-    /// Ends the supervisor, and waits until it has stopped everything below it.
-    pub(super) fn is_reusable(&self) -> bool {
+    /// Whether nothing that its commands started is left.
+    pub fn is_swept(&self) -> bool {
         !self.broken && !self.unswept
+    }
+
+    pub(super) fn is_reusable(&self) -> bool {
+        self.is_swept() && !self.has_mounts
     }
 
     pub(super) fn has_ended(&mut self) -> bool {
         !matches!(self.supervisor.try_wait(), Ok(None))
     }
 
-    pub(super) fn close(mut self) {
+    /// Ends the supervisor, and waits until it has stopped everything below it.
+    pub fn close(mut self) {
         self.control.shutdown(std::net::Shutdown::Both).ok();
         self.supervisor.wait().ok();
     }

@@ -1,34 +1,34 @@
 //! The supervisor process. It is started with a socket to the worker as standard input. Its standard output and
 //! error are pipes to the worker, which its commands inherit.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::{Exit, Launch, Request, receive, send};
+use super::leftovers::{Leftovers, Verdict, tell};
+use super::spawn::Spawner;
+use super::{Answer, Exit, Greeting, Launch, Overlay, Request, receive, send};
 use crate::system::{self, Processes};
 
 /// For what a command leaves behind, and for everything once the worker is gone.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 struct Supervisor {
     worker: UnixStream,
     child_ended: UnixStream,
-    programs: HashMap<String, PathBuf>,
+    spawner: Spawner,
+    has_namespace: bool,
     running: Option<Pid>,
     exit: Option<Exit>,
     /// It has had SIGTERM, as every process does when a job is cancelled or the machine shuts down.
@@ -50,97 +50,89 @@ pub fn supervise() -> io::Result<()> {
     let worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Commands inherit this, which spares opening it for each.
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    let Greeting { file_limit, link } = receive(&worker)?;
+    file_limit.into_iter().for_each(system::limit_files);
+    let spawner = Spawner::default();
     let mut supervisor =
-        Supervisor { worker, child_ended, programs: HashMap::new(), running: None, exit: None, terminated };
+        Supervisor { worker, child_ended, spawner, has_namespace: false, running: None, exit: None, terminated };
     let _closed = supervisor.serve();
     supervisor.stop_all(SHORT_GRACE);
+    if let Some(link) = link {
+        std::fs::remove_file(link).ok();
+    }
     Ok(())
 }
 
 impl Supervisor {
     fn serve(&mut self) -> io::Result<()> {
         loop {
-            let exit = match receive(&self.worker)? {
+            let done = |exit| Answer { exit, stdout_abandoned: false };
+            let answer = match receive(&self.worker)? {
                 Request::Run(launch) => self.run(&launch)?,
                 Request::Sweep => {
-                    self.stop_all(SHORT_GRACE);
-                    Exit::Code(0)
+                    self.sweep();
+                    done(Exit::Code(0))
                 }
+                Request::Mount(overlay) => done(
+                    self.mount(&overlay).map_or_else(|error| Exit::NotStarted(error.to_string()), |()| Exit::Code(0)),
+                ),
                 // The command ended as the stop was on its way.
                 Request::Stop(_) => continue,
             };
-            send(&self.worker, &exit)?;
+            send(&self.worker, &answer)?;
         }
     }
 
-    fn run(&mut self, launch: &Launch) -> io::Result<Exit> {
-        self.running = match self.spawn(launch) {
-            Ok(pid) => Some(pid),
-            Err(error) => {
-                self.exit = Some(Exit::NotStarted(error.to_string()));
-                None
-            }
-        };
+    fn mount(&mut self, overlay: &Overlay) -> io::Result<()> {
+        if !self.has_namespace {
+            overlay.enter_namespace()?;
+            self.has_namespace = true;
+        }
+        overlay.mount()
+    }
+
+    fn run(&mut self, launch: &Launch) -> io::Result<Answer> {
+        let earlier = if self.reap() { descendants().into_iter().collect() } else { HashSet::new() };
+        match self.spawner.spawn(launch) {
+            Ok(pid) => self.running = Some(pid),
+            Err(error) => self.exit = Some(Exit::NotStarted(error.to_string())),
+        }
         let mut has_children = true;
         while self.exit.is_none() {
-            if self.wait(true, None) {
-                let Request::Stop(grace) = receive(&self.worker)? else {
-                    return Err(io::ErrorKind::InvalidData.into());
-                };
-                self.stop_all(Duration::from_millis(grace));
+            has_children = self.pass_time(None)?;
+        }
+        let mut verdict = Verdict::Ended;
+        if has_children && self.exit == Some(Exit::Code(0)) {
+            let (mut leftovers, start) = (Leftovers::new(&launch.outputs, earlier), Instant::now());
+            verdict = leftovers.look();
+            while verdict == Verdict::StillWriting {
+                self.pass_time(Some((start.elapsed() / 20).clamp(LOOK_AGAIN, Duration::from_secs(1))))?;
+                verdict = leftovers.look();
             }
-            has_children = self.reap();
         }
         if launch.sweep && has_children {
-            self.stop_all(SHORT_GRACE);
+            self.sweep();
         }
         let exit = self.exit.take().expect("the loop has ended");
         // The command may have caught the signal, and exited 0 with its work half done.
-        Ok(if self.terminated.swap(false, Ordering::Relaxed) { Exit::Signal(SIGTERM) } else { exit })
+        let exit = if self.terminated.swap(false, Ordering::Relaxed) { Exit::Signal(SIGTERM) } else { exit };
+        Ok(Answer { exit, stdout_abandoned: verdict == Verdict::StdoutAbandoned })
     }
 
-    fn spawn(&mut self, launch: &Launch) -> io::Result<Pid> {
-        // The pipes outlive each command, and some programs leave them non-blocking.
-        rustix::fs::fcntl_setfl(io::stdout(), OFlags::empty())?;
-        rustix::fs::fcntl_setfl(io::stderr(), OFlags::empty())?;
-        let name = &launch.argv[0];
-        let own_path = launch.env.iter().any(|(variable, _)| variable == "PATH");
-        let mut command = Command::new(if own_path { name.into() } else { self.resolve(name) });
-        if launch.isolated {
-            command.env_clear();
+    /// Waits for a child to end or for the worker to ask for a stop. Says whether any child is left.
+    fn pass_time(&mut self, at_most: Option<Duration>) -> io::Result<bool> {
+        if self.wait(true, at_most) {
+            let Request::Stop(grace) = receive(&self.worker)? else { return Err(io::ErrorKind::InvalidData.into()) };
+            self.stop_all(Duration::from_millis(grace));
         }
-        if let Some(file) = &launch.stdin {
-            command.stdin(File::open(file)?);
-        }
-        command.arg0(name).args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
-        command.current_dir(&launch.folder).process_group(0);
-        if !launch.has_result {
-            command.stdout(io::stderr());
-        }
-        let deadline = Instant::now() + SHORT_GRACE;
-        loop {
-            match command.spawn() {
-                // The worker was starting a supervisor just as it wrote this program's file.
-                Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(5));
-                }
-                spawned => {
-                    return spawned.map(|child| Pid::from_child(&child)).inspect_err(|_| self.programs.clear());
-                }
-            }
-        }
+        Ok(self.reap())
     }
 
-    /// Looks through `PATH` once for each program, not once for each command.
-    fn resolve(&mut self, name: &str) -> PathBuf {
-        if let Some(known) = self.programs.get(name) {
-            return known.clone();
+    fn sweep(&mut self) {
+        if self.reap() {
+            tell("stopped what was left running", &descendants());
+            self.stop_all(SHORT_GRACE);
         }
-        let path = std::env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
-        let mut candidates =
-            std::env::split_paths(&path).take_while(|folder| folder.is_absolute()).map(|folder| folder.join(name));
-        let found = candidates.find(|file| file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok());
-        found.inspect(|file| drop(self.programs.insert(name.into(), file.clone()))).unwrap_or_else(|| name.into())
     }
 
     /// Sleeps until a child ends or, if asked to listen, the worker speaks. Says whether it did.
@@ -175,11 +167,10 @@ impl Supervisor {
     }
 
     fn stop_all(&mut self, grace: Duration) {
-        const LOOK_AGAIN: Duration = Duration::from_millis(20);
         // A process of another user's, or one stuck in the kernel, cannot be made to end.
         const GIVE_UP: Duration = Duration::from_secs(10);
         let signal_all = |signals: &[Signal]| {
-            for pid in Processes::scan().descendants(rustix::process::getpid()) {
+            for pid in descendants() {
                 signals.iter().for_each(|&signal| _ = rustix::process::kill_process(pid, signal));
             }
         };
@@ -198,4 +189,8 @@ impl Supervisor {
             self.exit = Some(Exit::Signal(Signal::KILL.as_raw()));
         }
     }
+}
+
+fn descendants() -> Vec<Pid> {
+    Processes::scan().descendants(rustix::process::getpid())
 }

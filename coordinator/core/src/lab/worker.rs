@@ -6,6 +6,7 @@ use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
 use super::{Booking, Devices, Shortage, Usage};
+use crate::blame::Health;
 use crate::run::Demand;
 use crate::{AttemptId, RunId};
 
@@ -24,6 +25,9 @@ pub struct WorkerSpec {
     /// The pool that it is borrowed from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<Name>,
+    /// Stands for its system and the variables that its units inherit.
+    #[serde(default)]
+    pub surroundings: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +123,16 @@ pub(crate) struct Reservation {
     pub pass: u64,
 }
 
+/// Why a task would rather not go to a worker. It goes only to those that it is least averse to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Aversion {
+    None,
+    Doubted,
+    FailedBefore,
+    FailedLast,
+    SetAside,
+}
+
 pub struct Worker {
     pub(crate) record: WorkerRecord,
     pub(crate) presence: Presence,
@@ -133,10 +147,7 @@ pub struct Worker {
     /// Soonest to end first.
     pub(crate) tenants: Vec<Tenant>,
     pub(crate) reservation: Option<Reservation>,
-    /// Quick failures since its last success.
-    pub(crate) failing: u32,
-    /// Until when, and why.
-    pub(crate) set_aside: Option<(Micros, String)>,
+    pub(crate) health: Health,
 }
 
 impl Worker {
@@ -154,8 +165,7 @@ impl Worker {
             usage: Usage::default(),
             tenants: Vec::new(),
             reservation: None,
-            failing: 0,
-            set_aside: None,
+            health: Health::default(),
         };
         worker.set_spec(spec);
         worker
@@ -182,7 +192,7 @@ impl Worker {
     }
 
     pub fn set_aside_for(&self) -> Option<&str> {
-        self.set_aside.as_ref().map(|(_, why)| why.as_str())
+        self.health.set_aside_for()
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, &Booking)> {
@@ -206,11 +216,22 @@ impl Worker {
         matches!(self.presence, Presence::Joining | Presence::Online)
     }
 
+    pub(crate) fn takes_work(&self) -> bool {
+        self.presence == Presence::Online && !self.record.drained && self.load.paused.is_none()
+    }
+
     pub(crate) fn is_sound(&self) -> bool {
-        self.presence == Presence::Online
-            && self.set_aside.is_none()
-            && !self.record.drained
-            && self.load.paused.is_none()
+        self.takes_work() && self.set_aside_for().is_none()
+    }
+
+    pub(crate) fn aversion(&self, demand: &Demand, run: RunId) -> Aversion {
+        match demand.failed_on.iter().rev().position(|name| *name == self.spec().name) {
+            _ if self.set_aside_for().is_some() => Aversion::SetAside,
+            Some(0) => Aversion::FailedLast,
+            Some(_) => Aversion::FailedBefore,
+            None if self.health.is_doubted_by(run) => Aversion::Doubted,
+            None => Aversion::None,
+        }
     }
 
     pub(crate) fn set_spec(&mut self, spec: WorkerSpec) {

@@ -5,6 +5,9 @@ use fanwave_plan::{Micros, UnitId};
 use super::{Run, RunState, Slot, TaskState, UnitState, Wait};
 use crate::{Ending, Entry, Failure, Part, Placement, Record, Setback, TaskId, Yield};
 
+/// How many of the workers on which a task has failed its retry keeps away from.
+const WORKERS_SHUNNED: usize = 4;
+
 impl Run {
     /// Fails if the entry names a task that the run does not have, as in a damaged journal.
     pub fn apply(&mut self, entry: &Entry) -> Result<(), TaskId> {
@@ -73,6 +76,13 @@ impl Run {
                 match setback {
                     Setback::Failed(failure) => {
                         task.retries_used += 1;
+                        // The members of a model's group share a worker, so none can shun it.
+                        if placement.model.is_none() {
+                            let workers = self.failed_on.entry(id).or_default();
+                            workers.retain(|name| *name != placement.worker);
+                            workers.drain(..workers.len().saturating_sub(WORKERS_SHUNNED - 1));
+                            workers.push(placement.worker.clone());
+                        }
                         self.last_errors.extend(placement.model.as_ref().map(|_| (id, failure.message.clone())));
                     }
                     Setback::Unavailable => task.fallbacks += 1,
@@ -80,7 +90,6 @@ impl Run {
                     Setback::OutOfMemory { next_ram_bytes } => {
                         (task.memory_stops, task.ram_bytes) = (task.memory_stops + 1, *next_ram_bytes);
                     }
-                    Setback::InputChanged => task.private_inputs = true,
                     Setback::Moved => {}
                 }
                 self.go_again(slot, setback.clone(), at);

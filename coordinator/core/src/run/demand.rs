@@ -26,6 +26,8 @@ pub(crate) struct Demand {
     pub wants: Option<Wants>,
     /// The runner or model that it is pinned to.
     pub model: Option<Name>,
+    /// The workers on which the task has failed, the latest last.
+    pub failed_on: Vec<Name>,
 }
 
 /// Why a worker could never take a task.
@@ -153,7 +155,7 @@ impl Run {
                 .or_insert_with(|| {
                     let (demand, remarks) = self.resolve(id, lab);
                     let class = *by_demand.entry(demand).or_insert_with_key(|demand: &Demand| {
-                        self.classes.push(Class::new(demand.clone()));
+                        self.classes.push(Class::new(self.id, demand.clone()));
                         self.classes.len() as u32 - 1
                     });
                     (class, remarks)
@@ -174,7 +176,7 @@ impl Run {
         let (settings, mut remarks) = (&unit.settings, Vec::new());
         let submitter_of = unit.runs_at_submitter().then_some(self.id);
         let wants = unit.is_model().then(|| self.wants_of(task));
-        let mut demand = Demand { needs: settings.needs.clone(), pin: None, submitter_of, wants, model: None };
+        let mut demand = Demand { needs: settings.needs.clone(), submitter_of, wants, ..Demand::default() };
         match &settings.machine {
             Some(machine) if lab.iter().any(|spec| spec.name == machine) => demand.pin = Some(machine.into()),
             Some(machine) => remarks.push(format!("the lab has no machine {machine:?}, so that pin is ignored")),
@@ -213,6 +215,12 @@ impl Run {
 
     pub fn needs(&self, unit: UnitId) -> &Needs {
         &self.classes[self.units[unit.index()].class as usize].demand.needs
+    }
+
+    /// Whether a worker could be given the unit's work. A model unit's runner is left out of that.
+    pub fn could_run_on(&self, unit: UnitId, spec: &WorkerSpec) -> bool {
+        let demand = &self.classes[self.units[unit.index()].class as usize].demand;
+        matches!(demand.check(spec), Ok(()) | Err(Mismatch::NoRunner(_)))
     }
 
     /// Why this run cannot be taken on `lab`, if it cannot.

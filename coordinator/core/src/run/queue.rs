@@ -8,10 +8,11 @@ use fanwave_plan::{Importance, Micros, Resources, UnitId};
 
 use super::{Demand, Run, Slot};
 use crate::lab::Candidates;
-use crate::{Lab, Part, WorkerId};
+use crate::{Lab, Part, RunId, WorkerId};
 
 #[derive(Clone)]
 pub(crate) struct Class {
+    run: RunId,
     pub demand: Arc<Demand>,
     pub queue: Queue,
     pub candidates: Candidates,
@@ -60,9 +61,9 @@ impl std::ops::Deref for Queue {
 }
 
 impl Class {
-    pub fn new(demand: Demand) -> Self {
+    pub fn new(run: RunId, demand: Demand) -> Self {
         let (queue, candidates) = Default::default();
-        Self { demand: Arc::new(demand), queue, candidates, reserved: None, overtaken_by: 0 }
+        Self { run, demand: Arc::new(demand), queue, candidates, reserved: None, overtaken_by: 0 }
     }
 
     /// Whether a task waits here and some worker has room for it. Drops the full workers that it
@@ -71,7 +72,7 @@ impl Class {
         if self.queue.is_empty() {
             return false;
         }
-        lab.refresh(&mut self.candidates, &self.demand.needs, |spec| self.demand.check(spec).is_ok());
+        lab.refresh(&mut self.candidates, &self.demand, self.run);
         if self.candidates.exhausted {
             return false;
         }
@@ -104,8 +105,9 @@ impl Run {
         let task = &self.tasks[slot as usize];
         let class = self.units[task.id.unit.index()].class as usize;
         let own = &self.classes[class].demand;
+        let failed_on = if task.retries_used == 0 { None } else { self.failed_on.get(&task.id) };
         let mut demand = match task.id.part {
-            Part::Whole | Part::Batch { .. } if task.ram_bytes == 0 => return Ok(class),
+            Part::Whole | Part::Batch { .. } if task.ram_bytes == 0 && failed_on.is_none() => return Ok(class),
             Part::Whole | Part::Batch { .. } => Demand::clone(own),
             Part::Judge => {
                 return self.judges_class(task.id.unit).map_or_else(|| self.find_class(self.open_demand(task.id)), Ok);
@@ -113,7 +115,10 @@ impl Run {
             Part::Finish => self.demand_to_finish(task.id.unit, own),
             Part::List | Part::Join => own.for_bookkeeping(self.plan[task.id.unit].settings.local_only),
         };
-        demand.needs.resources.ram_bytes = task.ram_bytes;
+        if task.ram_bytes > 0 {
+            demand.needs.resources.ram_bytes = task.ram_bytes;
+        }
+        demand.failed_on = failed_on.cloned().unwrap_or_default();
         self.find_class(demand)
     }
 
@@ -123,7 +128,7 @@ impl Run {
 
     pub(super) fn class_for(&mut self, demand: Demand) -> usize {
         self.find_class(demand).unwrap_or_else(|demand| {
-            self.classes.push(Class::new(*demand));
+            self.classes.push(Class::new(self.id, *demand));
             self.classes.len() - 1
         })
     }

@@ -81,7 +81,6 @@ pub struct Task {
     pub(crate) losses: u8,
     pub(crate) memory_stops: u8,
     pub(crate) fallbacks: u8,
-    pub(crate) private_inputs: bool,
     pub(crate) looked_up: bool,
     /// Replaces the unit's RAM after it ran out of memory.
     pub(crate) ram_bytes: u64,
@@ -101,7 +100,6 @@ impl Task {
             losses: 0,
             memory_stops: 0,
             fallbacks: 0,
-            private_inputs: false,
             looked_up: false,
             ram_bytes: 0,
         }
@@ -167,6 +165,9 @@ impl Run {
             TaskState::Ready(Wait::Admission) => self.fresh.push(slot),
             TaskState::Ready(Wait::Room) => self.enqueue(slot),
             _ => {}
+        }
+        if !state.is_open() && !self.failed_on.is_empty() {
+            self.failed_on.remove(&id);
         }
         if let Part::Batch { count, .. } = id.part {
             self.items.get_mut(&id.unit).expect("a batch has a list").count_change(count, before, state);

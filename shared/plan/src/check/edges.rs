@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{Faults, Named};
-use crate::{Input, Items, Name, Origin, Unit, UnitId, names};
+use crate::{Input, ItemGlob, Items, Name, Origin, Unit, UnitId, names};
 
 pub(super) fn link(units: &mut [Unit], named: Vec<Named>, faults: &mut Faults<'_>) {
     let index = Index::new(units, faults);
@@ -33,7 +33,7 @@ impl Index {
                 Entry::Occupied(_) => faults.add(id, &unit.id, &["id"], "an earlier unit has the same id"),
             }
         }
-        for (unit, id) in numbered() {
+        for (unit, id) in numbered().filter(|(unit, _)| !unit.collects_changes()) {
             for (name, slot) in unit.outputs.iter().zip(0..) {
                 if let Some((other, _)) = index.exactly(units, name) {
                     let message = format!("the output {name:?} is also made by {}", units[other.index()].id);
@@ -118,6 +118,9 @@ impl Linker<'_, '_> {
         let mut deps = Vec::with_capacity(names.len());
         for name in names {
             let message = match self.index.ids.get(name) {
+                Some(&dep) if self.units[dep.index()].collects_changes() => {
+                    format!("it depends on {name}, whose output \".\" no unit can read; give that unit named outputs")
+                }
                 Some(&dep) if dep != id => {
                     if self.marks[dep.index()].dep_of.replace(id) != Some(id) {
                         deps.push(dep);
@@ -152,27 +155,22 @@ impl Linker<'_, '_> {
     }
 
     /// The inputs' names. The file or folder that the items come from is one of them even if the
-    /// author left it out, unless that would be the map's whole folder.
-    fn with_items_source(&mut self, id: UnitId, deps: &[UnitId], given: Option<Box<[Name]>>) -> Option<Vec<Name>> {
-        let unit = &self.units[id.index()];
-        let Some(source) = unit.settings.items.as_ref().and_then(Items::read_from) else {
-            return given.map(Into::into);
-        };
+    /// author left it out.
+    fn with_items_source(&self, id: UnitId, deps: &[UnitId], given: Option<Box<[Name]>>) -> Option<Vec<Name>> {
+        let items = self.units[id.index()].settings.items.as_ref();
+        let Some(source) = items.and_then(Items::read_from) else { return given.map(Into::into) };
         let implied = || deps.iter().flat_map(|dep| self.units[dep.index()].output_names()).cloned().collect();
         let mut inputs: Vec<Name> = given.map_or_else(implied, Into::into);
-        let overlaps = |input: &Name| {
-            *input == source || names::inside(&source, input).or(names::inside(input, &source)).is_some()
+        let glob = match items {
+            Some(Items::Glob { glob, from: None }) => ItemGlob::new(glob).ok(),
+            _ => None,
         };
-        if !inputs.iter().any(overlaps) {
-            match source == names::WHOLE_FOLDER {
-                true => self.faults.add(
-                    id,
-                    &unit.id,
-                    &["items"],
-                    "items: a glob looks among the inputs, and there are none",
-                ),
-                false => inputs.push(source),
-            }
+        let has_items = |input: &Name| {
+            let may_match = glob.as_ref().is_some_and(|glob| glob.selects(input) || glob.may_be_inside(input));
+            may_match || *input == source || names::inside(&source, input).is_some()
+        };
+        if !inputs.iter().any(has_items) {
+            inputs.push(source);
         }
         Some(inputs)
     }

@@ -93,7 +93,7 @@ impl Task<'_> {
             "The parts of it that this unit serves",
             brief.clauses.iter().map(|clause| format!("- {clause}")),
         );
-        section(&mut out, "Instructions", [brief.prompt.clone(), brief.note.clone()]);
+        section(&mut out, "Instructions", [self.environment.prompt().to_owned(), brief.note.clone()]);
         let items = self.environment.items().iter().zip(self.environment.first_index()..);
         let is_numbered = self
             .environment
@@ -141,7 +141,7 @@ impl Task<'_> {
             same if same == name => format!("- {}", place(file)),
             other => format!("- {}, which is {other:?}", place(file)),
         };
-        for (title, wanted) in [("Inputs, which are read-only", Role::Staged), ("What it made", Role::Judged)] {
+        for (title, wanted) in [("Inputs", Role::Staged), ("What it made", Role::Judged)] {
             section(
                 &mut out,
                 title,
@@ -192,7 +192,7 @@ impl Task<'_> {
         json!({
             "task": label(self.spec),
             "type": self.brief().r#type,
-            "prompt": self.brief().prompt,
+            "prompt": self.environment.prompt(),
             "items": self.environment.items(),
             "index": self.environment.first_index(),
             "folder": self.folders.work,

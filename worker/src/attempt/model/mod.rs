@@ -49,10 +49,9 @@ pub(super) fn run_group(attempts: &[Attempt<'_>], Slot { folders, launcher }: &m
         .collect();
     let mut members = Vec::new();
     for (attempt, folders) in attempts.iter().zip(&folders) {
-        let staged = folders
-            .as_ref()
-            .map_err(Clone::clone)
-            .and_then(|folders| attempt.with_inputs(|inputs| attempt.stage(attempt.spec, inputs, folders, None)));
+        let staged = folders.as_ref().map_err(Clone::clone).and_then(|folders| {
+            attempt.with_inputs(|inputs| attempt.stage(attempt.spec, inputs, folders, launcher, None))
+        });
         let staged = staged.map(|mut stage| {
             stage.shares_slot = true;
             stage

@@ -13,7 +13,7 @@ use super::{brief, purse};
 use crate::attempt::environment::Step;
 use crate::attempt::stage::Stage;
 use crate::attempt::{Stop, failed, failed_by};
-use crate::process::{Ending, Exit, Launch, Launcher, Watch};
+use crate::process::{Ending, Exit, Launch, Launcher, Outputs, Watch};
 use crate::runners::presets::{Preset, Session, Terms};
 use crate::runners::{Configured, Keys, Process, Shortage};
 
@@ -136,7 +136,7 @@ fn conclude(
     lines.reverse();
     let closing = Verdict::ending(&session.answer);
     let of = |stage: &&Stage<'_>| {
-        let (label, exit) = (brief::label(stage.spec), stage.judge(Step::Run, program, ending));
+        let (label, exit) = (brief::label(stage.spec), stage.judge(Step::Run, &[program.into()], ending));
         match runner.facts.kind {
             // What a program has vouched for stands, even if a later task brings it down.
             RunnerKind::Program => {
@@ -195,6 +195,7 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
         folder: folder.into(),
         stdin: Some(stdin),
         has_result: true,
+        outputs: Outputs { paths: stages.iter().flat_map(|stage| stage.output_paths()).collect(), has_stdout: false },
         sweep: stages.iter().all(|stage| stage.spec.check.is_empty() && stage.spec.cleanup.is_empty()),
     })
 }

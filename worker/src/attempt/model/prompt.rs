@@ -64,7 +64,7 @@ pub fn send(stage: &Stage<'_>, runner: &Configured, endpoint: &Endpoint) -> Resu
         match read_reply(&reply, &task, &checks) {
             Ok((verdict, files)) => {
                 let write = |(file, content): &(String, String)| {
-                    fs::write(task.folders.work.join(file), content).map_err(failed_by(Kind::BadOutput))
+                    fs::write(stage.view().join(file), content).map_err(failed_by(Kind::BadOutput))
                 };
                 return Verdict::accept(Some(&verdict), name).and_then(|()| files.iter().try_for_each(write));
             }
@@ -193,8 +193,8 @@ impl Request {
         inputs.sort_by_key(|(_, role)| std::cmp::Reverse(*role));
         for (name, role) in inputs {
             let heading = if *role == fanwave_proto::v1::input::Role::Judged { "What it made" } else { "Input" };
-            for file in files_in(&stage.folders.work.join(name)) {
-                let shown = file.strip_prefix(&stage.folders.work).unwrap_or(&file).to_string_lossy();
+            for file in files_in(&stage.view().join(name)) {
+                let shown = file.strip_prefix(stage.view()).unwrap_or(&file).to_string_lossy();
                 request.text += &format!("## {heading}: {}\n\n", task.true_name(&shown));
                 match request.add(&file, room) {
                     Ok(()) => {}

@@ -1,14 +1,24 @@
 //! Every call that only Linux has.
 
+mod files;
+mod memory;
+mod writers;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use procfs::CurrentSI;
 use rustix::process::{Pid, Resource};
+
+pub(crate) use files::{await_file_time_after, dates_mapped_writes, file_time_nanos, is_plain, reflink};
+pub(crate) use writers::{Opened, bytes_written, name_of, opened_for_writing};
+
+static USERS_FILE_LIMIT: OnceLock<Option<u64>> = OnceLock::new();
 
 /// Time since the machine started, counting the time that it was suspended.
 pub fn uptime() -> Duration {
@@ -27,9 +37,29 @@ pub fn short_path(folder: &File, name: &str) -> PathBuf {
 
 /// Each attempt and each connection holds a few files, and the usual soft limit is 1,024.
 pub fn allow_many_files() {
-    let limit = rustix::process::getrlimit(Resource::Nofile);
-    let current = Some(limit.maximum.unwrap_or(u64::MAX).min(1 << 16).max(limit.current.unwrap_or(0)));
-    rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current, ..limit }).ok();
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    limit_files(most.min(1 << 16).max(users_file_limit().unwrap_or(0)));
+}
+
+/// The soft limit on open files that this process was started with, which its units get.
+pub(crate) fn users_file_limit() -> Option<u64> {
+    *USERS_FILE_LIMIT.get_or_init(|| rustix::process::getrlimit(Resource::Nofile).current)
+}
+
+pub(crate) fn limit_files(files: u64) {
+    let limit = rustix::process::Rlimit { current: Some(files), ..rustix::process::getrlimit(Resource::Nofile) };
+    rustix::process::setrlimit(Resource::Nofile, limit).ok();
+}
+
+/// How much one exec takes: its arguments and variables, each with a NUL and a pointer.
+pub(crate) fn exec_bytes() -> usize {
+    let stack = rustix::process::getrlimit(Resource::Stack).current.unwrap_or(u64::MAX);
+    (stack / 4).clamp(128 << 10, 6 << 20) as usize
+}
+
+/// Where this process finds what another, in a mount namespace of its own, has at `path`.
+pub(crate) fn as_seen_by(pid: Pid, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/{}/root", pid.as_raw_pid())).join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// Makes this process the parent of any descendant whose own parent dies, and names it so that
@@ -84,11 +114,7 @@ impl Processes {
 
     /// The memory of `root`'s descendants that the kernel cannot simply drop.
     pub fn memory_bytes(&self, root: Pid) -> u64 {
-        let private = |pid: Pid| {
-            let pages = procfs::process::Process::new(pid.as_raw_pid()).ok()?.statm().ok()?;
-            Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
-        };
-        self.descendants(root).into_iter().filter_map(private).sum()
+        memory::held_by(&self.descendants(root))
     }
 }
 

@@ -1,0 +1,96 @@
+//! `each`: a map of one unit, written from the command line.
+
+use std::path::Path;
+
+use anyhow::Context;
+use fanwave_plan::{
+    Amount, Command, Count, ItemGlob, Items, Name, NeedsSpec, Tally, Template, UnitSpec, limits, names, text,
+};
+
+use crate::args::{Capacity, Each, EachItems, Global};
+use crate::exit::Exit;
+use crate::map_file::{self, Checked};
+use crate::submit::{self, Job, Orders};
+
+pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
+    let mut orders = Orders {
+        each_allows: Some(args.allow_failures),
+        ..Orders::new(&args.submit, Path::new("."), &Capacity::default())?
+    };
+    let inputs: Vec<Name> = args.input.iter().map(Name::from).collect();
+    if args.output.is_some() {
+        orders.out.get_or_insert(orders.dir.clone());
+    }
+    let Some(items) = items(&args.items)? else { return Ok(Exit::Done) };
+    let needs = &args.needs;
+    let [cpu, ram_gb, disk_gb, minutes, vram_gb] =
+        [needs.cpu, needs.ram_gb, needs.disk_gb, needs.minutes, needs.vram_gb].map(|amount| amount.map(Amount));
+    let (gpu, gpus, capabilities) = (needs.gpu.then_some(true), needs.gpus.map(Tally), Some(needs.capability.clone()));
+    // The other items' outputs are still wanted, so the unit completes and the exit status tells of failures.
+    let allowed = args.max_failures.map_or(limits::ITEMS_PER_UNIT, |stop| stop.saturating_sub(1));
+    // A unit's id is a name that inputs can mean.
+    let is_taken = inputs.iter().chain(&items.read_from()).any(|input| input.split('/').next() == Some("each"));
+    let unit = UnitSpec {
+        id: Some(if is_taken { "each-item" } else { "each" }.into()),
+        run: Some(Command::Argv(spell_out(&args.command))),
+        inputs: Some(inputs),
+        outputs: Some(vec![args.output.as_deref().unwrap_or(names::WHOLE_FOLDER).into()]),
+        items: Some(items),
+        batch: args.batch.map(Count),
+        allow_failures: Some(Tally(allowed)),
+        max_failures: args.max_failures.map(Count),
+        retries: args.retries.map(Tally),
+        timeout_minutes: args.timeout_minutes.map(Amount),
+        needs: Some(NeedsSpec {
+            cpu,
+            ram_gb,
+            disk_gb,
+            minutes,
+            gpu,
+            gpus,
+            vram_gb,
+            capabilities,
+            scale_up: Some(needs.scale_up),
+            local_only: None,
+        }),
+        ..UnitSpec::default()
+    };
+    let checked = Checked::of_unit(unit)?;
+    submit::run(
+        global,
+        Job::new(checked, &format!("each {}", args.command[0]), orders, &args.submit),
+        args.submit.detach,
+        None,
+    )
+    .await
+}
+
+/// `None` for a list with nothing in it.
+fn items(args: &EachItems) -> anyhow::Result<Option<Items>> {
+    if let Some(glob) = args.glob.clone() {
+        let from = ItemGlob::new(&glob).map_err(anyhow::Error::msg).context("--glob")?.folder().into();
+        return Ok(Some(Items::Glob { glob, from: Some(from) }));
+    }
+    let Some(file) = &args.lines else { return Ok(args.range.map(|range| Items::Range { range })) };
+    let list = map_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;
+    Ok(Some(text::lines(&list).map(String::from).collect::<Vec<_>>())
+        .filter(|lines| !lines.is_empty())
+        .map(Items::List))
+}
+
+/// Writes each `{}` as `{item}`. `{{}}` is the text `{}`, and so is any `{}` in a command that names its item otherwise.
+fn spell_out(command: &[String]) -> Box<[Name]> {
+    let names_item = command.iter().any(|word| Template::parse(word).names_item() || word.contains("FANWAVE_ITEM"));
+    let spelled = |word: &String| {
+        let stands_for_item = !names_item || word == "{}" && !command.iter().any(|word| takes_braces(word));
+        let pieces =
+            word.split("{{}}").map(|piece| if stands_for_item { piece.replace("{}", "{item}") } else { piece.into() });
+        pieces.collect::<Vec<_>>().join("{}").into()
+    };
+    command.iter().map(spelled).collect()
+}
+
+/// Whether this word of `find` or `xargs` gives `{}` a meaning of their own.
+fn takes_braces(word: &str) -> bool {
+    matches!(word, "-exec" | "-execdir" | "-I" | "-I{}")
+}

@@ -1,0 +1,118 @@
+//! `retry`: a new run that takes over what an earlier one completed.
+
+use std::path::Path;
+
+use anyhow::bail;
+use fanwave_core::RunState;
+use fanwave_plan::UnitMap;
+use fanwave_proto::{digest, v1};
+
+use super::start::title;
+use crate::args::{Global, MapFile, Models, Retry};
+use crate::exit::Exit;
+use crate::lab::Handle;
+use crate::map_file::{self, Checked, Surroundings};
+use crate::show::report::Report;
+use crate::submit::deliver::{self, ResultFolder};
+use crate::submit::inherited::{self, Inherited};
+use crate::submit::{self, Job, Orders};
+use crate::{recipe_store, show};
+
+pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
+    let mut earlier = Handle::open(global, &args.run).await?;
+    let (before, stored) = earlier.ask(async |run| recall(run, args.map.is_none()).await).await?;
+    let checked = match &args.map {
+        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, Surroundings::default())?,
+        None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
+    };
+    let earlier_orders = Orders::load(&earlier.folder);
+    let mut orders = orders_for_retry(&args, earlier_orders.clone(), &checked)?;
+    let earlier_orders = earlier_orders.unwrap_or_default();
+    orders.chain = Some(earlier_orders.author(earlier.id()).chain);
+    if earlier_orders.chain.is_none() && earlier_orders.out.is_some() {
+        earlier.ask(async |run| adopt_results(run, &earlier_orders).await).await?;
+    }
+    // A budget is for one run, so a retry gets the same again unless it is given another.
+    let budget = Some(args.models.budget())
+        .filter(|budget| budget.is_set())
+        .or(before.budget.map(Into::into))
+        .unwrap_or_default();
+    let models = Models { agent: args.models.agent.clone().or(before.agent), ..args.models.clone() };
+    let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
+        .with_models(&models, budget);
+    job.submission.priority = args.submit.priority.unwrap_or(before.priority);
+    job.submission.by_a_model = before.by_a_model && args.map.is_none();
+    job.submission.wait_for_workers |= before.wait_for_workers;
+    (job.submission.retry_of, job.submission.redo) = (Some(before.run), args.redo);
+    redo_for_changed_variables(&mut job, &earlier_orders.inherited, earlier.folder.is_embedded());
+    let Handle { lab, folder } = earlier;
+    if !folder.orders().exists() {
+        // Their private results are on the machine that submitted them.
+        let private = job.checked.plan.units.iter().filter(|unit| unit.settings.local_only);
+        job.submission.redo.extend(private.map(|unit| unit.id.to_string()));
+    }
+    lab.close().await?;
+    submit::run(global, job, args.submit.detach, Some(&folder)).await
+}
+
+async fn adopt_results(run: &Handle, orders: &Orders) -> anyhow::Result<()> {
+    let (outputs, _) = deliver::list(run, "").await?;
+    let folder = ResultFolder::new(orders.history(&run.folder), orders.author(run.id()), false);
+    run.with_blobs(move |blobs| deliver::adopt(folder, &outputs, blobs)).await
+}
+
+/// A unit on this machine that names a variable is redone if that has changed. A program may read one unnamed, so that gets a note.
+fn redo_for_changed_variables(job: &mut Job, earlier: &Inherited, is_embedded: bool) {
+    let now = Inherited::of_this_process();
+    let changed = now.changed_since(earlier);
+    if changed.is_empty() {
+        return;
+    }
+    let local = job.checked.plan.units.iter().filter(|unit| is_embedded || unit.runs_at_submitter());
+    let affected = local
+        .filter(|unit| !unit.settings.irreversible && changed.iter().any(|name| inherited::is_named_by(unit, name)));
+    job.submission.redo.extend(affected.map(|unit| unit.id.to_string()));
+    job.submission.notes.push(format!(
+        "these variables have changed since the earlier run: {}. The units that name one run again, and --redo UNIT redoes another",
+        show::some(&changed, changed.len())
+    ));
+}
+
+/// An ended run's submission, and if asked its map.
+async fn recall(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission, String)> {
+    if Report::of(run, false).await?.state() == RunState::InProgress {
+        bail!("run {0} has not ended; `fanwave watch {0}` follows it, and `fanwave cancel {0}` stops it", run.id());
+    }
+    let submission = run.client().get_submission(run.run()).await?.into_inner();
+    let map = digest::decode(if with_map { &submission.map } else { &[] })?;
+    let map = run.with_blobs(move |blobs| Ok(String::from_utf8(blobs.bytes(map)?)?)).await?;
+    Ok((submission, map))
+}
+
+/// What is not given again is as it was for the earlier run.
+fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> anyhow::Result<Orders> {
+    if let Some(Orders { dir, .. }) = before.as_ref().filter(|before| before.is_plan_folder) {
+        bail!("it is a run of a plan directory, whose tables say what is left; give `fanwave run {}`", dir.display());
+    }
+    let dir = before.as_ref().map(|before| before.dir.clone()).or(args.map.as_deref().map(map_file::folder_of));
+    if dir.is_none()
+        && args.submit.dir.is_none()
+        && checked.plan.units.iter().any(|unit| unit.sources().next().is_some())
+    {
+        bail!("the run was not submitted from here; say where its inputs are with --dir");
+    }
+    let (mut orders, before) = (
+        Orders::new(&args.submit, dir.as_deref().unwrap_or(Path::new(".")), &args.capacity)?,
+        before.unwrap_or_default(),
+    );
+    let declared = &mut orders.declared;
+    declared.millicores = declared.millicores.or(before.declared.millicores);
+    declared.ram_bytes = declared.ram_bytes.or(before.declared.ram_bytes);
+    declared.disk_bytes = declared.disk_bytes.or(before.declared.disk_bytes);
+    if declared.gpus.is_empty() {
+        declared.gpus = before.declared.gpus;
+    }
+    orders.capabilities.extend(before.capabilities);
+    let each_allows = before.each_allows.filter(|_| args.map.is_none());
+    Orders { out: orders.out.or(before.out), each_allows, reads: before.reads, ..orders }.reading(&args.reads)
+}

@@ -1,0 +1,190 @@
+//! Giving a run's results to its owner: files into a folder, and branches into a repository.
+
+mod folder;
+mod history;
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use fanwave_blobs::{Content, Layout, Source, paths};
+use fanwave_plan::{Name, Plan, names};
+use fanwave_proto::v1;
+use tokio::sync::mpsc;
+
+pub use folder::ResultFolder;
+pub use history::{Author, History};
+
+use super::repository::Repository;
+use crate::lab::Handle;
+use crate::show;
+
+pub const DEFAULT_OUT: &str = "fanwave-out";
+
+/// How many results are fetched together.
+const GROUP: usize = 2000;
+
+/// The results that are with their owner.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Written {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<String>,
+}
+
+impl Written {
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty() && self.branches.is_empty()
+    }
+}
+
+pub struct Destination {
+    /// Absent if it takes only branches.
+    folder: Option<ResultFolder>,
+    /// Where branches go.
+    repository: Option<PathBuf>,
+    written: Written,
+    /// The first error, which does not keep the other results from being written.
+    trouble: Option<anyhow::Error>,
+}
+
+/// A run's results, or the outputs that `name` means, and how many do not exist.
+pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, u32)> {
+    let mut pages =
+        run.client().list_outputs(v1::OutputsRequest { run: Some(run.run()), name: name.into() }).await?.into_inner();
+    let (mut outputs, mut unfinished) = (Vec::new(), 0);
+    while let Some(page) = pages.message().await? {
+        outputs.extend(page.outputs);
+        unfinished += page.unfinished;
+    }
+    Ok((outputs, unfinished))
+}
+
+/// A broken transfer starts again, so `to` must be able to as well.
+fn copy_whole(output: &v1::Output, blobs: &dyn Source, to: &mut (impl io::Write + io::Seek)) -> anyhow::Result<()> {
+    let (Content::File(digest) | Content::Executable(digest)) = output.content()?.content() else {
+        bail!("{} is a folder or a link", output.name)
+    };
+    Ok(blobs.read(&[digest], &mut |digest, from| to.rewind().and_then(|()| digest.copy(from, to)))?)
+}
+
+pub fn to_stdout(outputs: Vec<v1::Output>, blobs: &dyn Source) -> anyhow::Result<()> {
+    for output in outputs.iter().filter(|output| !output.is_branch) {
+        let mut whole = tempfile::spooled_tempfile(8 << 20);
+        copy_whole(output, blobs, &mut whole)?;
+        io::Seek::rewind(&mut whole)?;
+        io::copy(&mut whole, &mut io::stdout().lock())?;
+    }
+    Ok(())
+}
+
+/// The paths of a plan's results in their folder. The empty path stands for files of any name.
+pub fn result_paths(plan: &Plan) -> impl Iterator<Item = Vec<u8>> {
+    plan.ids().flat_map(move |id| plan.results(id).map(move |(_, name)| path_of(&plan[id].output_path(name)).to_vec()))
+}
+
+fn path_of(name: &str) -> &[u8] {
+    if name == names::WHOLE_FOLDER { b"" } else { name.as_bytes() }
+}
+
+fn checked_name(output: &v1::Output) -> anyhow::Result<Name> {
+    let name = names::relative_path(&output.name).context("an output's name leaves its folder")?;
+    anyhow::ensure!(name != names::WHOLE_FOLDER || output.content()?.is_folder(), "an output has no name");
+    Ok(name)
+}
+
+/// Notes that `outputs` were written by a release that kept no history, so that a retry can replace them.
+pub fn adopt(mut folder: ResultFolder, outputs: &[v1::Output], blobs: &dyn Source) -> anyhow::Result<()> {
+    for output in outputs.iter().filter(|output| output.declared) {
+        let (name, mut layout) = (checked_name(output)?, Layout::default());
+        layout.add(path_of(&name), output.content()?, blobs)?;
+        folder.adopt(path_of(&name), &layout)?;
+    }
+    Ok(())
+}
+
+impl Destination {
+    pub fn new(folder: Option<ResultFolder>, repository: Option<PathBuf>) -> Self {
+        Self { folder, repository, written: Written::default(), trouble: None }
+    }
+
+    /// Blocks, and writes each result that it is sent.
+    pub fn write_as_they_come(&mut self, mut results: mpsc::UnboundedReceiver<v1::Output>, blobs: &dyn Source) {
+        let mut group = Vec::new();
+        while results.blocking_recv_many(&mut group, GROUP) > 0 {
+            self.write(&group, blobs);
+            group.clear();
+        }
+    }
+
+    pub fn write(&mut self, outputs: &[v1::Output], blobs: &dyn Source) {
+        let (branches, files): (Vec<_>, Vec<_>) = outputs.iter().partition(|output| output.is_branch);
+        let of_files = self.write_files(&files, blobs);
+        let of_branches = self.write_branches(&branches, blobs);
+        self.trouble = self.trouble.take().or(of_branches.and(of_files).err());
+    }
+
+    /// Call once a run has completed. See [`ResultFolder::remove_other_results`].
+    pub fn remove_other_results(&mut self, sources: &[PathBuf]) {
+        if let Some(folder) = self.folder.as_mut().filter(|_| self.trouble.is_none()) {
+            self.trouble = folder.remove_other_results(sources).err();
+        }
+    }
+
+    /// What was written, and why that is not everything.
+    pub fn finish(self) -> (Written, Option<anyhow::Error>) {
+        let blocked = self.folder.filter(|folder| !folder.in_the_way().is_empty()).map(|folder| {
+            let named = folder.in_the_way().iter().map(|path| String::from_utf8_lossy(path));
+            anyhow::anyhow!(
+                "{} already has a different {}, which is left as it is; --overwrite replaces files, but no folder or link to one",
+                folder.path().display(),
+                show::some(named, folder.in_the_way().len())
+            )
+        });
+        (self.written, self.trouble.or(blocked))
+    }
+
+    fn write_branches(&mut self, branches: &[&v1::Output], blobs: &dyn Source) -> anyhow::Result<()> {
+        let Some(first) = branches.first() else { return Ok(()) };
+        let cannot = |name: &str| format!("cannot make the branch {name}");
+        let repository = Repository::at(self.repository.as_deref().unwrap_or(Path::new(".")))
+            .with_context(|| cannot(&first.name))?;
+        for branch in branches {
+            let mut bundle = tempfile::NamedTempFile::new()?;
+            copy_whole(branch, blobs, bundle.as_file_mut())?;
+            repository.add_branch(&branch.name, bundle.path()).with_context(|| cannot(&branch.name))?;
+            self.written.branches.push(branch.name.clone());
+        }
+        Ok(())
+    }
+
+    fn write_files(&mut self, outputs: &[&v1::Output], blobs: &dyn Source) -> anyhow::Result<()> {
+        let Some(folder) = self.folder.as_mut().filter(|_| !outputs.is_empty()) else { return Ok(()) };
+        let (mut layout, mut results, mut shown) = (Layout::default(), HashSet::new(), Vec::new());
+        for output in outputs {
+            let path = path_of(&checked_name(output)?).to_vec();
+            layout.add(&path, output.content()?, blobs)?;
+            if path.is_empty() {
+                shown.extend(
+                    layout.iter().map(|(own, _)| own.to_vec()).filter(|own| !own.is_empty() && !own.contains(&b'/')),
+                );
+            } else {
+                shown.push(path.clone());
+            }
+            results.insert(path);
+        }
+        let known = folder.in_the_way().len();
+        folder
+            .merge(&layout, &results, blobs)
+            .with_context(|| format!("cannot write to {}", folder.path().display()))?;
+        let blocked: HashSet<&[u8]> = folder.in_the_way()[known..].iter().map(Vec::as_slice).collect();
+        shown.retain(|path| {
+            !blocked.contains(&path[..]) && !paths::folders_above(path).any(|above| blocked.contains(above))
+        });
+        self.written.outputs.extend(shown.iter().map(|path| paths::under(folder.path(), path)));
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! What the runs before a retry have to offer it.
+
+use std::sync::Arc;
+
+use fanwave_core::{Ending, FailureKind, Record, RunId};
+use fanwave_plan::UnitId;
+use fanwave_proto::v1;
+use foldhash::HashMap;
+
+use crate::Shared;
+use crate::engine::Earlier;
+use crate::store::{Journal, Line};
+
+/// How many runs of a chain have their results read, and how many are known to belong to it.
+const RETRIES_READ: usize = 10;
+const RETRIES_FOLLOWED: usize = 100;
+
+/// What the run that this one retries has completed, and so on back through its own earlier runs,
+/// as one that ended early may not have taken over all that they offered.
+pub fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<Earlier> {
+    let (mut earlier, mut next, mut offers) = (Earlier::default(), submission.retry_of.map(RunId), true);
+    while let Some(id) = next.filter(|_| earlier.chain.len() < RETRIES_FOLLOWED) {
+        let journal = if shared.config.embedded {
+            shared.config.paths.journal_beside(id).map(Arc::new)
+        } else {
+            Some(shared.journal.clone())
+        };
+        let Some(journal) = journal else { break };
+        if offers && earlier.chain.len() < RETRIES_READ {
+            read_results(&journal, id, &mut earlier)?;
+        }
+        earlier.chain.push(id);
+        let Some(row) = journal.run(id)? else { break };
+        // What a run was told to redo must not come back from the one before it.
+        offers &= row.submission.redo.is_empty();
+        next = row.submission.retry_of.map(RunId);
+    }
+    Ok(earlier)
+}
+
+fn read_results(journal: &Journal, run: RunId, earlier: &mut Earlier) -> anyhow::Result<()> {
+    let (mut to_judge, mut sub_plan) = (HashMap::<UnitId, Vec<_>>::default(), None);
+    journal.replay(run, |Line(entry, product)| {
+        match (entry.record, product) {
+            (Record::Halved { .. }, Some(product)) => _ = earlier.halved.insert(product.key),
+            (Record::Decomposed { sub_plan: next, .. }, _) => sub_plan = Some(next),
+            (Record::ToJudge { unit }, _) => _ = to_judge.insert(unit, Vec::new()),
+            // What a judge has turned down is made again.
+            (Record::Ended { task, ending: Ending::Failed(failure), .. }, _) if failure.kind == FailureKind::Judge => {
+                to_judge.remove(&task.unit).into_iter().flatten().for_each(|key| _ = earlier.completed.remove(&key));
+            }
+            (record, Some(product)) => {
+                if let Some(keys) = record.task().and_then(|task| to_judge.get_mut(&task.unit)) {
+                    keys.push(product.key);
+                }
+                if product.written_in.is_some() {
+                    earlier.held_in_place.entry(product.key).or_insert(earlier.chain.len());
+                }
+                let is_first = !earlier.completed.contains_key(&product.key);
+                earlier.sub_plans.extend(sub_plan.take().filter(|_| is_first).map(|sub_plan| (product.key, sub_plan)));
+                earlier.completed.entry(product.key).or_insert(product);
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,65 @@
+//! How an input that holds a unit's items is divided among its tasks.
+
+use std::collections::{HashMap, HashSet};
+
+use fanwave_blobs::{Entry, Manifest, Node, paths};
+use fanwave_plan::{Name, names};
+
+use super::inputs::Staged;
+
+/// Its paths are those of the input's manifest.
+#[derive(Default)]
+pub struct Division {
+    items: HashSet<Vec<u8>>,
+    /// By the stem of an item: the files beside it that share that stem, and are not items.
+    companions: HashMap<Vec<u8>, Vec<Vec<u8>>>,
+    /// The paths of the items that lie in no other item.
+    outermost: Vec<Vec<u8>>,
+}
+
+/// The path in an input's manifest of what an item names, if it names something inside that input.
+pub fn locate(item: &str, input: &Staged, manifest: &Manifest) -> Option<Vec<u8>> {
+    input.locate(manifest, names::relative_path(item)?.as_bytes())
+}
+
+impl Division {
+    pub fn of(input: &Staged, manifest: &Manifest, all_items: &[Name]) -> Self {
+        let items: HashSet<Vec<u8>> = all_items.iter().filter_map(|item| locate(item, input, manifest)).collect();
+        let is_file = |entry: &&Entry| entry.node != Node::Folder;
+        let files = items.iter().filter_map(|item| manifest.get(item)).filter(is_file);
+        let mut companions: HashMap<_, _> =
+            files.map(|file| (paths::without_extension(&file.path).to_vec(), Vec::new())).collect();
+        if !companions.is_empty() {
+            for other in manifest.entries.iter().filter(is_file).filter(|entry| !items.contains(&entry.path)) {
+                for stem in paths::stems(&other.path) {
+                    companions.get_mut(stem).into_iter().for_each(|of_stem| of_stem.push(other.path.clone()));
+                }
+            }
+        }
+        let is_outermost = |item: &&Vec<u8>| !paths::folders_above(item).any(|folder| items.contains(folder));
+        Self { outermost: items.iter().filter(is_outermost).cloned().collect(), items, companions }
+    }
+
+    pub fn holds_items(&self) -> bool {
+        !self.items.is_empty()
+    }
+
+    /// What goes to the task of the item at `path`: the item, then its companions.
+    pub fn share_of<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let companions = self.companions.get(paths::without_extension(path)).into_iter().flatten();
+        [path].into_iter().chain(companions.map(Vec::as_slice))
+    }
+
+    /// The manifest without the items.
+    pub fn rest_of(&self, manifest: &Manifest) -> Manifest {
+        let is_in_item =
+            |path: &[u8]| [path].into_iter().chain(paths::folders_above(path)).any(|own| self.items.contains(own));
+        let entries = manifest.entries.iter().filter(|entry| !is_in_item(&entry.path)).cloned().collect();
+        Manifest { entries, packs: manifest.packs.clone(), stamp: manifest.stamp }
+    }
+
+    /// The folders that items are in, at any depth.
+    pub fn folders(&self) -> HashSet<&[u8]> {
+        self.outermost.iter().flat_map(|item| paths::folders_above(item)).collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! One blob in a worker's cache. No attempt ever has its file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::SystemTime;
+
+use fanwave_blobs::{Digest, Target, at, pack};
+
+use super::Kept;
+
+pub struct Blob {
+    digest: Digest,
+    /// Its file, or while that is lent to a layer, a link to it. The name is never used twice.
+    path: PathBuf,
+    /// The file's time when its bytes were known to match. One that an earlier process left has none yet.
+    sound_at: Mutex<Option<SystemTime>>,
+    /// For a pack.
+    members: OnceLock<Vec<Range<usize>>>,
+}
+
+impl Blob {
+    /// A file that may have been damaged since it was written.
+    pub(super) fn found(digest: Digest, path: PathBuf) -> Self {
+        Self { digest, path, sound_at: Mutex::default(), members: OnceLock::new() }
+    }
+
+    /// A file that has just been checked.
+    pub(super) fn checked(digest: Digest, path: PathBuf) -> io::Result<Self> {
+        let sound_at = Mutex::new(Some(path.metadata()?.modified()?));
+        Ok(Self { sound_at, ..Self::found(digest, path) })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn sound_at(&self) -> MutexGuard<'_, Option<SystemTime>> {
+        self.sound_at.lock().expect("no holder panics")
+    }
+
+    pub fn is_intact(&self) -> bool {
+        let mut sound_at = self.sound_at();
+        let Some(file) = self.path.metadata().ok().filter(|file| file.len() == self.digest.size) else { return false };
+        if sound_at.is_none()
+            && File::open(&self.path).and_then(Digest::of_reader).is_ok_and(|found| found == self.digest)
+        {
+            *sound_at = file.modified().ok();
+        }
+        sound_at.is_some() && *sound_at == file.modified().ok()
+    }
+
+    /// Makes a target from a copy of its bytes, or of those of one of its members.
+    pub fn copy_to(&self, target: &Target) -> io::Result<()> {
+        let mut file = File::open(&self.path).map_err(at(&self.path))?;
+        let Some(member) = target.member() else { return target.copy_from(&mut file) };
+        if self.members.get().is_none() {
+            let members = pack::members(&fs::read(&self.path)?)?;
+            self.members.get_or_init(|| members);
+        }
+        let range = self.members.get().and_then(|members| members.get(member)).ok_or_else(pack::lacks_a_file)?;
+        let mut bytes = vec![0; range.len()];
+        file.read_exact_at(&mut bytes, range.start as u64)?;
+        target.create(|file| file.write_all(&bytes))
+    }
+
+    /// Moves its file to a target that nothing will write to, and says whether it could. Its own
+    /// path leads to the file at every moment.
+    pub fn lend(&self, target: &Target) -> io::Result<bool> {
+        let mut sound_at = self.sound_at();
+        if target.member().is_some() || self.path.is_symlink() || fs::hard_link(&self.path, target.path()).is_err() {
+            return Ok(false);
+        }
+        let link = self.path.with_added_extension("link");
+        std::os::unix::fs::symlink(target.path(), &link).and_then(|()| fs::rename(&link, &self.path))?;
+        let file = File::open(target.path())?;
+        target.dress(&file)?;
+        *sound_at = Some(file.metadata()?.modified()?);
+        Ok(true)
+    }
+
+    /// Moves its file back from the layer that it was lent to.
+    pub fn take_back(&self) {
+        let _not_lent_meanwhile = self.sound_at();
+        let _gone_if_not = fs::read_link(&self.path).and_then(|lent| fs::rename(lent, &self.path));
+    }
+}
+
+impl Kept for Blob {
+    fn remove_files(&self) {
+        fs::remove_file(&self.path).ok();
+    }
+}

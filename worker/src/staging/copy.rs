@@ -1,0 +1,120 @@
+//! A copy of some inputs that one attempt has at a time. Between two attempts, whatever is not
+//! known to be unchanged is removed and made again.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fanwave_blobs::{Digest, Layout, Placed, Signature, Thing, paths};
+
+use super::{Part, weight_of};
+use crate::cache::{Cache, Kept, Key, Supply};
+use crate::{remove_tree, system};
+
+pub struct PrivateCopy {
+    key: Digest,
+    layout: Layout,
+    /// Of each file and link that is there, as it was when last known to be right.
+    signatures: HashMap<Vec<u8>, Signature>,
+    /// Where it is now.
+    root: PathBuf,
+}
+
+impl PrivateCopy {
+    /// Makes the empty folder `root` hold the parts.
+    pub fn at(root: &Path, parts: &[Part<'_>], cache: &Cache, supply: Supply<'_>) -> io::Result<Self> {
+        let key = Digest::of(&parts.iter().flat_map(|part| part.key.hash).collect::<Vec<_>>());
+        let spare = cache.shelf().take_any::<Self>(|known| matches!(known, Key::Copy(own, _) if own == key));
+        let mut copy = match spare.and_then(Arc::into_inner).filter(|spare| spare.move_to(root)) {
+            Some(spare) => Self { root: root.into(), ..spare },
+            None => {
+                let mut layout = Layout::default();
+                parts.iter().try_for_each(|part| (part.layout)().map(|more| layout.extend(more)))?;
+                Self { key, layout, signatures: HashMap::new(), root: root.into() }
+            }
+        };
+        copy.complete(cache, supply)?;
+        Ok(copy)
+    }
+
+    /// Removes it if it cannot be moved.
+    fn move_to(&self, root: &Path) -> bool {
+        fs::rename(&self.root, root).inspect_err(|_| self.remove_files()).is_ok()
+    }
+
+    fn complete(&mut self, cache: &Cache, supply: Supply<'_>) -> io::Result<()> {
+        let missing = self.layout.filtered(|path| !self.signatures.contains_key(path));
+        cache.write(&missing, &self.root, supply)?;
+        for (path, _) in missing.iter().filter(|(_, placed)| !matches!(placed.thing, Thing::Folder)) {
+            let file = paths::under(&self.root, path).symlink_metadata()?;
+            self.signatures.insert(path.into(), Signature::of(&file));
+        }
+        // File times move in ticks, and a change within the same tick would not show.
+        system::await_file_time_after(self.signatures.values().map(|known| known.changed_nanos()).max().unwrap_or(0));
+        Ok(())
+    }
+
+    /// Leaves it for a later attempt. No process of this one's may be left.
+    pub fn give_back(mut self, cache: &Cache) -> io::Result<()> {
+        let (bytes, root) = (weight_of(&self.layout), self.root.symlink_metadata()?);
+        if root.is_dir() && system::is_plain(&self.root, &root) {
+            fs::set_permissions(&self.root, PermissionsExt::from_mode(0o700))?;
+            self.prune()?;
+            cache.shelf().make_room(bytes);
+            let spare = cache.new_path("copy")?;
+            fs::rename(std::mem::replace(&mut self.root, spare), &self.root)?;
+            cache.shelf().put(Key::Copy(self.key, fastrand::u64(..)), Arc::new(self), bytes);
+        }
+        Ok(())
+    }
+
+    fn prune(&mut self) -> io::Result<()> {
+        let (mut before, shows_writes) =
+            (std::mem::take(&mut self.signatures), system::dates_mapped_writes(&self.root));
+        let mut folders = vec![Vec::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in paths::under(&self.root, &folder).read_dir()? {
+                let entry = entry?;
+                let (file, found) = (entry.path(), entry.metadata()?);
+                let path = paths::join(&folder, entry.file_name().as_encoded_bytes());
+                let signature = Signature::of(&found);
+                let is_untouched = before.remove(&path) == Some(signature) && shows_writes && !signature.is_coarse();
+                match self.layout.get(&path) {
+                    Some(Placed { thing: Thing::Folder, .. }) if is_ordinary_folder(&file, &found) => {
+                        folders.push(path)
+                    }
+                    Some(placed) if is_untouched || holds(&file, &found, placed) => {
+                        self.signatures
+                            .insert(path, Signature::of(&if is_untouched { found } else { file.metadata()? }));
+                    }
+                    _ => remove_tree(&file)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_ordinary_folder(path: &Path, found: &Metadata) -> bool {
+    found.is_dir() && found.mode() & 0o700 == 0o700 && system::is_plain(path, found)
+}
+
+/// Whether a file that may have been touched still has its bytes. If so it gets its stamp back.
+/// Reading it costs less than writing it again.
+fn holds(path: &Path, found: &Metadata, placed: &Placed) -> bool {
+    let Placed { thing: Thing::File(stored), stamp: Some(stamp) } = placed else { return false };
+    let is_alike = found.is_file() && found.nlink() == 1 && found.len() == stored.content.size;
+    let restore = |file: File| {
+        Ok::<_, io::Error>(Digest::of_reader(&file)? == stored.content && stamp.apply_to_file(&file).is_ok())
+    };
+    is_alike && system::is_plain(path, found) && File::open(path).and_then(restore).unwrap_or(false)
+}
+
+impl Kept for PrivateCopy {
+    fn remove_files(&self) {
+        remove_tree(&self.root).ok();
+    }
+}

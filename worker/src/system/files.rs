@@ -1,0 +1,52 @@
+//! What Linux knows about files, beyond their bytes and modes.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+const TMPFS: u64 = 0x0102_1994;
+const HUGETLBFS: u64 = 0x9584_58f6;
+
+pub(crate) fn reflink(original: &File, clone: &File) -> io::Result<()> {
+    Ok(rustix::fs::ioctl_ficlone(clone, original)?)
+}
+
+/// Whether a file or folder has nothing but what this process would have given it: no other owner, and no attribute.
+pub(crate) fn is_plain(path: &Path, found: &Metadata) -> bool {
+    let mut names = [0; 64];
+    let has_attributes = match rustix::fs::llistxattr(path, &mut names[..]) {
+        Ok(length) => !matches!(&names[..length], b"" | b"security.selinux\0"),
+        Err(error) => error != rustix::io::Errno::NOTSUP,
+    };
+    let is_ours =
+        found.uid() == rustix::process::geteuid().as_raw() && found.gid() == rustix::process::getegid().as_raw();
+    is_ours && !has_attributes
+}
+
+/// Whether the bytes of the files at `path` are memory.
+pub(crate) fn is_in_memory(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|system| [TMPFS, HUGETLBFS].contains(&(system.f_type as u64)))
+}
+
+/// Whether a write through a memory mapping moves the times of a file at `path`.
+pub(crate) fn dates_mapped_writes(path: &Path) -> bool {
+    !is_in_memory(path)
+}
+
+/// The earliest time that a file changed from now on can get, in nanoseconds since 1970.
+pub(crate) fn file_time_nanos() -> i64 {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    now.tv_sec * 1_000_000_000 + now.tv_nsec
+}
+
+/// Waits for the next tick, if need be. A time further ahead is from a file server's own clock.
+pub(crate) fn await_file_time_after(nanos: i64) {
+    const LONGEST_TICK: i64 = 20_000_000;
+    while (0..LONGEST_TICK).contains(&(nanos - file_time_nanos())) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
