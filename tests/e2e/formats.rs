@@ -171,3 +171,18 @@ fn faulty_contracts_are_refused_and_tool_limits_need_an_agent_that_keeps_them() 
         rig.call("run plan.json").exits(2).says(words);
     }
 }
+
+#[test]
+fn an_output_that_only_a_review_reads_is_still_a_result() {
+    let rig = Rig::new();
+    rig.configure(&rig.agent("mine", ""));
+    let units = json!([
+        {"id": "essay", "outputs": ["essay.txt"], "run": "echo essay > essay.txt"},
+        {"id": "pair", "outputs": ["draft", "table"], "run": "touch draft table"},
+        {"id": "print", "inputs": ["draft"], "outputs": ["page"], "run": "cp draft page"},
+        {"id": "review", "type": "review", "inputs": ["essay.txt", "draft", "table"], "outputs": ["verdict"], "prompt": "Look."}
+    ]);
+    let run = rig.map(units).call("run map.json --out out --reviewed").exits(0);
+    assert_eq!(rig.sh("ls out"), "essay.txt\npage\ntable\nverdict\n");
+    assert!(!run.err.contains("no unit reads"), "{}", run.err);
+}

@@ -38,7 +38,14 @@ pub struct Plan {
     pub(crate) order: Vec<UnitId>,
     pub(crate) readers: Readers,
     pub(crate) by_name: OnceLock<Vec<UnitId>>,
-    pub(crate) reads: OnceLock<HashMap<(UnitId, u32), bool>>,
+    pub(crate) reads: OnceLock<HashMap<(UnitId, u32), Reads>>,
+}
+
+/// What kinds of unit read an output.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reads {
+    by_other_than_local: bool,
+    by_other_than_review: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -138,6 +145,10 @@ impl Unit {
     /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
     pub fn keeps_stdout(&self) -> bool {
         self.outputs.is_empty() || self.split || (self.run.is_some() && self.settings.items.is_some())
+    }
+
+    fn is_review(&self) -> bool {
+        self.settings.unit_type == Some(UnitType::Review)
     }
 
     pub fn is_model(&self) -> bool {
@@ -253,15 +264,20 @@ impl Plan {
         unit.inputs.iter().flatten().cloned().chain(implied)
     }
 
-    /// A unit's declared outputs that no unit reads, with their slots: the results of the run.
+    /// A unit's declared outputs that no unit but a review reads, with their slots: the results of the run.
     pub fn results(&self, unit: UnitId) -> impl Iterator<Item = (u32, &Name)> {
         let outputs = &self[unit].outputs;
-        let is_read = move |slot| match outputs.len() {
+        let is_used = move |slot| match outputs.len() {
             _ if self[unit].graft.is_some() => true,
-            1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge()),
-            _ => self.reads().contains_key(&(unit, slot)),
+            1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge() && !self[reader].is_review()),
+            _ => self.reads().get(&(unit, slot)).is_some_and(|reads| reads.by_other_than_review),
         };
-        (0..).zip(outputs).filter(move |&(slot, _)| !is_read(slot))
+        (0..).zip(outputs).filter(move |&(slot, _)| !is_used(slot))
+    }
+
+    /// Whether any unit reads this output, of a unit that has several.
+    pub(crate) fn is_read(&self, unit: UnitId, slot: u32) -> bool {
+        self.reads().contains_key(&(unit, slot))
     }
 
     /// Whether an output of a `local_only` unit has no reader on another machine, and so stays put.
@@ -269,19 +285,21 @@ impl Plan {
         let leaves_with_parent = || {
             self.feeds_parent(unit, slot) && self[unit].parent().is_some_and(|parent| !self[parent].settings.local_only)
         };
-        self[unit].settings.local_only && self.reads().get(&(unit, slot)) != Some(&true) && !leaves_with_parent()
+        let is_read_elsewhere = || self.reads().get(&(unit, slot)).is_some_and(|reads| reads.by_other_than_local);
+        self[unit].settings.local_only && !is_read_elsewhere() && !leaves_with_parent()
     }
 
-    /// Whether a unit that is not `local_only` reads the output. Holds only the outputs that are
-    /// read, of units that are `local_only` or have several.
-    fn reads(&self) -> &HashMap<(UnitId, u32), bool> {
+    /// Holds only the outputs that are read, of units that are `local_only` or have several.
+    fn reads(&self) -> &HashMap<(UnitId, u32), Reads> {
         self.reads.get_or_init(|| {
-            let mut reads: HashMap<_, bool> = HashMap::default();
+            let mut reads: HashMap<_, Reads> = HashMap::default();
             let of_interest = |unit: UnitId| self[unit].settings.local_only || self[unit].outputs.len() > 1;
             for reader in self.ids().filter(|&reader| self[reader].deps.iter().copied().any(of_interest)) {
                 for input in self.inputs(reader) {
                     if let Origin::Output { unit, slot } = input.origin {
-                        *reads.entry((unit, slot)).or_default() |= !self[reader].settings.local_only;
+                        let kinds = reads.entry((unit, slot)).or_default();
+                        kinds.by_other_than_local |= !self[reader].settings.local_only;
+                        kinds.by_other_than_review |= !self[reader].is_review();
                     }
                 }
             }

@@ -17,7 +17,9 @@ pub(super) fn warnings(plan: &Plan) -> Vec<String> {
 
 fn unread_outputs(plan: &Plan) -> Vec<String> {
     let with_readers = plan.ids().filter(|&unit| plan[unit].outputs.len() > 1 && !plan.readers(unit).is_empty());
-    let unread = with_readers.flat_map(|unit| plan.results(unit).map(move |(_, name)| (unit, name)));
+    let unread = with_readers.flat_map(|unit| {
+        plan.results(unit).filter(move |&(slot, _)| !plan.is_read(unit, slot)).map(move |(_, name)| (unit, name))
+    });
     unread.map(|(unit, name)| format!("no unit reads {name:?}, an output of {}", plan[unit].id)).collect()
 }
 
