@@ -18,6 +18,7 @@ mod plan;
 mod pools;
 mod presets;
 mod processes;
+mod readmes;
 mod recursion;
 mod reuse;
 mod rig;

@@ -95,6 +95,13 @@ pub(crate) fn folders_of(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(at, _)| &path[..at])
 }
 
+/// At most `limit` of `total` things, for a message: `a, b and 3 more`.
+pub fn some<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, total: usize, limit: usize) -> String {
+    let named: Vec<String> = items.into_iter().take(limit).map(|item| item.to_string()).collect();
+    let more = Some(total.saturating_sub(named.len())).filter(|&more| more > 0);
+    named.join(", ") + &more.map(|more| format!(" and {more} more")).unwrap_or_default()
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
