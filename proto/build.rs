@@ -86,6 +86,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "UnitView.log",
         "Usage.charged",
         "UnitView.plan_folder",
+        "UnitView.changes_before_sub_plan",
         "RunSummary.needs_submitter",
     ] {
         builder = builder.field_attribute(format!(".fanwave.v1.{field}"), "#[serde(skip)]");
@@ -97,6 +98,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "Assignment.worktree",
         "Completed.sub_plan",
         "UnitView.plan_folder",
+        "UnitView.changes_before_sub_plan",
         "UnitView.usage",
     ] {
         builder = builder.boxed(format!(".fanwave.v1.{boxed}"));

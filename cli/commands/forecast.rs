@@ -270,7 +270,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
             order.iter().map(|&unit| v1::UnitView { usage: None, ..views::unit(run, unit) }).collect(),
             as_view(&planned.units, views::planned_seconds(&planned)),
         );
-        let report = Report { summary, critical_path, planned_critical_path, written: Default::default(), units };
+        let report = Report { summary, critical_path, planned_critical_path, units, ..Report::default() };
         return Ok(show::print_json(&Printed { lower_bound_seconds: bound.time.seconds(), report })?);
     }
     let row = |&id: &_| {

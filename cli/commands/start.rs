@@ -26,7 +26,7 @@ pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
     let around =
         Surroundings { dir: args.submit.dir.as_deref(), repo: args.reads.repo.as_deref(), with_completed: false };
     let mut checked = match Checked::load(&args.map, around) {
-        Err(error) if error.is::<NothingLeft>() => return nothing_to_do(global, &error),
+        Err(error) if error.is::<NothingLeft>() => return nothing_to_do(global, &args, &error),
         loaded => loaded?,
     };
     let mut errand = Errand::new(global, &args.models);
@@ -41,12 +41,16 @@ pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
     submit::run(global, job, args.submit.detach, None).await
 }
 
-fn nothing_to_do(global: &Global, why: &anyhow::Error) -> anyhow::Result<Exit> {
-    let report = Report {
+fn nothing_to_do(global: &Global, args: &Run, why: &anyhow::Error) -> anyhow::Result<Exit> {
+    let branch = submit::branch_of_finished_plan(&map_file::folder_of(&args.map.file), args.reads.repo.as_deref())?;
+    let unmerged = branch.as_ref().map(|branch| format!(" Their work is on the branch {branch}, which is not merged."));
+    let mut report = Report {
         summary: v1::RunSummary { state: RunState::Completed.to_string(), ..Default::default() },
         ..Report::default()
     };
-    if global.json { show::print_json(&report) } else { show::print(format_args!("Done: {why}.")) }?;
+    report.written.branches.extend(branch);
+    let closing = format!("Done: {why}.{}", unmerged.unwrap_or_default());
+    if global.json { show::print_json(&report) } else { show::print(closing) }?;
     Ok(Exit::Done)
 }
 

@@ -11,6 +11,7 @@ use super::progress::{headline, wave_lines};
 use super::{chain, count, some, table};
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
+use crate::submit::Orders;
 use crate::submit::deliver::Written;
 
 const LOGS_SHOWN: usize = 20;
@@ -28,6 +29,9 @@ pub struct Report {
     pub written: Written,
     #[serde(serialize_with = "by_id")]
     pub units: Vec<v1::UnitView>,
+    /// The plan directory of a run that failed, which `run` resumes and `retry` does not.
+    #[serde(skip)]
+    pub plan_folder: Option<std::path::PathBuf>,
 }
 
 fn by_id<S: Serializer>(units: &[v1::UnitView], serializer: S) -> Result<S::Ok, S::Error> {
@@ -55,6 +59,10 @@ impl Report {
             let log = digest::decode(&unit.log.take().unwrap_or_default())?;
             // The log of a `local_only` unit is only on the machine that submitted it.
             unit.log_tail = run.with_blobs(move |blobs| Ok(blobs.bytes(log)?)).await.ok().map(|log| tail(&log));
+        }
+        if report.state() == RunState::Failed {
+            report.plan_folder =
+                Orders::load(&run.folder).filter(|orders| orders.is_plan_folder).map(|orders| orders.dir);
         }
         Ok(report)
     }
@@ -162,7 +170,9 @@ impl Report {
                 .map_or_else(|| count(path.length, "unit"), |seconds| Micros::from_seconds(seconds).to_string());
             writeln!(out, "Critical path, {label}: {} ({length})", chain(&path.units, path.length as usize))?;
         }
-        if self.state() == RunState::Failed {
+        if let Some(folder) = &self.plan_folder {
+            writeln!(out, "`fanwave run {}` redoes only what did not complete.", folder.display())?;
+        } else if self.state() == RunState::Failed {
             writeln!(out, "`fanwave retry {}` redoes only what did not complete.", summary.run)?;
         }
         Ok(())

@@ -45,7 +45,7 @@ impl Submitter {
                 bail!("a {role} ticket cannot submit runs; that needs one from `fanwave invite client`");
             }
         }
-        let keeper = orders.is_plan_folder.then(|| Keeper::take(&orders.dir)).transpose()?;
+        let keeper = orders.is_plan_folder.then(|| Keeper::take(&orders)).transpose()?;
         let (run, leave) = (Handle { lab, folder: folder.clone() }, CancellationToken::new());
         let has_work = embedded || orders.has_local_units;
         let worker =

@@ -60,7 +60,11 @@ pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, 
 }
 
 /// A broken transfer starts again, so `to` must be able to as well.
-fn copy_whole(output: &v1::Output, blobs: &dyn Source, to: &mut (impl io::Write + io::Seek)) -> anyhow::Result<()> {
+pub(super) fn copy_whole(
+    output: &v1::Output,
+    blobs: &dyn Source,
+    to: &mut (impl io::Write + io::Seek),
+) -> anyhow::Result<()> {
     let (Artifact::File(digest) | Artifact::Executable(digest)) = output.content()? else {
         bail!("{} is a folder", output.name)
     };

@@ -13,27 +13,26 @@ use fanwave_proto::v1;
 
 use super::Orders;
 use super::deliver::{self, Destination, Written};
-use super::repository::History;
+use super::repository::{Milestone, Repository};
 use crate::exit::is_unreachable;
-use crate::home::Home;
 use crate::lab::Handle;
 use crate::map_file;
 use crate::show::report::Report;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
-pub fn history(dir: &Path, folder: &PlanFolder) -> anyhow::Result<History> {
-    let all = folder.with_deeper();
-    // With no row completed, the plan is being started afresh.
-    let has_begun = all.iter().flat_map(|folder| &folder.rows).any(|row| row.is_completed);
-    let earlier = Home::find()?.runs().into_iter().rev().filter(|_| has_begun).filter_map(|run| {
-        Some((run.id, Orders::load(&run).filter(|orders| orders.is_plan_folder && orders.dir == dir)?.base?))
-    });
-    Ok(History { runs: earlier.collect(), readmes: all.iter().map(|folder| dir.join(&folder.readme)).collect() })
+/// For a plan directory whose rows are all completed: the branch with their work, if the checkout lacks it.
+pub fn branch_of_finished_plan(dir: &Path, repo: Option<&Path>) -> anyhow::Result<Option<String>> {
+    let dir = dir.canonicalize()?;
+    let Some(repository) = Repository::around(repo.unwrap_or(&dir))? else { return Ok(None) };
+    let work = repository.unmerged_work(&dir, &map_file::read_folder(&dir)?)?;
+    if work.is_empty() { Ok(None) } else { repository.branch_with(&work).map(Some) }
 }
 
 pub struct Keeper {
     dir: PathBuf,
+    /// The repository, and the commit that the run started from.
+    start: Option<(PathBuf, String)>,
     /// The paths that have been written.
     done: HashSet<String>,
     _lock: File,
@@ -42,12 +41,14 @@ pub struct Keeper {
 type Units<'a> = HashMap<&'a str, &'a v1::UnitView>;
 
 impl Keeper {
-    pub fn take(dir: &Path) -> anyhow::Result<Self> {
+    pub fn take(orders: &Orders) -> anyhow::Result<Self> {
+        let dir = &orders.dir;
         let lock = File::open(dir)?;
         if lock.try_lock().is_err() {
             bail!("another run is working on {}; `fanwave status` lists the runs", dir.display());
         }
-        Ok(Self { dir: dir.into(), done: HashSet::new(), _lock: lock })
+        let start = orders.repository.clone().zip(orders.base.clone());
+        Ok(Self { dir: dir.into(), start, done: HashSet::new(), _lock: lock })
     }
 
     /// Until the run has ended. A fault, such as a readme that is being edited, counts only if it lasts until then.
@@ -68,7 +69,7 @@ impl Keeper {
         }
     }
 
-    /// A result is there before its row says so.
+    /// A row's commits are in the repository before its files are written, and those before it says so.
     async fn update(&mut self, run: &Handle, report: &Report) -> anyhow::Result<()> {
         let units: Units<'_> = report.units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
         while self.write_files(run, &units).await? {}
@@ -91,8 +92,13 @@ impl Keeper {
             let Some(unit) = units.get(row.id().as_str()) else { continue };
             let deeper =
                 unit.plan_folder.as_deref().filter(|_| row.deeper.is_none() && !self.done.contains(row.path.as_str()));
-            outputs.extend(deeper.map(|folder| v1::Output { name: row.path.to_string(), ..folder.clone() }));
+            if let Some(folder) = deeper {
+                self.record(run, row, Milestone::Decomposed, unit.changes_before_sub_plan.as_deref()).await?;
+                outputs.push(v1::Output { name: row.path.to_string(), ..folder.clone() });
+            }
             if unit.state == "completed" && !self.done.contains(row.result().as_str()) {
+                self.record(run, row, Milestone::Completed, unit.results.iter().find(|result| result.is_branch))
+                    .await?;
                 let result =
                     deliver::list(run, &row.result()).await?.0.into_iter().next().context("the lab lists no result")?;
                 outputs.push(v1::Output { name: row.result().into(), is_branch: false, ..result });
@@ -106,6 +112,23 @@ impl Keeper {
         let wrote = !names.is_empty();
         self.done.extend(names);
         Ok(wrote)
+    }
+
+    async fn record(
+        &self,
+        run: &Handle,
+        row: &Row,
+        milestone: Milestone,
+        changes: Option<&v1::Output>,
+    ) -> anyhow::Result<()> {
+        let Some(((root, start), changes)) = self.start.clone().zip(changes.cloned()) else { return Ok(()) };
+        let (dir, path) = (self.dir.clone(), row.path.clone());
+        let recorded = run.with_blobs(move |blobs| {
+            let mut bundle = tempfile::NamedTempFile::new()?;
+            deliver::copy_whole(&changes, blobs, bundle.as_file_mut())?;
+            Repository::at(&root)?.record(&dir, &path, milestone, &start, bundle.path())
+        });
+        recorded.await.with_context(|| format!("cannot keep the commits of {}", row.path))
     }
 }
 

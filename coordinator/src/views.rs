@@ -162,6 +162,10 @@ impl Engine {
         let plan_folder = run.sub_plan(id).and_then(|sub_plan| sub_plan.folder.as_ref()).and_then(|key| {
             Some(Box::new(v1::Output { artifact: Some(data.sent_by(run, id, key)?.into()), ..Default::default() }))
         });
+        view.changes_before_sub_plan = data
+            .changes_before_sub_plan(run, id)
+            .filter(|_| plan_folder.is_some())
+            .map(|bundle| Box::new(v1::Output { artifact: Some(bundle.into()), ..Default::default() }));
         v1::UnitView { plan_folder, log: log.filter(|log| log.size > 0).map(digest::encode), ..view }
     }
 

@@ -101,7 +101,7 @@ fn sub_plans_with_no_table_run_in_turn_and_a_readme_alone_is_one_unit() {
 }
 
 /// An agent that runs the `DO` lines of its own sub-plan.
-fn with_agent(rig: Rig) -> Rig {
+pub fn with_agent(rig: Rig) -> Rig {
     let script = r#"brief=$(cat); io=$FANWAVE_IO; echo $FANWAVE_UNIT >> "$1/sessions"
         own=$(echo "$brief" | sed -n 's/^Carry out the sub-plan \(.*\.md\)\. It is.*/\1/p')
         [ -z "$own" ] || eval "$(sed -n 's/^DO //p' "$io/$own")"
@@ -113,7 +113,7 @@ fn with_agent(rig: Rig) -> Rig {
     rig
 }
 
-fn table(rows: &[(&str, &str, &str)]) -> String {
+pub fn table(rows: &[(&str, &str, &str)]) -> String {
     let rows: String = rows.iter().map(|(name, deps, status)| format!("| {name} | {deps} | {status} |\n")).collect();
     format!("# Plan\n\n| Sub-Plan | Depends On | Status |\n|---|---|---|\n{rows}\nThe end.\n")
 }

@@ -20,6 +20,8 @@ mod presets;
 mod processes;
 mod readmes;
 mod recursion;
+mod repositories;
+mod resuming;
 mod reuse;
 mod rig;
 mod runs;

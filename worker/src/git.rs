@@ -1,5 +1,6 @@
 //! Calling the `git` program.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -9,10 +10,44 @@ use std::process::{Command, Stdio};
 /// What a caller such as a hook may have set, and would turn git to another repository.
 const REDIRECTS: &[&str] = &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
+/// The mode of a tree's entry for a submodule, or for any repository inside another.
+const GITLINK: &str = "160000";
+
+/// One path of a diff, as it is afterwards.
+pub struct Change {
+    path: String,
+    mode: String,
+    object: String,
+}
+
+impl Change {
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn mode(&self) -> &str {
+        &self.mode
+    }
+
+    pub fn object(&self) -> &str {
+        &self.object
+    }
+
+    /// Otherwise it removes the path, or leaves a link or a repository there.
+    pub fn leaves_a_file(&self) -> bool {
+        self.mode.starts_with("100")
+    }
+
+    pub fn leaves_a_repository(&self) -> bool {
+        self.mode == GITLINK
+    }
+}
+
 #[derive(Clone)]
 pub struct Git {
     folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
+    settings: Vec<String>,
     /// Nobody's settings apply.
     isolated: bool,
 }
@@ -20,7 +55,7 @@ pub struct Git {
 impl Git {
     /// As the user would run it in `folder`, but with no hooks and no optional writes.
     pub fn users(folder: &Path) -> Self {
-        Self { folder: folder.into(), env: Vec::new(), isolated: false }
+        Self { folder: folder.into(), env: Vec::new(), settings: Vec::new(), isolated: false }
     }
 
     pub fn isolated(folder: &Path) -> Self {
@@ -33,6 +68,25 @@ impl Git {
     pub fn with(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((variable, value.as_ref().into()));
         self
+    }
+
+    /// `setting` is `KEY=VALUE`.
+    pub fn setting(mut self, setting: String) -> Self {
+        self.settings.push(setting);
+        self
+    }
+
+    /// It also finds the objects in the folder `objects`.
+    pub fn also_reading(self, objects: &Path) -> Self {
+        // The variable is a list, in which quotes keep a colon from ending an entry.
+        let escaped = objects.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"");
+        self.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{escaped}\""))
+    }
+
+    /// It still finds the repository's objects, and adds none to them.
+    pub fn writing_objects_to(self, folder: &Path) -> io::Result<Self> {
+        let own = self.inner_path("objects")?;
+        Ok(self.also_reading(&own).with("GIT_OBJECT_DIRECTORY", folder))
     }
 
     /// Its commits are by fanwave, and by no person.
@@ -60,6 +114,7 @@ impl Git {
         ] {
             command.args(["-c", setting]);
         }
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         command.args(args).current_dir(&self.folder).stdin(Stdio::null());
         command
     }
@@ -76,10 +131,74 @@ impl Git {
 
     /// Exit status 1 is git's way of finding nothing.
     pub fn feed(&self, args: &[&str], input: &[u8]) -> io::Result<String> {
-        let mut file: File = tempfile::tempfile()?;
-        file.write_all(input).and_then(|()| file.rewind())?;
-        finish(self.command(args).stdin(file), args[0], &[0, 1])
+        finish(self.command(args).stdin(file_with(input)?), args[0], &[0, 1])
     }
+
+    pub fn run_on(&self, args: &[&str], input: File) -> io::Result<String> {
+        finish(self.command(args).stdin(input), args[0], &[0])
+    }
+
+    /// For output that is large, or is not text.
+    pub fn save(&self, args: &[&str], input: &[u8], to: &Path) -> io::Result<()> {
+        finish(self.command(args).stdin(file_with(input)?).stdout(File::create(to)?), args[0], &[0]).map(drop)
+    }
+
+    /// Where a file such as `index` is, in the repository's own folder.
+    pub fn inner_path(&self, name: &str) -> io::Result<PathBuf> {
+        Ok(self.folder.join(self.run(&["rev-parse", "--git-path", name])?))
+    }
+
+    pub fn has(&self, object: &str) -> bool {
+        self.run(&["cat-file", "-e", object]).is_ok()
+    }
+
+    /// `diff` is a command such as `diff-tree`, with its arguments.
+    pub fn changes(&self, diff: &[&str]) -> io::Result<Vec<Change>> {
+        let flags = ["--raw", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=none"];
+        let fields = self.list(&[&diff[..1], &flags, &diff[1..]].concat())?;
+        let change = |pair: &[String]| match pair[0].split(' ').collect::<Vec<_>>()[..] {
+            [_, mode, _, object, _] => Ok(Change { path: pair[1].clone(), mode: mode.into(), object: object.into() }),
+            _ => Err(io::Error::other(format!("git {} printed {:?}", diff[0], pair[0]))),
+        };
+        fields.chunks_exact(2).map(change).collect()
+    }
+
+    /// The path and the commit of each submodule in `commit`.
+    pub fn submodules(&self, commit: &str) -> io::Result<Vec<(String, String)>> {
+        let submodule = |entry: &String| {
+            let (commit, path) = entry.strip_prefix(GITLINK)?.strip_prefix(" commit ")?.split_once('\t')?;
+            Some((path.to_owned(), commit.to_owned()))
+        };
+        Ok(self.list(&["ls-tree", "-r", "-d", "-z", "--full-tree", commit])?.iter().filter_map(submodule).collect())
+    }
+
+    /// Those of `paths` that have a filter by the rules in the index, each with the filter's name.
+    pub fn staged_filters<'a>(&self, paths: impl Iterator<Item = &'a str>) -> io::Result<BTreeMap<String, String>> {
+        let answer = self.feed(&["check-attr", "--cached", "--stdin", "-z", "filter"], &with_nuls(paths))?;
+        let fields: Vec<&str> = answer.split_terminator('\0').collect();
+        let named = fields.chunks_exact(3).filter(|entry| !["unspecified", "unset", "set", ""].contains(&entry[2]));
+        Ok(named.map(|entry| (entry[0].to_owned(), entry[2].to_owned())).collect())
+    }
+
+    /// Sets or clears a flag of these entries of the index.
+    pub fn mark<'a>(&self, flag: &str, paths: impl IntoIterator<Item = &'a String>) -> io::Result<()> {
+        let paths = with_nuls(paths.into_iter().map(String::as_str));
+        if !paths.is_empty() {
+            self.run_on(&["update-index", flag, "-z", "--stdin"], file_with(&paths)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn with_nuls<'a>(paths: impl Iterator<Item = &'a str>) -> Vec<u8> {
+    paths.flat_map(|path| path.bytes().chain([0])).collect()
+}
+
+fn file_with(content: &[u8]) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 fn finish(command: &mut Command, name: &str, good: &[i32]) -> io::Result<String> {

@@ -18,6 +18,12 @@ impl RunData {
         let position = run.sub_plan(parent)?.position(key)?;
         self.product(run, TaskId { unit: parent, part: Part::Whole })?.results.get(position).copied()
     }
+
+    /// The bundle of what a writer had changed when it answered with a sub-plan.
+    pub fn changes_before_sub_plan(&self, run: &Run, unit: UnitId) -> Option<Artifact> {
+        run.sub_plan(unit).filter(|_| run.plan[unit].yields_changes())?;
+        self.product(run, TaskId { unit, part: Part::Whole })?.results.last().copied()
+    }
 }
 
 impl Assigner<'_> {
@@ -47,12 +53,9 @@ impl Assigner<'_> {
         }
         let mut changes = Vec::new();
         for unit in [task.unit].into_iter().chain(plan.ancestors(task.unit)) {
-            let had_made = self.run.sub_plan(unit).filter(|_| plan[unit].yields_changes());
             // What a writer had made by the time of its sub-plan holds all that came before it.
-            if let Some(product) =
-                had_made.and_then(|_| self.data.product(self.run, TaskId { unit, part: Part::Whole }))
-            {
-                changes.extend(product.results.last().map(|&bundle| (unit, bundle)));
+            if let Some(bundle) = self.data.changes_before_sub_plan(self.run, unit) {
+                changes.push((unit, bundle));
                 break;
             }
             changes.extend(of(plan.writers_before(unit)));

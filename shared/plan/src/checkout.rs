@@ -19,6 +19,9 @@ pub struct Checkout {
     pub base: String,
     /// Each writer's `paths`, relative to the root.
     pub writers: BTreeMap<Name, Vec<Name>>,
+    /// `base` holds work of earlier runs, which must arrive as a branch even if this run has no writer.
+    #[serde(default)]
+    pub takes_up_work: bool,
 }
 
 impl Checkout {
@@ -98,7 +101,7 @@ impl Plan {
                 unit.tree = Some(Box::new(Tree::Reads));
             }
         }
-        if !writers.is_empty() {
+        if !writers.is_empty() || checkout.takes_up_work {
             self.append(vec![self.merge_of(writers)]);
         }
     }

@@ -18,7 +18,9 @@ pub(super) fn failure(fault: Fault) -> Outcome {
     match fault {
         Fault::Git(error) => failed_by(Kind::CouldNotStart)(error),
         Fault::Conflict(_) => failed(Kind::Merge, fault.to_string()),
-        Fault::Outside(_) => failed(Kind::Paths, fault.to_string()),
+        Fault::Outside(_) | Fault::Filtered { .. } | Fault::Submodule { .. } | Fault::InnerRepository(_) => {
+            failed(Kind::Paths, fault.to_string())
+        }
         Fault::HoldsKey(_) => failed(Kind::BadOutput, fault.to_string()),
     }
 }

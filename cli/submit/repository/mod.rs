@@ -1,14 +1,20 @@
 //! The user's repository: which units write to it, the base that is sent, and the branches that
 //! come back. Nothing here touches the checkout, the index or any other branch.
 
+mod arrival;
+mod filters;
+mod pack;
+mod row_work;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use fanwave_plan::{Checkout, Name, Plan, Unit, names, real_path};
+use fanwave_plan::{Checkout, Name, Plan, PlanFolder, Unit, names, real_path};
 use fanwave_worker::git::Git;
-use fanwave_worker::worktree::{EXCLUDE, SHALLOW, unbundle};
+
+pub use row_work::{Milestone, RowWork};
 
 use crate::show::{count, note, some};
 
@@ -20,10 +26,20 @@ pub struct Repository {
 /// What a plan directory's earlier runs have left.
 #[derive(Default)]
 pub struct History {
-    /// Each run, oldest first, with the commit that it started from.
-    pub runs: Vec<(fanwave_core::RunId, String)>,
+    unmerged: Vec<RowWork>,
     /// Their statuses change while a run goes, so those changes would keep its branch from merging.
-    pub readmes: Vec<PathBuf>,
+    readmes: Vec<PathBuf>,
+}
+
+impl History {
+    pub fn of(repository: &Repository, dir: &Path, plan: &PlanFolder) -> anyhow::Result<Self> {
+        let readmes = plan.with_deeper().iter().map(|folder| dir.join(&folder.readme)).collect();
+        Ok(Self { unmerged: repository.unmerged_work(dir, plan)?, readmes })
+    }
+
+    pub fn has_unmerged_work(&self) -> bool {
+        !self.unmerged.is_empty()
+    }
 }
 
 impl Repository {
@@ -71,6 +87,7 @@ impl Repository {
             roots.extend(spelling.filter(|root| !root.is_empty() && !roots.contains(root)));
             inside.extend(names::relative_path(&relative).map(|relative| (path, relative)));
         }
+        self.check_outside_submodules(plan, &inside)?;
         let ignored = self.ignored(inside.values())?;
         let tracked = |path: &Name| inside.get(path).filter(|relative| !ignored.contains(relative.as_str())).cloned();
         let mut writers = BTreeMap::new();
@@ -93,6 +110,25 @@ impl Repository {
         Ok(is_used.then(|| Checkout { roots, writers, ..Checkout::default() }))
     }
 
+    /// `inside` has the plan's `paths` that are in the repository, each with its relative spelling.
+    fn check_outside_submodules(&self, plan: &Plan, inside: &BTreeMap<&Name, Name>) -> anyhow::Result<()> {
+        let submodules = self.git.submodules("HEAD").unwrap_or_default();
+        for unit in &plan.units {
+            for path in unit.paths.iter().filter_map(|path| inside.get(path)) {
+                if let Some((submodule, _)) =
+                    submodules.iter().find(|(folder, _)| names::inside(path, folder).is_some())
+                {
+                    bail!(
+                        "{}: its `paths` name {path}, which is in the submodule {submodule}; to change that, give --repo {}",
+                        unit.id,
+                        self.root.join(submodule).display()
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn ignored<'a>(&self, paths: impl Iterator<Item = &'a Name>) -> anyhow::Result<HashSet<String>> {
         // A rule such as `build/` covers a folder that does not exist yet only if it is asked about as one.
         let spellings = |path: &Name| match self.root.join(path).symlink_metadata() {
@@ -105,12 +141,14 @@ impl Repository {
     }
 
     /// Fills in the commits, and says what is sent. The same state always gives the same base.
-    pub fn snapshot(&self, checkout: &mut Checkout, history: &History) -> anyhow::Result<()> {
-        let head = self.git.run(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]);
-        checkout.head =
-            head.ok().with_context(|| format!("{} has no commit for worktrees to start from", self.root.display()))?;
+    pub fn snapshot(&self, plan: &Plan, checkout: &mut Checkout, history: &History) -> anyhow::Result<()> {
+        checkout.head = self.head()?;
+        if plan.units.iter().any(Unit::yields_changes) {
+            self.check_branches_can_be_made()?;
+            self.check_untracked_rules()?;
+        }
         let scratch = tempfile::tempdir()?;
-        let (index, own) = (scratch.path().join("index"), self.inner_path("index")?);
+        let (index, own) = (scratch.path().join("index"), self.git.inner_path("index")?);
         if own.exists() {
             // git trusts a file's recorded time only if the index is newer, so the copy keeps the index's.
             fs::copy(&own, &index)?;
@@ -120,7 +158,7 @@ impl Repository {
         if !git.run(&["ls-files", "--unmerged"])?.is_empty() {
             bail!("{} has unresolved conflicts", self.root.display());
         }
-        git.run(&["add", "--update"])?;
+        self.stage_uncommitted(&git)?;
         for readme in history.readmes.iter().filter_map(|readme| readme.strip_prefix(&self.root).ok()?.to_str()) {
             git.run(&["--literal-pathspecs", "reset", "--quiet", &checkout.head, "--", readme])?;
         }
@@ -128,41 +166,36 @@ impl Repository {
         checkout.base = if changed.is_empty() {
             checkout.head.clone()
         } else {
-            commit(&git, &[&checkout.head], "Record the uncommitted changes that fanwave started from")?
+            let tree = git.run(&["write-tree"])?;
+            commit(&git, &tree, &[&checkout.head], "Record the uncommitted changes that fanwave started from")?
         };
-        for (run, start) in &history.runs {
-            self.take_up(&git, checkout, *run, start, scratch.path())?;
-        }
-        self.announce(checkout, &changed)
+        checkout.base = self.take_up(&checkout.base, &history.unmerged)?;
+        let filtered = self.filtered_files(&checkout.base)?;
+        filtered.check_writers(checkout)?;
+        self.announce(checkout, &changed)?;
+        row_work::announce(&history.unmerged);
+        filtered.announce();
+        self.announce_submodules(&checkout.base)
     }
 
-    /// Adds to the base, and to the index of `git`, what an earlier run made and nobody has merged.
-    fn take_up(
-        &self,
-        git: &Git,
-        checkout: &mut Checkout,
-        run: fanwave_core::RunId,
-        start: &str,
-        scratch: &Path,
-    ) -> anyhow::Result<()> {
-        let (patch, all) =
-            (scratch.join("patch").display().to_string(), format!("refs/heads/{}*", names::branch(run, None)));
-        let unmerged = |base: &str| git.run(&["for-each-ref", "--format=%(refname:short)", "--no-merged", base, &all]);
-        while let Some(branches) = Some(unmerged(&checkout.base)?).filter(|branches| !branches.is_empty()) {
-            let tips = git.run(&[vec!["merge-base", "--independent"], branches.lines().collect()].concat())?;
-            let tip = tips.lines().next().context("git names no commit")?;
-            git.run(&["diff-tree", "--patch", "--binary", "--full-index", "--output", &patch, start, tip])?;
-            let applied = git.run(&["apply", "--cached", "--3way", "--allow-empty", "--whitespace=nowarn", &patch]);
-            applied.with_context(|| {
-                format!(
-                    "the work of run {run} conflicts with the checkout; merge or delete {}",
-                    some(branches.lines(), branches.lines().count())
-                )
-            })?;
-            checkout.base = commit(git, &[&checkout.base, tip], &format!("Take up the work of run {run}"))?;
-            note(format_args!("Starting from the work of run {run}, which has not been merged"));
+    fn head(&self) -> anyhow::Result<String> {
+        let head = self.git.run(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"]);
+        head.ok().with_context(|| format!("{} has no commit for worktrees to start from", self.root.display()))
+    }
+
+    /// Takes the lock for such a branch and lets it go, so that a run does not fail only after all its work.
+    fn check_branches_can_be_made(&self) -> anyhow::Result<()> {
+        let root = self.root.display();
+        if self.git.run(&["show-ref", "--verify", "--quiet", "refs/heads/fanwave"]).is_ok() {
+            bail!(
+                "{root} has a branch named fanwave, so git cannot make the branches fanwave/RUN that results arrive as; \
+                 rename it with `git branch -m fanwave NAME`"
+            );
         }
-        Ok(())
+        let branch = names::branch(fanwave_core::RunId::random(), None);
+        let trial = format!("start\ncreate refs/heads/{branch} {}\nprepare\nabort\n", self.head()?);
+        let tried = self.git.feed(&["update-ref", "--stdin"], trial.as_bytes());
+        tried.map(drop).with_context(|| format!("cannot make branches in {root}"))
     }
 
     fn announce(&self, checkout: &Checkout, changed: &[String]) -> anyhow::Result<()> {
@@ -189,36 +222,7 @@ impl Repository {
                 some(&untracked, untracked.len())
             ));
         }
-        if self.root.join(".gitmodules").exists() {
-            note("Left out: the contents of submodules");
-        }
-        if fs::read_to_string(self.root.join(".gitattributes")).is_ok_and(|rules| rules.contains("filter=lfs")) {
-            note("Left out: the contents of Git LFS files, which are there as pointers");
-        }
         Ok(())
-    }
-
-    fn inner_path(&self, name: &str) -> anyhow::Result<PathBuf> {
-        Ok(self.root.join(self.git.run(&["rev-parse", "--git-path", name])?))
-    }
-
-    /// Writes what a worker needs into `folder`: the objects that `base` reaches, and no others.
-    pub fn pack(&self, base: &str, folder: &Path) -> anyhow::Result<()> {
-        fs::create_dir_all(folder.join("pack"))?;
-        let prefix = folder.join("pack/pack").display().to_string();
-        self.git.feed(
-            &["pack-objects", "--quiet", "--revs", "--delta-base-offset", &prefix],
-            format!("{base}\n").as_bytes(),
-        )?;
-        let configured = self.git.run(&["config", "--path", "core.excludesFile"]).ok().map(PathBuf::from);
-        let files = [
-            configured.or_else(|| Some(dirs::config_dir()?.join("git/ignore"))),
-            Some(self.inner_path("info/exclude")?),
-        ];
-        let rules: Vec<Vec<u8>> = files.into_iter().flatten().filter_map(|file| fs::read(file).ok()).collect();
-        fs::write(folder.join(EXCLUDE), rules.join(&b'\n'))?;
-        let shallow = self.inner_path(SHALLOW)?;
-        Ok(shallow.exists().then(|| fs::copy(shallow, folder.join(SHALLOW))).transpose().map(drop)?)
     }
 
     /// Makes the branch, unless it is there. One that the user has since moved stays where it is.
@@ -227,19 +231,18 @@ impl Repository {
         if !name.starts_with("fanwave/") {
             bail!("the lab named a branch {name:?}, outside fanwave/");
         } else if self.git.run(&["rev-parse", "--verify", "--quiet", &reference]).is_err() {
-            self.git.run(&["update-ref", &reference, &unbundle(&self.git, bundle)?, ""])?;
+            self.git.run(&["update-ref", &reference, &self.receive(bundle)?, ""])?;
         }
         Ok(())
     }
 }
 
-/// Commits the index, with its first parent's date.
-fn commit(git: &Git, parents: &[&str], message: &str) -> anyhow::Result<String> {
-    let (tree, date) =
-        (git.run(&["write-tree"])?, git.run(&["log", "-1", "--no-show-signature", "--format=%cI", parents[0]])?);
+/// Commits a tree, with its first parent's date.
+fn commit(git: &Git, tree: &str, parents: &[&str], message: &str) -> anyhow::Result<String> {
+    let date = git.run(&["log", "-1", "--no-show-signature", "--format=%cI", parents[0]])?;
     let git = git.clone().as_fanwave().with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date);
     let parents = parents.iter().flat_map(|parent| ["-p", parent]);
-    Ok(git.run(&["commit-tree", &tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>())?)
+    Ok(git.run(&["commit-tree", tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>())?)
 }
 
 /// A command that names the checkout would work on the user's own files, or on none.

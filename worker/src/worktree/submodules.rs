@@ -1,0 +1,72 @@
+//! Submodules in a worktree. Units may read them, and a writer that changes one fails, as a branch
+//! of the outer repository cannot hold that change.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::{Fault, SHALLOW, Worktree, some};
+use crate::git::Git;
+
+impl Worktree {
+    /// Checks out each submodule of the repository at `folder` whose commit was sent.
+    pub(super) fn add_submodules(&self, git: &Git, folder: &Path) -> io::Result<()> {
+        for (path, commit) in git.submodules("HEAD")? {
+            if !git.has(&commit) {
+                continue;
+            }
+            let folder = folder.join(path);
+            let repository = folder.join(".git");
+            self.initialise(&repository, &self.objects)?;
+            fs::write(repository.join(SHALLOW), format!("{commit}\n"))?;
+            let inner = Git::isolated(&folder);
+            inner.run(&["checkout", "--quiet", "--detach", &commit])?;
+            self.add_submodules(&inner, &folder)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the unit has changed a submodule. Removing a whole one is an ordinary change.
+    pub(super) fn check_submodules(&self) -> Result<(), Fault> {
+        let mut kept = Vec::new();
+        for (path, commit) in self.git.submodules("HEAD")? {
+            if !self.root.join(&path).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                continue;
+            }
+            let changed = self.changes_inside(&path, &commit)?;
+            if !changed.is_empty() {
+                return Err(Fault::Submodule { submodule: path, changed: some(&changed) });
+            }
+            kept.push(path);
+        }
+        // `git add` would otherwise run git inside each, with settings that the unit may have written.
+        Ok(self.git.mark("--skip-worktree", &kept)?)
+    }
+
+    /// How the submodule at `path` differs from `commit`. A folder that never had its files must be empty.
+    fn changes_inside(&self, path: &str, commit: &str) -> io::Result<Vec<String>> {
+        let folder = self.root.join(path);
+        let mut git = Git::isolated(&folder)
+            .with("GIT_DIR", &self.private)
+            .with("GIT_WORK_TREE", &folder)
+            .with("GIT_INDEX_FILE", self.private.join("submodule-index"));
+        if folder.join(".git").exists() {
+            let own = Git::isolated(&folder);
+            if own.run(&["rev-parse", "HEAD"]).ok().as_deref() != Some(commit) {
+                return Ok(vec!["its commit".to_owned()]);
+            }
+            // The unit may have fetched a submodule that was not sent.
+            git = git.also_reading(&own.inner_path("objects")?);
+        }
+        let has_commit = git.has(commit);
+        git.run(&["read-tree", if has_commit { commit } else { "--empty" }])?;
+        let differing = git.list(&["ls-files", "--modified", "--others", "--exclude-standard", "-z"])?;
+        let mut changed: Vec<String> = differing.iter().map(|file| format!("{path}/{file}")).collect();
+        if has_commit && changed.is_empty() {
+            for (inner, commit) in git.submodules(commit)? {
+                changed.extend(self.changes_inside(&format!("{path}/{inner}"), &commit)?);
+            }
+        }
+        Ok(changed)
+    }
+}
