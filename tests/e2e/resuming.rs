@@ -24,8 +24,7 @@ fn plan(rows: &[(&str, &str)]) -> Rig {
 /// A first run has completed `01-a` and failed at `02-b`, which will pass from now on.
 fn half_done() -> Rig {
     let rig = plan(&[("01-a", "echo a > a"), ("02-b", "test -e $STATE/mended || exit 1; cat a > b")]);
-    let failed = rig.call("run plan").exits(1).says(&format!("`fanwave run {}` redoes", rig.path("plan").display()));
-    assert!(!failed.out.contains("fanwave retry"), "{}", failed.out);
+    rig.call("run plan").exits(1);
     rig.write("../mended", "");
     rig
 }
@@ -40,6 +39,15 @@ fn finish(rig: &Rig, names: &str) -> [String; 2] {
 }
 
 const DELETE_BRANCHES: &str = "git branch -q -D $(git branch --list --format='%(refname:short)' 'fanwave/*')";
+
+#[test]
+fn a_failed_run_advises_run_and_not_retry() {
+    let rig = plan(&[("01-a", "exit 1")]);
+    for command in ["run plan", "watch last"] {
+        let failed = rig.call(command).exits(1).says(&format!("`fanwave run {}` redoes", rig.path("plan").display()));
+        assert!(!failed.out.contains("fanwave retry"), "{}", failed.out);
+    }
+}
 
 #[test]
 fn completed_work_outlasts_gc_and_the_loss_of_its_branches() {
