@@ -64,7 +64,11 @@ pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, 
 }
 
 /// A broken transfer starts again, so `to` must be able to as well.
-fn copy_whole(output: &v1::Output, blobs: &dyn Source, to: &mut (impl io::Write + io::Seek)) -> anyhow::Result<()> {
+pub(super) fn copy_whole(
+    output: &v1::Output,
+    blobs: &dyn Source,
+    to: &mut (impl io::Write + io::Seek),
+) -> anyhow::Result<()> {
     let (Content::File(digest) | Content::Executable(digest)) = output.content()?.content() else {
         bail!("{} is a folder or a link", output.name)
     };
