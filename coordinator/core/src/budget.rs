@@ -4,7 +4,7 @@
 use fanwave_plan::{Spend, UnitId};
 use foldhash::HashMap;
 
-use crate::{AttemptId, Core, Effect, Placement, Record, Run};
+use crate::{AttemptId, Core, Effect, Failure, FailureKind, Placement, Record, Run};
 
 #[derive(Clone, Default)]
 pub(crate) struct Accounts {
@@ -53,6 +53,15 @@ impl Run {
 
     pub fn spent_on(&self, unit: UnitId) -> Option<Spend> {
         self.accounts.by_unit.get(&unit).copied()
+    }
+
+    /// The unit's failure if the budget stopped any of its items. `allow_failures` is for items that
+    /// are at fault themselves, and does not cover these.
+    pub(crate) fn stopped_by_budget(&self, unit: UnitId) -> Option<Failure> {
+        let stopped = || self.failures_of(unit).filter(|(_, failure)| failure.kind == FailureKind::Budget);
+        let (_, first) = stopped().next()?;
+        let count: usize = stopped().map(|(task, _)| task.part.items().len()).sum();
+        Some(Failure::new(FailureKind::Budget, format!("the budget stopped {count} of its items: {}", first.message)))
     }
 }
 

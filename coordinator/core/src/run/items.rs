@@ -175,12 +175,15 @@ impl Run {
         let gives_up = settings.max_failures.is_some_and(|most| failed >= most);
         if gives_up || (all_ended && failed > settings.allow_failures) {
             let rest = if all_ended { "" } else { ", and max_failures stopped the rest" };
+            let budget = self.stopped_by_budget(unit).map(|stop| format!("; {}", stop.message)).unwrap_or_default();
             let first = self.failures_of(unit).next().map(|(task, failure)| {
                 format!("; {}[{}]: {}", self.plan[unit].id, task.part.items().start, failure.message)
             });
-            let message = format!("{failed} of {total} items failed{rest}{}", first.unwrap_or_default());
+            let message = format!("{failed} of {total} items failed{rest}{budget}{}", first.unwrap_or_default());
             self.fail(self.last_slot(unit), Failure::new(FailureKind::Items, message), at);
             self.slots_of(unit).collect::<Vec<_>>().into_iter().for_each(|slot| self.withdraw(slot));
+        } else if let Some(failure) = all_ended.then(|| self.stopped_by_budget(unit)).flatten() {
+            self.fail(self.last_slot(unit), failure, at);
         } else if all_ended {
             self.make_ready(self.last_slot(unit), at);
         }
