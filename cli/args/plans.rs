@@ -63,7 +63,7 @@ pub struct Decompose {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Models")]
 pub struct Models {
-    /// The runner for model units. On this machine claude, codex, gemini and opencode need no configuration
+    /// The only runner that the run uses. On this machine claude, codex, gemini and opencode need no configuration
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
     /// The most model calls that the whole run makes. An agent's session is one
@@ -86,6 +86,7 @@ impl Models {
             calls: self.max_calls,
             tokens: self.max_tokens,
             nanodollars: self.max_usd.map(Spend::nanodollars_from),
+            wait_micros: None,
         }
     }
 }
@@ -164,6 +165,9 @@ pub struct Submit {
     /// Queue units that no known worker could run, where they would be refused
     #[arg(long)]
     pub wait_for_workers: bool,
+    /// A variable that holds a runner's key, and that units on this machine get too
+    #[arg(long, value_name = "NAME")]
+    pub pass_env: Vec<String>,
 }
 
 #[derive(Args)]

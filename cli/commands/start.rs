@@ -194,6 +194,7 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
     if declared.gpus.is_empty() {
         declared.gpus = before.declared.gpus;
     }
+    orders.pass_env.extend(before.pass_env);
     orders.capabilities.extend(before.capabilities);
     let (only, each_allows) = if args.map.is_none() { (before.only, before.each_allows) } else { (None, None) };
     Orders { out: orders.out.or(before.out), only, each_allows, reads: before.reads, ..orders }.reading(&args.reads)

@@ -35,6 +35,8 @@ pub struct Orders {
     /// This machine's runners, if the run has use for them.
     pub config: Option<PathBuf>,
     pub agent: Option<String>,
+    /// Runners' keys that units on this machine get too.
+    pub pass_env: Vec<String>,
     pub has_local_units: bool,
     /// `dir` is a plan directory, whose tables and results the submitter keeps.
     pub is_plan_folder: bool,
@@ -52,6 +54,7 @@ impl Orders {
             cwd: std::env::current_dir()?,
             out: args.out.as_ref().map(std::path::absolute).transpose()?,
             overwrite: args.overwrite,
+            pass_env: args.pass_env.clone(),
             declared: capacity.declared(),
             capabilities: capacity.capability.clone(),
             ..Self::default()
@@ -104,7 +107,7 @@ impl Orders {
             shared: embedded,
             submitter_of: Some((run.id.0, run.vault())),
             paused: None,
-            inherit: Inherit::Everything,
+            inherit: Inherit::Everything(self.pass_env.clone()),
             cache_bytes: bytes_from_gb(DEFAULT_CACHE_GB),
             unit_cache: run.home.path().join("cache"),
             gpu_locks: Some(run.home.path().join("gpus")),

@@ -119,7 +119,9 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
         Wire::InputChanged(_) => Outcome::InputChanged,
         Wire::Interrupted(_) => Outcome::Interrupted,
         Wire::Declined(_) => Outcome::Declined,
-        Wire::Unavailable(short) => Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros) },
+        Wire::Unavailable(short) => {
+            Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros), passes: short.passes }
+        }
     };
     Ok((Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() }, product))
 }

@@ -97,7 +97,7 @@ macro_rules! mirror {
 
 mirror!(Resources { millicores, ram_bytes, disk_bytes });
 mirror!(Price { input, output, call });
-mirror!(Budget { calls, tokens, nanodollars });
+mirror!(Budget { calls, tokens, nanodollars, wait_micros });
 mirror!(Spend { calls, input_tokens, output_tokens, nanodollars, tokens_unknown, cost_unknown });
 
 impl From<&Runner> for v1::Runner {

@@ -2,10 +2,14 @@
 //! model, and `.ci/run` runs them.
 
 mod access;
+mod agent_bounds;
+mod agent_limits;
+mod budgets;
 mod crashes;
 mod dashboard;
 mod data;
 mod decompose;
+mod endpoints;
 mod examples;
 mod folders;
 mod formats;
@@ -18,9 +22,11 @@ mod plan;
 mod pools;
 mod presets;
 mod processes;
+mod providers;
 mod recursion;
 mod reuse;
 mod rig;
+mod runner_choice;
 mod runs;
 mod scripted;
 mod setup;

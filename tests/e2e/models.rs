@@ -8,25 +8,25 @@ use serde_json::{Value, json};
 use crate::rig::*;
 use crate::scripted::{INPUT_TOKENS, OUTPUT_TOKENS, Reply, Scripted};
 
-const KEY: &str = "made-up-key-0123456789";
+pub const KEY: &str = "made-up-key-0123456789";
 
-fn ask(id: &str, more: Value) -> Value {
+pub fn ask(id: &str, more: Value) -> Value {
     let mut unit = json!({"id": id, "prompt": "Answer.", "outputs": [format!("{id}.txt")]});
     unit.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     unit
 }
 
 /// Answers any unit that `ask` made.
-fn obliging() -> Scripted {
+pub fn obliging() -> Scripted {
     Scripted::start(oblige)
 }
 
-fn oblige(call: &crate::scripted::Call) -> Reply {
+pub fn oblige(call: &crate::scripted::Call) -> Reply {
     let unit = call.between("# Unit ", "\n").concat();
     Reply::outputs(json!({format!("{}.txt", unit.split(' ').next().unwrap()): "an answer"}))
 }
 
-fn rig_with(runners: &str) -> Rig {
+pub fn rig_with(runners: &str) -> Rig {
     let rig = Rig::new();
     rig.configure(runners);
     rig

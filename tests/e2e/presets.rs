@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::namespaces::leave_the_network;
 use crate::rig::*;
-use crate::scripted::{Call, Reply, Scripted};
+use crate::scripted::{Call, OUTPUT_TOKENS, Reply, Scripted, THOUGHT_TOKENS};
 
-fn rig_for(preset: &str, more: &str, env: &[(&str, &str)]) -> Rig {
+pub fn rig_for(preset: &str, more: &str, env: &[(&str, &str)]) -> Rig {
     let (rig, folder) =
         (Rig::new(), std::env::var("FANWAVE_TEST_AGENTS").expect("FANWAVE_TEST_AGENTS names the CLIs' folder"));
     let env: String = env.iter().map(|(name, value)| format!("{name} = {}\n", json!(value))).collect();
@@ -15,17 +15,60 @@ fn rig_for(preset: &str, more: &str, env: &[(&str, &str)]) -> Rig {
     rig
 }
 
-fn claude(server: &Scripted) -> Rig {
-    let quiet = [("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("CLAUDE_CODE_MAX_RETRIES", "0")];
-    rig_for(
-        "claude",
-        "",
-        &[("ANTHROPIC_BASE_URL", &server.url), ("ANTHROPIC_API_KEY", "sk-made-up-key"), quiet[0], quiet[1]],
-    )
+pub fn claude(server: &Scripted) -> Rig {
+    claude_with(server, "", &[("ANTHROPIC_API_KEY", "sk-made-up-key")])
+}
+
+/// With no login but what `more` and `env` give it.
+pub fn claude_with(server: &Scripted, more: &str, env: &[(&str, &str)]) -> Rig {
+    let own = [
+        ("ANTHROPIC_BASE_URL", server.url.as_str()),
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ("CLAUDE_CODE_MAX_RETRIES", "0"),
+    ];
+    rig_for("claude", more, &[&own, env].concat())
+}
+
+pub fn codex(server: &Scripted, more: &str) -> Rig {
+    let mut rig = rig_for("codex", &format!("model = \"scripted\"\n{more}"), &[]);
+    rig.env.push(("CODEX_API_KEY", "sk-made-up-key".into()));
+    let settings = format!(
+        "model_provider = \"own\"\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
+         [model_providers.own]\nname = \"own\"\nbase_url = \"{}/v1\"\nenv_key = \"CODEX_API_KEY\"\n\
+         request_max_retries = 0\nstream_max_retries = 0\n",
+        server.url
+    );
+    rig.write("../home/.codex/config.toml", settings);
+    rig
+}
+
+pub fn gemini(server: &Scripted, more: &str) -> Rig {
+    let mut rig =
+        rig_for("gemini", &format!("model = \"gemini-2.5-flash\"\n{more}"), &[("GOOGLE_GEMINI_BASE_URL", &server.url)]);
+    rig.env.push(("GEMINI_API_KEY", "made-up-key".into()));
+    let settings = json!({
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": false},
+        "general": {"enableAutoUpdate": false, "maxAttempts": 1},
+    });
+    rig.write("../home/.gemini/settings.json", settings.to_string());
+    rig
+}
+
+pub fn opencode(server: &Scripted, more: &str) -> Rig {
+    let options = json!({"baseURL": format!("{}/v1", server.url), "apiKey": "{env:OWN_KEY}"});
+    let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"scripted": {}}});
+    let settings = json!({"provider": {"own": provider}}).to_string();
+    let env = [
+        ("OPENCODE_CONFIG_CONTENT", settings.as_str()),
+        ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
+        ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+    ];
+    rig_for("opencode", &format!("model = \"own/scripted\"\n{more}"), &env)
 }
 
 /// Writes each output with `tool`, then says yes for each task.
-fn works_with(tool: &'static str, input: fn(&str) -> Value) -> impl Fn(&Call) -> Reply {
+pub fn works_with(tool: &'static str, input: fn(&str) -> Value) -> impl Fn(&Call) -> Reply {
     move |call| match call.between("Task `", "`") {
         _ if call.offers(tool) && !call.follows_a_tool() => {
             Reply::Tools(call.outputs().iter().map(|file| (tool, input(file))).collect())
@@ -35,11 +78,11 @@ fn works_with(tool: &'static str, input: fn(&str) -> Value) -> impl Fn(&Call) ->
     }
 }
 
-fn write(file: &str) -> Value {
+pub fn write(file: &str) -> Value {
     json!({"file_path": file, "content": "ready\n"})
 }
 
-fn runs_one_unit(rig: &Rig) {
+pub fn runs_one_unit(rig: &Rig) {
     let report = rig.map(json!([{"id": "u", "type": "writing", "prompt": "Say ready.", "outputs": ["word.txt"], "timeout_minutes": 3}])).run("", 0);
     assert_eq!(rig.read("out/word.txt"), "ready\n");
     assert!(report["usage"]["input_tokens"].as_u64() >= Some(200), "{report}");
@@ -91,20 +134,27 @@ fn claude_may_delegate_a_group_and_is_held_to_tool_limits() {
 
 #[test]
 #[ignore = "needs root and the agents' CLIs"]
-fn claude_does_not_complete_a_unit_when_it_is_denied_or_rate_limited() {
+fn claude_does_not_complete_a_unit_when_it_is_denied() {
     leave_the_network();
-    let server = Scripted::start(|call| match (call.text.contains("# Unit limited"), call.follows_a_tool()) {
-        (true, _) => Reply::Refusal(429, None, "rate limit exceeded".into()),
-        (_, false) => Reply::Tools(vec![("Write", write("word.txt")), ("Write", write("../../elsewhere.txt"))]),
-        (_, true) => Reply::verdict(true, "all went well"),
+    let server = Scripted::start(|call| match call.follows_a_tool() {
+        false => Reply::Tools(vec![("Write", write("word.txt")), ("Write", write("../../elsewhere.txt"))]),
+        true => Reply::verdict(true, "all went well"),
     });
-    for (id, why) in [("denied", "denied the use of Write"), ("limited", "429")] {
-        let rig = claude(&server);
-        rig.map(json!([{"id": id, "prompt": "Say ready.", "outputs": ["word.txt"]}]))
-            .call("run map.json")
-            .exits(1)
-            .says(why);
-    }
+    claude(&server)
+        .map(json!([{"id": "u", "prompt": "Say ready.", "outputs": ["word.txt"]}]))
+        .call("run map.json")
+        .exits(1)
+        .says("denied the use of Write");
+}
+
+#[test]
+#[ignore = "needs root and the agents' CLIs"]
+fn claude_stops_at_its_share_of_a_dollar_budget() {
+    leave_the_network();
+    let server = Scripted::start(|_| Reply::Tools(vec![("Write", write("word.txt"))]));
+    let rig = claude(&server);
+    let report = rig.map(json!([{"id": "u", "prompt": "Go on.", "outputs": ["word.txt"]}])).run("--max-usd 0.005", 1);
+    assert_eq!(report["units"]["u"]["failure"], "budget");
 }
 
 #[test]
@@ -112,31 +162,17 @@ fn claude_does_not_complete_a_unit_when_it_is_denied_or_rate_limited() {
 fn codex_runs_a_unit() {
     leave_the_network();
     let server = Scripted::start(works_with("exec_command", |file| json!({"cmd": format!("echo ready > {file}")})));
-    let rig = rig_for("codex", "model = \"scripted\"", &[("CODEX_API_KEY", "sk-made-up-key")]);
-    let provider = format!(
-        "[model_providers.own]\nname = \"own\"\nbase_url = \"{}/v1\"\nenv_key = \"CODEX_API_KEY\"\n",
-        server.url
-    );
-    rig.write(
-        "../home/.codex/config.toml",
-        format!("model_provider = \"own\"\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n{provider}"),
-    );
-    runs_one_unit(&rig);
+    runs_one_unit(&codex(&server, ""));
 }
 
 #[test]
 #[ignore = "needs root and the agents' CLIs"]
-fn gemini_runs_a_unit() {
+fn gemini_runs_a_unit_and_its_thoughts_are_counted() {
     leave_the_network();
     let server = Scripted::start(works_with("write_file", write));
-    let rig = rig_for(
-        "gemini",
-        "model = \"gemini-2.5-flash\"",
-        &[("GOOGLE_GEMINI_BASE_URL", &server.url), ("GEMINI_API_KEY", "made-up-key")],
-    );
-    let settings = json!({"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}});
-    rig.write("../home/.gemini/settings.json", settings.to_string());
+    let rig = gemini(&server, "");
     runs_one_unit(&rig);
+    assert_eq!(rig.status()["usage"]["output_tokens"], 2 * (OUTPUT_TOKENS + THOUGHT_TOKENS));
 }
 
 #[test]
@@ -144,12 +180,5 @@ fn gemini_runs_a_unit() {
 fn opencode_runs_a_unit() {
     leave_the_network();
     let server = Scripted::start(works_with("write", |file| json!({"filePath": file, "content": "ready\n"})));
-    let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": format!("{}/v1", server.url), "apiKey": "made-up"}, "models": {"scripted": {}}});
-    let settings = json!({"provider": {"own": provider}}).to_string();
-    let env = [
-        ("OPENCODE_CONFIG_CONTENT", settings.as_str()),
-        ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
-        ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
-    ];
-    runs_one_unit(&rig_for("opencode", "model = \"own/scripted\"", &env));
+    runs_one_unit(&opencode(&server, ""));
 }

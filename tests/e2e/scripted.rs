@@ -1,6 +1,6 @@
 //! A model server on loopback that says what a test tells it to, in each provider's wire format.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,18 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use crate::providers::{bedrock_frame, objection};
 use crate::rig::Server;
 
 pub const INPUT_TOKENS: u64 = 100;
 pub const OUTPUT_TOKENS: u64 = 20;
+/// Gemini counts these in the total, and not in the output.
+pub const THOUGHT_TOKENS: u64 = 500;
 
 #[derive(Clone)]
 pub struct Call {
     pub path: String,
+    pub query: String,
     pub headers: HeaderMap,
     pub body: Value,
     /// Every string of the conversation, a line for each.
@@ -58,6 +62,8 @@ pub enum Reply {
     CutOff(String),
     /// A status, its `Retry-After` and its message.
     Refusal(u16, Option<u32>, String),
+    /// A status, its headers and its whole body.
+    Raw(u16, Vec<(&'static str, String)>, Value),
 }
 
 impl Reply {
@@ -102,6 +108,11 @@ impl Scripted {
         Self::taking(Duration::ZERO, script)
     }
 
+    pub fn refusing_once(refusal: Reply, script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
+        let has_refused = AtomicBool::new(false);
+        Self::start(move |call| if has_refused.swap(true, Ordering::SeqCst) { script(call) } else { refusal.clone() })
+    }
+
     pub fn taking(delay: Duration, script: impl Fn(&Call) -> Reply + Send + Sync + 'static) -> Self {
         let (record, script) = (Arc::new(Record::default()), Arc::new(script));
         let noted = record.clone();
@@ -109,7 +120,8 @@ impl Scripted {
             let body: Value = serde_json::from_str(&body).unwrap_or_default();
             let mut text = String::new();
             ["messages", "input", "contents"].iter().for_each(|key| gather(&body[key], &mut text));
-            let call = Call { path: uri.path().into(), headers, body, text, at: Instant::now() };
+            let query = uri.query().unwrap_or_default().into();
+            let call = Call { path: uri.path().into(), query, headers, body, text, at: Instant::now() };
             if call.text.is_empty() || call.path.contains("count") {
                 return StatusCode::NOT_FOUND.into_response();
             }
@@ -117,7 +129,7 @@ impl Scripted {
             noted.most_open.fetch_max(noted.open.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
             tokio::time::sleep(delay).await;
             noted.open.fetch_sub(1, Ordering::SeqCst);
-            respond(&call, script(&call))
+            respond(&call, objection(&call).unwrap_or_else(|| script(&call)))
         };
         let server = Server::start(axum::Router::new().fallback(answer));
         Self { url: server.url.clone(), record, _server: server }
@@ -148,18 +160,28 @@ fn gather(value: &Value, text: &mut String) {
 
 fn respond(call: &Call, reply: Reply) -> Response {
     if let Reply::Refusal(status, pause, message) = reply {
-        let body = axum::Json(json!({"type": "error", "error": {"type": "api_error", "message": message}}));
-        let headers = axum::response::AppendHeaders(pause.map(|seconds| ("retry-after", seconds.to_string())));
-        return (StatusCode::from_u16(status).unwrap(), headers, body).into_response();
+        let body = json!({"type": "error", "error": {"type": "api_error", "message": message}});
+        let headers = pause.map(|seconds| ("retry-after", seconds.to_string()));
+        return respond(call, Reply::Raw(status, headers.into_iter().collect(), body));
+    }
+    if let Reply::Raw(status, headers, body) = reply {
+        let headers = axum::response::AppendHeaders(headers);
+        return (StatusCode::from_u16(status).unwrap(), headers, axum::Json(body)).into_response();
     }
     let (whole, events) = match call.path.rsplit('/').next().unwrap() {
         "messages" => anthropic(&reply),
+        // Bedrock and Vertex.
+        _ if call.body.get("anthropic_version").is_some() => anthropic(&reply),
         "completions" => chat(&reply),
         "responses" => responses(&reply),
         _ => gemini(&reply),
     };
     if call.body["stream"] != true && !call.path.contains("stream") {
         return axum::Json(whole).into_response();
+    }
+    if call.path.ends_with("/invoke-with-response-stream") {
+        let frames: Vec<u8> = events.iter().flat_map(bedrock_frame).collect();
+        return ([("content-type", "application/vnd.amazon.eventstream")], frames).into_response();
     }
     let frame = |event: &Value| {
         format!(
@@ -207,7 +229,7 @@ fn chat(reply: &Reply) -> (Value, Vec<Value>) {
     let message = json!({"role": "assistant", "content": reply.text(), "tool_calls": reply.tools().enumerate().map(call).collect::<Vec<_>>()});
     let under = |key: &str| {
         let choice = json!({"index": 0, key: message, "finish_reason": reply.stop(["stop", "tool_calls", "length"])});
-        json!({"id": "chat", "model": "scripted", "choices": [choice], "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}})
+        json!({"id": "chat", "model": "scripted", "choices": [choice], "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}})
     };
     (under("message"), vec![under("delta")])
 }
@@ -229,7 +251,7 @@ fn gemini(reply: &Reply) -> (Value, Vec<Value>) {
         reply.tools().map(|(_, name, input)| json!({"functionCall": {"name": name, "args": input}})).collect();
     parts.extend(parts.is_empty().then(|| json!({"text": reply.text()})));
     let candidate = json!({"content": {"role": "model", "parts": parts}, "finishReason": reply.stop(["STOP", "STOP", "MAX_TOKENS"])});
-    let usage = json!({"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS, "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS});
+    let usage = json!({"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS, "thoughtsTokenCount": THOUGHT_TOKENS, "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS + THOUGHT_TOKENS});
     let whole = json!({"candidates": [candidate], "usageMetadata": usage});
     (whole.clone(), vec![whole])
 }

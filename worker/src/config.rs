@@ -71,8 +71,8 @@ impl FromStr for DeclaredGpu {
 
 /// Which of the worker's own variables its units get.
 pub enum Inherit {
-    /// The worker is the user's own shell.
-    Everything,
+    /// The worker is the user's own shell. Of the runners' keys, units get only those listed.
+    Everything(Vec<String>),
     /// The basic ones, and these.
     Listed(Vec<String>),
 }
@@ -83,14 +83,15 @@ pub(crate) fn is_basic(variable: &str) -> bool {
 }
 
 impl Inherit {
-    pub(crate) fn variables(&self) -> Vec<(OsString, OsString)> {
+    pub(crate) fn variables(&self, runners: &Runners) -> Vec<(OsString, OsString)> {
         // A unit that runs fanwave must not pass its own item on to the units that it starts.
         const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS", "FANWAVE_SUBPLAN"];
-        let passes = |name: &str| match self {
+        let passes = |name: &str, value: &str| match self {
             _ if NEVER.iter().any(|never| name.starts_with(never)) => false,
-            Self::Everything => true,
-            Self::Listed(listed) => is_basic(name) || listed.iter().any(|listed| listed == name),
+            Self::Everything(listed) | Self::Listed(listed) if listed.iter().any(|listed| listed == name) => true,
+            Self::Everything(_) => is_basic(name) || !runners.have_key_in(name, value),
+            Self::Listed(_) => is_basic(name),
         };
-        std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect()
+        std::env::vars_os().filter(|(name, value)| passes(&name.to_string_lossy(), &value.to_string_lossy())).collect()
     }
 }

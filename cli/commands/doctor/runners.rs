@@ -58,7 +58,10 @@ async fn try_runner(global: &Global, name: &str) -> anyhow::Result<String> {
         timeout_minutes: Some(Amount(TRIAL_MINUTES)),
         ..UnitSpec::default()
     };
-    let answer = Errand::new(&here, &models).ask(unit, &[]).await?;
+    let mut errand = Errand::new(&here, &models);
+    // A rate limit is reported, where a run would wait for it to pass.
+    errand.budget.wait_micros = Some(0);
+    let answer = errand.ask(unit, &[]).await?;
     let (took, used) = (
         answer.unit.ended.unwrap_or(0.0) - answer.unit.started.unwrap_or(0.0),
         answer.unit.usage.as_deref().map(usage),

@@ -14,8 +14,8 @@ use crate::{
 /// How often a task is placed again after losing its worker, and after running out of memory.
 const REPLACEMENTS: u8 = 3;
 
-/// How often a task moves to another runner.
-const FALLBACKS: u8 = 8;
+/// How often a task moves to another runner, or waits for its own runner's rate limit to pass.
+const FALLBACKS: u8 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Attempt {
@@ -175,8 +175,9 @@ impl Core {
             }
             End::WorkerLost => None,
         };
-        if let (Some(Outcome::Unavailable { why, rest }), Some(model)) = (&outcome, &placement.model) {
-            self.lab.rest(model.runner.clone(), self.now + *rest, why.clone());
+        if let (Some(Outcome::Unavailable { why, rest, passes }), Some(model)) = (&outcome, &placement.model) {
+            let is_paused = *passes && self.live[run].options.budget.waits_for(*rest);
+            self.lab.rest(model.runner.clone(), self.now + *rest, why.clone(), is_paused);
         }
         let outcome = outcome.map(|outcome| match outcome {
             Outcome::Decomposed(result, sub_plan) => {
@@ -242,8 +243,11 @@ impl Core {
         };
         let has_fallback =
             || placement.model.as_ref().is_some_and(|model| run.has_fallback(id, &model.runner, &self.lab));
+        let is_paused = || placement.model.as_ref().is_some_and(|model| self.lab.paused_by(&model.runner).is_some());
         match outcome {
-            Some(Outcome::Unavailable { .. }) if !once && task.fallbacks < FALLBACKS && has_fallback() => {
+            Some(Outcome::Unavailable { .. })
+                if !once && task.fallbacks < FALLBACKS && (is_paused() || has_fallback()) =>
+            {
                 Ending::Again(Setback::Unavailable)
             }
             Some(Outcome::Unavailable { why, .. }) => {

@@ -85,6 +85,8 @@ pub enum Outcome {
     Unavailable {
         why: String,
         rest: Micros,
+        /// It is a rate limit, which is over after `rest`.
+        passes: bool,
     },
 }
 

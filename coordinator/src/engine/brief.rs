@@ -1,7 +1,7 @@
 //! The facts that a model is told about its task.
 
 use fanwave_core::{Part, TaskId};
-use fanwave_plan::{Effort, Name, Origin, names};
+use fanwave_plan::{Effort, Items, Name, Origin, names};
 use fanwave_proto::v1;
 
 use super::Assigner;
@@ -26,6 +26,11 @@ impl Assigner<'_> {
         let staged =
             made.chain(unit.outputs.iter().cloned()).map(|name| (names::staged(&name).into_owned(), name.to_string()));
         let staged = staged.chain(sent.into_iter().map(|name| (names::staged_source(name).into(), told(name))));
+        let (item_list, item_glob) = match &settings.items {
+            Some(Items::Lines { lines, .. }) => (lines.clone(), String::new()),
+            Some(Items::Glob { glob, .. }) => (String::new(), glob.clone()),
+            _ => Default::default(),
+        };
         let any = v1::Brief {
             ask: told_if(&plan.ask),
             clauses: clauses.map(|clause| told(&clause.text)).collect(),
@@ -44,6 +49,8 @@ impl Assigner<'_> {
                 prompt: told_if(&settings.prompt),
                 note: told_if(&settings.note),
                 item_count: settings.item_count.filter(|&count| count > 1).unwrap_or(0),
+                item_list,
+                item_glob,
                 is_invalidator: settings.is_invalidator,
                 effort: unit.effort().to_string(),
                 capabilities: settings.needs.capabilities.clone(),

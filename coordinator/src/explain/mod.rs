@@ -63,6 +63,9 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
         .first_queued()
         .filter(|_| run.state() == RunState::InProgress && engine.core.attempts_of(run.id).next().is_none())?;
     let (unit, obstacles) = (&run.plan[task.id.unit].id, engine.core.obstacles(run, task, engine.clock.now()));
+    if let Some(why) = run.model_of(task.id).and_then(|model| engine.core.lab().paused_by(&model.runner)) {
+        return Some(format!("{unit} waits for a rate limit to pass; {why}"));
+    }
     let nearest = obstacles.iter().filter(|(_, obstacle)| !matches!(obstacle, Some(Obstacle::Never(_))));
     let reasons: Vec<_> = nearest.map(|(id, obstacle)| Some((*id, obstacle.as_ref()?))).collect::<Option<_>>()?;
     match reasons.first() {

@@ -84,11 +84,15 @@ pub struct Wants {
     pub judge: bool,
     pub limits_tools: bool,
     pub budget: Budget,
+    /// The only runner that the run may use. It judges even if it is not configured to.
+    pub agent: Option<Name>,
 }
 
 /// Why a runner cannot serve a task. Each completes a sentence that starts with the runner's name.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Unfit {
+    #[strum(to_string = "is what the unit is pinned to, but not what --agent names")]
+    NotTheAgent,
     #[strum(to_string = "does not declare the type {0}")]
     Type(UnitType),
     #[strum(to_string = "is a program, and takes only the types that it declares")]
@@ -118,8 +122,10 @@ impl Runner {
         let (is_agent, is_program) = (self.kind == RunnerKind::Agent, self.kind == RunnerKind::Program);
         let undeclared = wants.unit_type.filter(|unit_type| !self.types.contains(unit_type) && !wants.judge);
         let has_bounded_cost = self.caps_cost || self.price.is_some_and(|price| !is_agent || !price.is_by_token());
+        let may_judge = self.judge || (wants.agent.is_some() && !is_program);
         let faults = [
-            (wants.judge && !self.judge).then_some(Unfit::NoJudge),
+            wants.agent.as_ref().filter(|name| !self.is_named(name)).map(|_| Unfit::NotTheAgent),
+            (wants.judge && !may_judge).then_some(Unfit::NoJudge),
             undeclared.filter(|unit_type| is_program || unit_type.is_creative()).map(Unfit::Type),
             (is_program && wants.unit_type.is_none()).then_some(Unfit::Untyped),
             self.context_tokens.filter(|&room| room < wants.context_tokens).map(|_| Unfit::Context),

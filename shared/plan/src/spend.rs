@@ -5,7 +5,11 @@ use std::ops::{Add, AddAssign};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Micros;
+
 const NANO: f64 = 1e9;
+/// Enough for the five-hour limits of subscriptions, and not for daily or weekly ones.
+const USUAL_WAIT_MICROS: u64 = 6 * 3_600_000_000;
 
 /// Where a call's use is not known, the amounts hold the most that it could have been.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +88,9 @@ pub struct Budget {
     pub calls: Option<u64>,
     pub tokens: Option<u64>,
     pub nanodollars: Option<u64>,
+    /// The longest rate limit that is waited for, if that is not the usual.
+    #[serde(default)]
+    pub wait_micros: Option<u64>,
 }
 
 /// The limit that a spend would pass.
@@ -97,6 +104,11 @@ pub enum Overrun {
 impl Budget {
     pub fn is_set(self) -> bool {
         self != Self::default()
+    }
+
+    /// Whether a run waits for a rate limit that lasts this long.
+    pub fn waits_for(self, limit: Micros) -> bool {
+        limit.0 < self.wait_micros.unwrap_or(USUAL_WAIT_MICROS)
     }
 
     pub fn covers(self, spend: Spend) -> Result<(), Overrun> {
@@ -114,6 +126,7 @@ impl Budget {
             calls: left(self.calls, spent.calls),
             tokens: left(self.tokens, spent.tokens()),
             nanodollars: left(self.nanodollars, spent.nanodollars),
+            ..self
         }
     }
 }

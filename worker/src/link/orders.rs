@@ -108,7 +108,7 @@ impl Worker {
     fn read_log(&self, query: v1::LogQuery) -> v1::LogData {
         let log = self.ledger.get(query.attempt).map(|held| held.control.log());
         let (data, offset) = log.map_or((Vec::new(), query.offset), |log| (log.since(query.offset), log.total()));
-        v1::LogData { query: query.query, data: data.into(), offset }
+        v1::LogData { query: query.query, data: self.site.runners.keys.blot_out(data).into(), offset }
     }
 
     fn resupply(&self, blob: &[u8]) {

@@ -8,14 +8,15 @@ use anyhow::{Context, anyhow, bail, ensure};
 use fanwave_plan::{Command, Price, Runner, RunnerKind, Speed, Spend, UnitType, names, text};
 use serde::Deserialize;
 
-use super::endpoint::{Api, Endpoint};
+use super::endpoint::{Endpoint, Settings};
+use super::keys::{KeyVariables, variable};
+use super::login::Given;
 use super::presets::Preset;
-use super::{Configured, Gate, Keys, Process, Runners, Way};
+use super::{Configured, Gate, Keys, Login, Process, Runners, Way};
 
 pub const STARTER: &str = include_str!("starter.toml");
 
 const SESSION_DOLLARS: f64 = 5.0;
-const OUTPUT_TOKENS: u32 = 8192;
 /// A worker holds no more attempts than this.
 const MOST_PARALLEL: u32 = 2048;
 
@@ -56,13 +57,12 @@ struct Table {
 
     url: Option<String>,
     api: Option<String>,
+    key_header: Option<String>,
+    headers: BTreeMap<String, String>,
     max_output_tokens: Option<u32>,
+    reasoning_tokens: Option<u32>,
     send_effort: bool,
     body: serde_json::Map<String, serde_json::Value>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 impl Runners {
@@ -84,9 +84,12 @@ impl Runners {
             (RunnerKind::Endpoint, file.endpoint),
             (RunnerKind::Program, file.program),
         ];
-        let all_keys: Vec<String> =
-            kinds.iter().flat_map(|(_, tables)| tables.values()).filter_map(|table| table.key.clone()).collect();
-        let (mut runners, mut secrets) = (Self::default(), Vec::new());
+        let mut named_keys = KeyVariables::default();
+        for table in kinds.iter().flat_map(|(_, tables)| tables.values()) {
+            table.key.iter().for_each(|name| named_keys.add(name));
+        }
+        let mut runners = Self { key_variables: named_keys.clone(), ..Self::default() };
+        let mut secrets = Vec::new();
         for (kind, name, table) in kinds
             .into_iter()
             .flat_map(|(kind, tables)| tables.into_iter().map(move |(name, table)| (kind, name, table)))
@@ -103,11 +106,13 @@ impl Runners {
                 continue;
             }
             secrets.extend(table.key.as_deref().and_then(variable));
-            let configured = table.configure(kind, &name, &all_keys).with_context(within)?;
-            if let Way::Process(process) = &configured.way {
-                secrets.extend(
-                    process.env.iter().filter(|(name, _)| Keys::is_name_of_one(name)).map(|(_, value)| value.clone()),
-                );
+            let secret_headers = table.headers.iter().filter(|(name, _)| Keys::is_name_of_one(name));
+            secrets.extend(secret_headers.map(|(_, value)| value.trim_start_matches("Bearer ").to_owned()));
+            let configured = table.configure(kind, &name, &named_keys).with_context(within)?;
+            if let Way::Process(Process { login, .. }) = &configured.way {
+                secrets.extend(login.secrets());
+                let in_use = login.key_variables().iter().filter(|name| login.variables().contains_key(**name));
+                in_use.for_each(|name| runners.key_variables.add(name));
             }
             runners.list.push(Arc::new(configured));
         }
@@ -119,7 +124,7 @@ impl Table {
     fn check(&self, kind: RunnerKind, name: &str) -> anyhow::Result<()> {
         use RunnerKind::{Agent, Endpoint, Program};
         ensure!(names::is_id(name), "a runner's name is letters, digits, `_`, `.` and `-`");
-        let only_for: [(&str, bool, &[RunnerKind]); 12] = [
+        let only_for: [(&str, bool, &[RunnerKind]); 15] = [
             ("command", self.command.is_some(), &[Agent, Program]),
             ("env", !self.env.is_empty(), &[Agent, Program]),
             ("pass_env", !self.pass_env.is_empty(), &[Agent, Program]),
@@ -130,6 +135,9 @@ impl Table {
             ("url", self.url.is_some(), &[Endpoint]),
             ("api", self.api.is_some(), &[Endpoint]),
             ("max_output_tokens", self.max_output_tokens.is_some(), &[Endpoint]),
+            ("reasoning_tokens", self.reasoning_tokens.is_some(), &[Endpoint]),
+            ("key_header", self.key_header.is_some(), &[Endpoint]),
+            ("headers", !self.headers.is_empty(), &[Endpoint]),
             ("send_effort", self.send_effort, &[Endpoint]),
             ("body", !self.body.is_empty(), &[Endpoint]),
         ];
@@ -160,7 +168,7 @@ impl Table {
         Ok(())
     }
 
-    fn configure(mut self, kind: RunnerKind, name: &str, all_keys: &[String]) -> anyhow::Result<Configured> {
+    fn configure(mut self, kind: RunnerKind, name: &str, named_keys: &KeyVariables) -> anyhow::Result<Configured> {
         let preset = match &self.preset {
             Some(word) => Some(word.parse::<Preset>().map_err(|_| anyhow!("`preset` is one of {}", Preset::NAMES))?),
             None => name.parse().ok().filter(|_| kind == RunnerKind::Agent),
@@ -169,7 +177,7 @@ impl Table {
         let way = if kind == RunnerKind::Endpoint {
             Way::Endpoint(self.endpoint(local)?)
         } else {
-            Way::Process(self.process(preset, all_keys)?)
+            Way::Process(self.process(preset, named_keys)?)
         };
         let facts = Runner {
             name: name.into(),
@@ -191,31 +199,22 @@ impl Table {
     }
 
     fn endpoint(&mut self, local: bool) -> anyhow::Result<Endpoint> {
-        let api: Api = self
-            .api
-            .as_deref()
-            .map_or(Ok(Api::Openai), str::parse)
-            .map_err(|_| anyhow!("`api` is openai or anthropic"))?;
-        let url = self.url.as_deref().or((api == Api::Anthropic).then_some("https://api.anthropic.com/v1"));
-        let url = url.context("an endpoint needs a `url`, such as \"http://127.0.0.1:8080/v1\"")?;
-        let url = reqwest::Url::parse(url.trim())
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .context("`url` must start with http:// or https://")?;
-        Ok(Endpoint {
-            api,
-            url,
-            model: self.model.clone().context("an endpoint needs a `model`")?,
-            key: self.key.as_deref().and_then(variable).map(|key| key.trim().to_owned()),
+        Endpoint::new(Settings {
+            api: self.api.take(),
+            url: self.url.take(),
+            model: self.model.clone(),
+            key: self.key.as_deref().and_then(variable),
+            key_header: self.key_header.take(),
+            headers: std::mem::take(&mut self.headers),
             local,
-            max_output_tokens: self.max_output_tokens.unwrap_or(OUTPUT_TOKENS),
+            max_output_tokens: self.max_output_tokens,
+            reasoning_tokens: self.reasoning_tokens,
             send_effort: self.send_effort,
             body: std::mem::take(&mut self.body),
-            client: Default::default(),
         })
     }
 
-    fn process(&mut self, preset: Option<Preset>, all_keys: &[String]) -> anyhow::Result<Process> {
+    fn process(&self, preset: Option<Preset>, named_keys: &KeyVariables) -> anyhow::Result<Process> {
         let command: Vec<String> = match (&self.command, preset) {
             (Some(Command::Shell(program)), Some(_)) => vec![program.to_string()],
             (Some(command), _) => command.argv().into_iter().map(String::from).collect(),
@@ -223,29 +222,13 @@ impl Table {
             (None, None) => bail!("it needs a `command`, or for an agent a `preset`: {}", Preset::NAMES),
         };
         ensure!(command.first().is_some_and(|program| !program.is_empty()), "`command` is empty");
-        let is_others_key = |name: &String| {
-            all_keys.contains(name) && preset.is_none_or(|preset| name != preset.key_variable() || self.key.is_some())
-        };
-        let is_given = |name: &String| {
-            self.pass_env.contains(name)
-                || (!is_others_key(name)
-                    && (crate::config::is_basic(name) || preset.is_some_and(|preset| preset.reads(name))))
-        };
-        let inherited =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let mut env: BTreeMap<String, String> = inherited.filter(|(name, _)| is_given(name)).collect();
-        if let Some((name, key)) = self.key.as_deref().and_then(|name| Some((name, variable(name)?))) {
-            env.insert(
-                preset.filter(|preset| *preset != Preset::Opencode).map_or(name, |preset| preset.key_variable()).into(),
-                key,
-            );
-        }
-        env.append(&mut self.env);
+        let given =
+            Given { model: self.model.as_deref(), key: self.key.as_deref(), env: &self.env, pass_env: &self.pass_env };
         let session_nanodollars = Spend::nanodollars_from(self.session_usd.unwrap_or(SESSION_DOLLARS));
         Ok(Process {
             preset,
             command,
-            env,
+            login: Login::new(preset, &given, named_keys),
             shell: self.shell,
             bypass_permissions: self.bypass_permissions,
             session_nanodollars,

@@ -230,6 +230,8 @@ impl Run {
                 misfits.entry((progress.class, settings.states_cpu)).or_insert_with(|| self.misfit(id, demand, lab))
             {
                 refusals.add(misfit, unit);
+            } else if let Some(misfit) = self.judge_misfit(id, lab) {
+                refusals.add(&misfit, unit);
             }
         }
         let unknown = self.options.agent.iter().filter(|name| !has_model(lab, name) && !self.options.wait_for_workers);
@@ -265,7 +267,7 @@ impl Run {
         })
     }
 
-    fn model_misfit(&self, task: TaskId, open: &Demand, lab: &[WorkerSpec]) -> Option<String> {
+    pub(super) fn model_misfit(&self, task: TaskId, open: &Demand, lab: &[WorkerSpec]) -> Option<String> {
         if lab.iter().any(|spec| self.offers(task, open, spec).next().is_some()) {
             return None;
         }
@@ -276,6 +278,7 @@ impl Run {
                 let demand = self.fitted(task, open, runner);
                 match demand.check(spec).err()? {
                     Mismatch::NotTheSubmitter | Mismatch::OnlyASubmitter | Mismatch::PinnedElsewhere => None,
+                    Mismatch::Unfit(_, Unfit::NotTheAgent) if open.model.is_none() => None,
                     Mismatch::Unfit(name, unfit) => Some(format!("{name} {unfit}")),
                     mismatch => Some(format!(
                         "with {} it needs {}, and {} {}",

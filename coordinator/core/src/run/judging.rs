@@ -1,9 +1,9 @@
 //! A unit whose result goes to a judge is not complete until the judge has passed it.
 
-use fanwave_plan::{Micros, UnitId};
+use fanwave_plan::{Micros, UnitId, Wants};
 
-use super::{Run, Slot, Task, TaskState, UnitState};
-use crate::{Failure, FailureKind, Part, TaskId};
+use super::{Demand, Run, Slot, Task, TaskState, UnitState};
+use crate::{Failure, FailureKind, Lab, Part, TaskId, WorkerSpec};
 
 #[derive(Clone, Default)]
 pub(crate) struct Judging {
@@ -13,6 +13,32 @@ pub(crate) struct Judging {
 }
 
 impl Run {
+    pub(crate) fn has_judge_for(&self, unit: UnitId, lab: &Lab) -> bool {
+        self.is_to_be_judged(unit, lab.iter().map(|(_, worker)| worker.spec()))
+    }
+
+    /// The lab's judges decide whether a `verify` is judged. `--agent` only decides by whom.
+    fn is_to_be_judged<'a>(&self, unit: UnitId, mut lab: impl Iterator<Item = &'a WorkerSpec>) -> bool {
+        if self.plan[unit].settings.verify.is_none() {
+            return false;
+        }
+        let task = TaskId { unit, part: Part::Judge };
+        let open = self.open_demand(task);
+        let unbound = Demand { wants: open.wants.clone().map(|wants| Wants { agent: None, ..wants }), ..open };
+        lab.any(|spec| self.offers(task, &unbound, spec).next().is_some())
+    }
+
+    /// Why the runner that `--agent` names cannot take the place of the lab's judge, if it cannot.
+    pub(super) fn judge_misfit(&self, unit: UnitId, lab: &[WorkerSpec]) -> Option<String> {
+        let agent = self.options.agent.as_ref().filter(|_| !self.options.wait_for_workers)?;
+        if !self.is_to_be_judged(unit, lab.iter()) {
+            return None;
+        }
+        let task = TaskId { unit, part: Part::Judge };
+        let why = self.model_misfit(task, &self.open_demand(task), lab)?;
+        Some(format!("its `verify` is for a judge, which --agent says is {agent}, and {why}"))
+    }
+
     pub fn judge_of(&self, unit: UnitId) -> Option<&Task> {
         Some(&self.tasks[self.judged.get(&unit)?.slot? as usize])
     }

@@ -46,7 +46,8 @@ struct Standing<'a> {
     /// For a review: its family wrote what the review reads, and then what that was built on.
     is_author: (bool, bool),
     is_unhealthy: bool,
-    is_not_the_named: bool,
+    /// Waiting will not help it, as it would for a rate limit.
+    is_out: bool,
     leaves_its_group: bool,
     shape_distance: u8,
     type_distance: u8,
@@ -78,6 +79,7 @@ impl Run {
         let any = Wants {
             local: settings.local_only && !self.options.allow_remote_models,
             budget: self.options.budget,
+            agent: self.options.agent.as_deref().map(Name::from),
             ..Wants::default()
         };
         match judge {
@@ -166,12 +168,13 @@ impl Run {
         let mut ranked = Vec::new();
         for (_, worker) in lab.iter() {
             for (runner, demand) in self.offers(task, open, worker.spec()) {
+                let is_paused = lab.paused_by(&runner.name).is_some();
+                let is_resting = lab.resting(&runner.name).is_some();
                 let standing = Standing {
                     is_gone: worker.presence() == Presence::Offline || worker.is_drained(),
                     is_author: (authors[0].contains(&runner.family), authors[1].contains(&runner.family)),
-                    is_unhealthy: !worker.is_sound() || lab.resting(&runner.name).is_some(),
-                    is_not_the_named: !is_judge
-                        && self.options.agent.as_ref().is_some_and(|name| !runner.is_named(name)),
+                    is_unhealthy: !worker.is_sound() || is_resting,
+                    is_out: !worker.is_sound() || (is_resting && !is_paused),
                     leaves_its_group: groups_runner.is_some_and(|name| *name != runner.name),
                     shape_distance: if is_judge { 0 } else { shape_distance(unit, runner) },
                     type_distance: unit_type.map_or(0, |unit_type| runner.type_distance(unit_type)),
@@ -251,19 +254,11 @@ impl Run {
         }
     }
 
-    /// Whether a runner other than `failed` could take the task now.
+    /// Whether a runner other than `failed` could take the task, now or once its rate limit has passed.
     pub(crate) fn has_fallback(&self, task: TaskId, failed: &Name, lab: &Lab) -> bool {
         let open = self.open_demand(task);
         let best = self.ranked(task, &open, lab).into_iter().next();
-        best.is_some_and(|(standing, runner, _)| !standing.is_unhealthy && runner.name != *failed)
-    }
-
-    pub(crate) fn has_judge_for(&self, unit: UnitId, lab: &Lab) -> bool {
-        let task = TaskId { unit, part: Part::Judge };
-        self.plan[unit].settings.verify.is_some() && {
-            let open = self.open_demand(task);
-            lab.iter().any(|(_, worker)| self.offers(task, &open, worker.spec()).next().is_some())
-        }
+        best.is_some_and(|(standing, runner, _)| !standing.is_out && runner.name != *failed)
     }
 
     pub(super) fn judges_class(&self, unit: UnitId) -> Option<usize> {

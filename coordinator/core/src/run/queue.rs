@@ -68,7 +68,8 @@ impl Class {
     /// Whether a task waits here and some worker has room for it. Drops the full workers that it
     /// comes across, so in a full lab it costs next to nothing.
     pub fn has_room(&mut self, lab: &Lab) -> bool {
-        if self.queue.is_empty() {
+        if self.queue.is_empty() || self.demand.needs.runner.as_ref().is_some_and(|name| lab.paused_by(name).is_some())
+        {
             return false;
         }
         lab.refresh(&mut self.candidates, &self.demand.needs, |spec| self.demand.check(spec).is_ok());

@@ -1,9 +1,13 @@
 //! Giving a task, or a group of tasks, to its runner.
 
 mod brief;
+mod cut_prompt;
 mod process;
 mod prompt;
 mod purse;
+mod reply;
+mod request;
+mod set_aside;
 mod verdict;
 
 use fanwave_proto::v1::failed::Kind;

@@ -8,20 +8,18 @@ use fanwave_proto::v1;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome;
 
+use super::set_aside::SetAside;
 use super::verdict::Verdict;
 use super::{brief, purse};
 use crate::attempt::environment::Step;
 use crate::attempt::stage::Stage;
 use crate::attempt::{Stop, failed, failed_by};
 use crate::process::{Ending, Exit, Launch, Launcher, Watch};
-use crate::runners::presets::{Preset, Session, Terms};
+use crate::runners::presets::{Cause, Failure, Preset, Session, Terms};
 use crate::runners::{Configured, Keys, Process, Shortage};
 
 /// A longer line is logged in pieces, and is no event.
 const LINE_BYTES: usize = 16 << 20;
-/// How much of the end of a plain command's output is searched for its verdict.
-const ANSWER_BYTES: usize = 64 << 10;
-const PAUSE_AFTER_RATE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Takes output a line at a time, so that no key is split between two pieces.
 struct Listener<'a> {
@@ -33,6 +31,9 @@ struct Listener<'a> {
     session: Session,
     /// The lines that are verdicts, in order.
     lines: Vec<Verdict>,
+    /// The folder's own settings, until the agent is under way.
+    set_aside: Option<SetAside>,
+    put_back: std::io::Result<()>,
 }
 
 impl Listener<'_> {
@@ -42,14 +43,19 @@ impl Listener<'_> {
         let said = event.map_or_else(|| line.to_string(), |(preset, event)| preset.hear(&event, &mut self.session));
         if is_stdout && self.preset.is_none() {
             self.lines.extend(serde_json::from_str::<Verdict>(&line).ok().filter(|verdict| verdict.task.is_some()));
-            let answer = &mut self.session.answer;
-            answer.push_str(&line);
-            if answer.len() > 2 * ANSWER_BYTES {
-                answer.drain(..answer.floor_char_boundary(answer.len() - ANSWER_BYTES));
-            }
+            self.session.prints(&line);
+        }
+        if self.session.is_under_way() {
+            self.put_settings_back();
         }
         let said = self.keys.hide(&said);
         self.stages.iter().for_each(|stage| stage.attempt.control.log().push(said.as_bytes()));
+    }
+
+    fn put_settings_back(&mut self) {
+        if let Some(set_aside) = self.set_aside.take() {
+            self.put_back = set_aside.put_back();
+        }
     }
 
     fn flush(&mut self, is_stdout: bool) {
@@ -81,7 +87,6 @@ pub fn run(
     launcher: &mut Launcher,
 ) -> Result<Vec<Result<(), Outcome>>, Outcome> {
     let (first, facts) = (stages[0].attempt, &runner.facts);
-    first.wait_for(runner.gate.opened())?;
     let is_capped = facts.caps_cost && facts.price.is_none_or(fanwave_plan::Price::is_by_token);
     let call = purse::priced(facts, (0, 0));
     let reserved = first.reserve(
@@ -89,21 +94,29 @@ pub fn run(
         is_capped,
     )?;
     let cap = (is_capped && stages[0].task().brief().has_dollar_budget).then_some(reserved.nanodollars);
-    let launch = launch(stages, runner, process, cap).map_err(failed_by(Kind::CouldNotStart))?;
-    let (unfinished, session, lines) = Default::default();
-    let mut listener =
-        Listener { stages, preset: process.preset, keys: &first.site.runners.keys, unfinished, session, lines };
+    let (launch, set_aside) = launch(stages, runner, process, cap).map_err(failed_by(Kind::CouldNotStart))?;
+    let mut listener = Listener {
+        stages,
+        preset: process.preset,
+        keys: &first.site.runners.keys,
+        unfinished: Default::default(),
+        session: Session::default(),
+        lines: Vec::new(),
+        set_aside,
+        put_back: Ok(()),
+    };
     let limit = stages.iter().map(|stage| stage.time_left()).try_fold(Duration::ZERO, |sum, left| Some(sum + left?));
     let ending = launcher.supervisor().and_then(|supervisor| {
         stages.iter().zip(0..).for_each(|(stage, position)| stage.attempt.control.enter(supervisor, position == 0));
         supervisor.run(launch, limit, &mut listener)
     });
     [false, true].into_iter().for_each(|is_stdout| listener.flush(is_stdout));
+    listener.put_settings_back();
     let ending = ending.map_err(failed_by(Kind::CouldNotStart))?;
-    if !matches!(ending.exit, Exit::NotStarted(_)) {
+    if !matches!(ending.exit, Exit::NotStarted(_)) && !listener.session.was_turned_away() {
         let reserved = if cap.is_some() { reserved } else { call };
-        let tokens = listener.session.tokens.or((facts.kind == RunnerKind::Program).then_some((0, 0)));
-        first.pay(purse::settled(facts, reserved, tokens, listener.session.dollars));
+        let tokens = listener.session.tokens().or((facts.kind == RunnerKind::Program).then_some((0, 0)));
+        first.pay(purse::settled(facts, reserved, tokens, listener.session.dollars()));
     }
     if listener.wants_stop().is_some() {
         return Err(Outcome::Interrupted(v1::Nothing {}));
@@ -118,23 +131,21 @@ fn conclude(
     program: &str,
     ending: &Ending,
 ) -> Result<Vec<Result<(), Outcome>>, Outcome> {
-    let Listener { stages, session, mut lines, .. } = listener;
+    let Listener { stages, session, mut lines, keys, put_back, .. } = listener;
     let name = &runner.facts.name;
-    if let Some(error) = session.error.filter(|_| !ending.timed_out) {
-        let why = format!("{name}: {error:.1000}");
-        return Err(match Shortage::named_in(&error) {
-            _ if error.contains("max_budget") => {
-                failed(Kind::Budget, format!("{name} stopped at its share of the run's budget"))
-            }
-            Some(shortage) => {
-                (shortage == Shortage::Rate).then(|| runner.gate.close_for(PAUSE_AFTER_RATE_LIMIT));
-                shortage.outcome(why)
-            }
-            None => failed(Kind::Model, why),
+    put_back.map_err(failed_by(Kind::BadOutput))?;
+    if let Some(Failure { why, cause }) = session.failure().filter(|_| !ending.timed_out) {
+        let why = format!("{name}: {:.1000}", keys.hide(why));
+        return Err(match *cause {
+            Cause::Budget => failed(Kind::Budget, format!("{name} stopped at its share of the run's budget")),
+            Cause::Shortage(Shortage::Rate(None)) => Shortage::Rate(Some(runner.gate.next_rest())).outcome(why),
+            Cause::Shortage(shortage) => shortage.outcome(why),
+            Cause::Other => failed(Kind::Model, why),
         });
     }
+    runner.gate.note_success();
     lines.reverse();
-    let closing = Verdict::ending(&session.answer);
+    let closing = Verdict::ending(session.answer());
     let of = |stage: &&Stage<'_>| {
         let (label, exit) = (brief::label(stage.spec), stage.judge(Step::Run, program, ending));
         match runner.facts.kind {
@@ -149,7 +160,12 @@ fn conclude(
     Ok(stages.iter().map(of).collect())
 }
 
-fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Option<u64>) -> std::io::Result<Launch> {
+fn launch(
+    stages: &[&Stage<'_>],
+    runner: &Configured,
+    process: &Process,
+    cap: Option<u64>,
+) -> std::io::Result<(Launch, Option<SetAside>)> {
     let (first, tasks) = (stages[0], stages.iter().map(|stage| stage.task()).collect::<Vec<_>>());
     let folder = if stages.len() == 1 {
         &first.environment.folder
@@ -164,7 +180,14 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
     let stdin = first.folders.aside("brief");
     std::fs::write(&stdin, input)?;
     let terms = terms(stages, runner, process, cap);
-    let call = process.preset.map(|preset| preset.invocation(&terms)).unwrap_or_default();
+    let mut call = process.preset.map(|preset| preset.invocation(&terms)).unwrap_or_default();
+    if let Some((variable, script)) = call.shell_script {
+        let path = first.folders.aside("shell-start");
+        std::fs::write(&path, script)?;
+        call.env.push((variable.into(), path.display().to_string()));
+    }
+    let store = first.folders.aside("set-aside");
+    let set_aside = process.preset.map(|preset| SetAside::new(folder, preset.folder_settings(), store, call.settings));
     let mut masks: Vec<&str> = stages.iter().flat_map(|stage| stage.attempt.gpu_mask.split_terminator(',')).collect();
     masks.sort_unstable();
     masks.dedup();
@@ -176,14 +199,12 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
         ("CUDA_VISIBLE_DEVICES", masks.join(",")),
     ];
     // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
-    let units = first
-        .environment
-        .variables
-        .iter()
-        .filter(|(name, _)| !process.preset.is_some_and(|preset| preset.reads(name)))
-        .cloned();
-    let env = units.chain(own.map(|(name, value)| (name.to_owned(), value))).chain(process.env.clone()).chain(call.env);
-    Ok(Launch {
+    let units = first.environment.variables.iter().filter(|(name, _)| !process.login.reads(name)).cloned();
+    let env = units
+        .chain(own.map(|(name, value)| (name.to_owned(), value)))
+        .chain(process.login.variables().clone())
+        .chain(call.env);
+    let launch = Launch {
         argv: process.command[..1]
             .iter()
             .cloned()
@@ -196,13 +217,14 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
         stdin: Some(stdin),
         has_result: true,
         sweep: stages.iter().all(|stage| stage.spec.check.is_empty() && stage.spec.cleanup.is_empty()),
-    })
+    };
+    Ok((launch, set_aside.transpose()?))
 }
 
 fn terms<'a>(
     stages: &[&'a Stage<'_>],
     runner: &'a Configured,
-    process: &Process,
+    process: &'a Process,
     nanodollars: Option<u64>,
 ) -> Terms<'a> {
     let (first, briefs) = (stages[0], || stages.iter().filter_map(|stage| stage.spec.brief.as_deref()));
@@ -215,6 +237,7 @@ fn terms<'a>(
         .filter_map(|path| Path::new(path).ancestors().find(|folder| folder.is_dir()).map(PathBuf::from));
     Terms {
         model: runner.facts.model.as_deref(),
+        login: &process.login,
         effort: briefs().filter_map(|brief| brief.effort.parse().ok()).max().unwrap_or(Effort::Medium),
         folders: first.worktree.iter().map(|_| first.folders.work.clone()).chain(in_place).collect(),
         shell: process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.task().is_judge()),

@@ -1,0 +1,79 @@
+//! Codex.
+
+use fanwave_plan::Effort;
+use jiff::ZonedDateTime;
+use jiff::civil::{DateTime, Time};
+use serde_json::Value;
+
+use super::session::{Session, words};
+use super::{Invocation, Terms};
+use crate::runners::Shortage;
+
+/// Its commands run in its own sandbox, which lets them write only to its folders.
+pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
+    call.add(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
+    call.add([if terms.bypass_permissions {
+        "--dangerously-bypass-approvals-and-sandbox"
+    } else {
+        "--sandbox=workspace-write"
+    }]);
+    terms.folders.iter().for_each(|folder| call.option("--add-dir", Some(folder.display())));
+    call.option("--config=model_reasoning_effort", Some(terms.effort.min(Effort::Xhigh)));
+    call.option("--config=web_search", Some(if terms.web { "live" } else { "disabled" }));
+    // Its `exclude` would replace the owner's own list, so each is emptied instead.
+    for name in terms.login.hidden_from_shell() {
+        call.add([format!("--config=shell_environment_policy.set.{name}=\"\"").as_str()]);
+    }
+}
+
+pub fn hear(event: &Value, session: &mut Session) -> String {
+    let item = &event["item"];
+    match (words(&event["type"]), words(&item["type"])) {
+        ("item.completed", "agent_message") => session.says(&item["text"]),
+        ("item.completed", "command_execution") if item["status"] == "declined" => session.is_denied("a command"),
+        ("item.completed", "command_execution") => session.uses(&item["type"], &item["command"]),
+        ("item.completed", "file_change") => session.uses(&item["type"], &item["changes"]),
+        ("turn.completed", _) => {
+            session.count(&event["usage"], &["/input_tokens"], &["/output_tokens"]);
+            String::new()
+        }
+        ("turn.started", _) => session.has_read_settings(),
+        ("turn.failed", _) => {
+            let why = words(&event["error"]["message"]);
+            let limit = end_of_limit(why, &ZonedDateTime::now()).map(Shortage::until);
+            session.fails(why, limit.or_else(|| Shortage::in_words(why)).into())
+        }
+        ("error", _) => format!("{}\n", words(&event["message"])),
+        _ => String::new(),
+    }
+}
+
+/// A plan's limit ends "try again at 3:05 PM." or "try again at Jan 5th, 2027 3:05 PM.", in local time.
+fn end_of_limit(message: &str, now: &ZonedDateTime) -> Option<jiff::Timestamp> {
+    let (_, when) = message.split_once("ry again at ")?;
+    let when = when.trim().trim_end_matches('.');
+    let minute = match when.split_once(',') {
+        Some((day, rest)) => {
+            let day = day.trim_end_matches(char::is_alphabetic);
+            DateTime::strptime("%b %d %Y %I:%M %p", format!("{day}{rest}")).ok()?
+        }
+        None => now.date().to_datetime(Time::strptime("%I:%M %p", when).ok()?),
+    };
+    // The seconds are left out, so the limit may last to the end of that minute.
+    let start = minute.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp();
+    start.checked_add(jiff::SignedDuration::from_mins(1)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_a_limit_is_read_with_and_without_its_day() {
+        let now: ZonedDateTime = "2027-01-04T13:00:00+01:00[+01:00]".parse().unwrap();
+        let end = |message| end_of_limit(message, &now).map(|end| end.to_string());
+        assert_eq!(end("Try again at 3:05 PM.").unwrap(), "2027-01-04T14:06:00Z");
+        assert_eq!(end("Buy credits or try again at Jan 5th, 2027 12:59 AM.").unwrap(), "2027-01-05T00:00:00Z");
+        assert_eq!(end("Try again at your leisure."), None);
+    }
+}

@@ -1,0 +1,177 @@
+//! How each known coding agent is started, and how its stream of events is read.
+
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+mod session;
+
+use std::path::PathBuf;
+
+use fanwave_plan::Effort;
+use serde_json::Value;
+
+pub use session::{Cause, Failure, Session};
+
+use super::Login;
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Preset {
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+}
+
+/// What one session is allowed and told. Every session may read and edit files in its folders.
+pub struct Terms<'a> {
+    pub model: Option<&'a str>,
+    pub login: &'a Login,
+    pub effort: Effort,
+    /// Besides the one that it starts in.
+    pub folders: Vec<PathBuf>,
+    pub shell: bool,
+    pub web: bool,
+    pub delegates: bool,
+    pub bypass_permissions: bool,
+    pub tools_allowed: Option<&'a [String]>,
+    pub tools_denied: &'a [String],
+    pub nanodollars: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Invocation {
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// A file that it must find in its folder when it starts: its path there, and its text.
+    pub settings: Option<(&'static str, String)>,
+    /// A script that its shell runs before each command: the variable that names the file, and its text.
+    pub shell_script: Option<(&'static str, String)>,
+}
+
+impl Invocation {
+    fn add<'a>(&mut self, words: impl IntoIterator<Item = &'a str>) {
+        self.args.extend(words.into_iter().map(String::from));
+    }
+
+    /// In one word, so that no value is taken for a flag.
+    fn option(&mut self, flag: &str, value: Option<impl std::fmt::Display>) {
+        self.args.extend(value.map(|value| format!("{flag}={value}")));
+    }
+
+    /// `variable` names a script that the agent's shell starts with. The owner's own still runs.
+    fn unset_in_shell(&mut self, variable: &'static str, terms: &Terms<'_>) {
+        let names = terms.login.hidden_from_shell().join(" ");
+        if names.is_empty() {
+            return;
+        }
+        let mut script = match variable {
+            // A launcher of the agent that is a bash script reads this too, and must keep the key.
+            "BASH_ENV" => format!("[ -z \"${{BASH_EXECUTION_STRING-}}\" ] || unset {names}\n"),
+            _ => format!("unset {names}\n"),
+        };
+        if let Some(Ok(own)) = terms.login.variables().get(variable).map(|path| shlex::try_quote(path)) {
+            script += &format!("[ ! -r {own} ] || . {own}\n");
+        }
+        self.shell_script = Some((variable, script));
+    }
+}
+
+fn those<'a>(groups: &[(bool, &[&'a str])]) -> Vec<&'a str> {
+    groups.iter().filter(|(wanted, _)| *wanted).flat_map(|(_, names)| names.iter().copied()).collect()
+}
+
+impl Preset {
+    pub const NAMES: &str = "claude, codex, gemini and opencode";
+
+    pub fn family(self) -> Option<&'static str> {
+        match self {
+            Self::Claude => Some("claude"),
+            Self::Codex => Some("gpt"),
+            Self::Gemini => Some("gemini"),
+            Self::Opencode => None,
+        }
+    }
+
+    /// Where it looks for a key. The first is the usual one.
+    pub fn key_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Claude => &[
+                "ANTHROPIC_API_KEY",
+                "ANTHROPIC_AUTH_TOKEN",
+                "CLAUDE_CODE_OAUTH_TOKEN",
+                "ANTHROPIC_FOUNDRY_API_KEY",
+                "AWS_BEARER_TOKEN_BEDROCK",
+            ],
+            Self::Codex => &["CODEX_API_KEY", "OPENAI_API_KEY"],
+            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+            Self::Opencode => &["OPENCODE_API_KEY"],
+        }
+    }
+
+    /// Where it is given the key that the worker has in `name`.
+    pub fn variable_for_key(self, name: &str) -> &str {
+        match self {
+            // Each of its providers has a variable of its own.
+            Self::Opencode => name,
+            // Its variables are for different kinds of login.
+            Self::Claude if self.key_variables().contains(&name) => name,
+            _ => self.key_variables()[0],
+        }
+    }
+
+    /// What it would take plugins, servers, hooks or permissions from in its folder, whatever its flags say.
+    pub fn folder_settings(self) -> &'static [&'static str] {
+        match self {
+            Self::Claude => &[],
+            Self::Codex => &[".codex"],
+            Self::Gemini => &[".gemini"],
+            Self::Opencode => &[".opencode", "opencode.json", "opencode.jsonc"],
+        }
+    }
+
+    /// Whether it is given this variable of the worker's.
+    pub fn reads(self, variable: &str) -> bool {
+        const ANY: &[&str] = &[
+            "XDG_",
+            "SSL_CERT_",
+            "NODE_EXTRA_CA_CERTS",
+            "HTTP_PROXY",
+            "HTTPS_PROXY",
+            "NO_PROXY",
+            "http_proxy",
+            "https_proxy",
+            "no_proxy",
+        ];
+        let own: &[&str] = match self {
+            Self::Claude => &["ANTHROPIC_", "CLAUDE_"],
+            Self::Codex => &["CODEX_", "OPENAI_"],
+            Self::Gemini => &["GEMINI_", "GOOGLE_"],
+            Self::Opencode => &["OPENCODE_"],
+        };
+        ANY.iter().chain(own).any(|start| variable.starts_with(start))
+    }
+
+    pub fn invocation(self, terms: &Terms<'_>) -> Invocation {
+        let mut call = Invocation::default();
+        match self {
+            Self::Claude => claude::start(terms, &mut call),
+            Self::Codex => codex::start(terms, &mut call),
+            Self::Gemini => gemini::start(terms, &mut call),
+            Self::Opencode => opencode::start(terms, &mut call),
+        }
+        call.option("--model", terms.model);
+        call
+    }
+
+    /// Takes in one event, and returns what the log should say of it.
+    pub fn hear(self, event: &Value, session: &mut Session) -> String {
+        match self {
+            Self::Claude => claude::hear(event, session),
+            Self::Codex => codex::hear(event, session),
+            Self::Gemini => gemini::hear(event, session),
+            Self::Opencode => opencode::hear(event, session),
+        }
+    }
+}
