@@ -112,6 +112,7 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
     if declared.gpus.is_empty() {
         declared.gpus = before.declared.gpus;
     }
+    orders.pass_env.extend(before.pass_env);
     orders.capabilities.extend(before.capabilities);
     let each_allows = before.each_allows.filter(|_| args.map.is_none());
     Orders { out: orders.out.or(before.out), each_allows, reads: before.reads, ..orders }.reading(&args.reads)

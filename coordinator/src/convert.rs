@@ -121,7 +121,9 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
         Wire::OutOfMemory(peak_bytes) => Outcome::OutOfMemory { peak_bytes: *peak_bytes },
         Wire::Interrupted(_) => Outcome::Interrupted,
         Wire::Declined(_) => Outcome::Declined,
-        Wire::Unavailable(short) => Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros) },
+        Wire::Unavailable(short) => {
+            Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros), passes: short.passes }
+        }
     };
     Ok((Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() }, product))
 }
