@@ -24,6 +24,9 @@ fn main() {
     if std::env::args_os().nth(1).is_some_and(|first| first == fanwave_worker::SUPERVISE) {
         std::process::exit(i32::from(fanwave_worker::supervise().is_err()));
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == fanwave_worker::LIST_EGL_DEVICES) {
+        return fanwave_worker::list_egl_devices();
+    }
     let cli = args::Cli::parse();
     // The work is done on blocking threads, one for each attempt or transfer.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8192).build();

@@ -80,8 +80,14 @@ fn unlike_workers(random: &mut Rng) -> Vec<WorkerSpec> {
         let (cores, gpus) = (random.u64(2..=48), if random.u8(..8) == 0 { random.usize(1..=4) } else { 0 });
         let total =
             Resources { millicores: cores * 1000, ram_bytes: (cores * random.u64(2..=8)) << 30, disk_bytes: 500 << 30 };
-        let gpus =
-            (0..gpus).map(|gpu| Gpu { id: gpu.to_string().into(), name: "gpu".into(), vram_bytes: 24 << 30 }).collect();
+        let gpus = (0..gpus)
+            .map(|gpu| Gpu {
+                id: gpu.to_string().into(),
+                name: "gpu".into(),
+                vram_bytes: 24 << 30,
+                kind: Default::default(),
+            })
+            .collect();
         WorkerSpec {
             runners: Vec::new(),
             name: format!("w{n}").into(),

@@ -50,6 +50,8 @@ struct DescribedGpu {
     #[serde(default)]
     name: String,
     vram_gb: f64,
+    #[serde(default)]
+    kind: fanwave_core::GpuKind,
 }
 
 impl LabFile {
@@ -69,6 +71,7 @@ impl LabFile {
                 id: position.to_string().into(),
                 name: gpu.name,
                 vram_bytes: bytes_from_gb(gpu.vram_gb),
+                kind: gpu.kind,
             };
             let (gpus, capabilities) = (
                 worker.gpus.into_iter().flatten().enumerate().map(gpu).collect(),

@@ -50,7 +50,11 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
 fn row(worker: v1::WorkerView) -> [String; 11] {
     let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
     let free = worker.free.unwrap_or_default();
-    let gpus = worker.gpus.iter().map(|gpu| format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)));
+    let gpus = worker.gpus.iter().map(|gpu| match gpu.kind.as_str() {
+        _ if gpu.vram_gb == 0.0 => format!("{} of unknown size", gpu.name),
+        "integrated" => format!("{} {} of RAM", gpu.name, of(gpu.free_vram_gb.min(free.ram_gb), gpu.vram_gb)),
+        _ => format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)),
+    });
     [
         worker.name,
         worker.state,

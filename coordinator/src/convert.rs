@@ -2,8 +2,8 @@
 
 use fanwave_blobs::{Artifact, Digest};
 use fanwave_core::{
-    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, Load, Outcome, Part, Report, RunId, Start,
-    TaskId, WorkerSpec, Yield,
+    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Load, Outcome, Part, Report, RunId,
+    Start, TaskId, WorkerSpec, Yield,
 };
 use fanwave_plan::{Micros, SubPlan, UnitId};
 use fanwave_proto::v1::failed::Kind;
@@ -13,8 +13,14 @@ use fanwave_proto::{Malformed, digest, v1};
 use crate::store::Product;
 
 pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
-    let gpus =
-        capacity.gpus.into_iter().map(|gpu| Gpu { id: gpu.id.into(), name: gpu.name, vram_bytes: gpu.vram_bytes });
+    let gpus = capacity.gpus.into_iter().map(|gpu| {
+        let kind = match gpu.kind() {
+            v1::gpu::Kind::Card => GpuKind::Card,
+            v1::gpu::Kind::Slice => GpuKind::Slice,
+            v1::gpu::Kind::Integrated => GpuKind::Integrated,
+        };
+        Gpu { id: gpu.id.into(), name: gpu.name, vram_bytes: gpu.vram_bytes, kind }
+    });
     WorkerSpec { total: capacity.total.unwrap_or_default().into(), gpus: gpus.collect(), ..spec }
 }
 

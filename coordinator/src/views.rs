@@ -173,6 +173,7 @@ impl Engine {
                 vram_gb: gb(gpu.vram_bytes),
                 free_vram_gb: gb(worker.free_vram_bytes(device)),
                 id: gpu.id.to_string(),
+                kind: gpu.kind.to_string(),
                 outside_vram_gb: gb(worker.load().outside_vram_bytes.get(device).copied().unwrap_or(0)),
             });
             let v1::Amounts { cpu, ram_gb, disk_gb } = amounts(spec.total);

@@ -9,6 +9,7 @@ mod decompose;
 mod examples;
 mod folders;
 mod formats;
+mod gpus;
 mod items;
 mod limits;
 mod models;

@@ -13,7 +13,7 @@ pub mod system;
 pub mod worktree;
 
 pub use attempt::lay_out;
-pub use capacity::{Hours, measure};
+pub use capacity::{Hours, LIST_EGL_DEVICES, list_egl_devices, measure};
 pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan};
 pub use link::{Joined, Vitals, Worker};
 pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};

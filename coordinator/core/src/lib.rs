@@ -27,7 +27,7 @@ pub use budget::Grant;
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
 pub use forecast::{Forecast, forecast, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
-pub use lab::{Booking, Gpu, GpuBooking, Lab, Load, Presence, Shortage, Worker, WorkerRecord, WorkerSpec};
+pub use lab::{Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Presence, Shortage, Worker, WorkerRecord, WorkerSpec};
 pub use lookahead::look_ahead;
 pub use machine::{Config, Core, Refused};
 pub use place::Obstacle;

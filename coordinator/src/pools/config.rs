@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use fanwave_core::{Gpu, Offer, WorkerSpec};
+use fanwave_core::{Gpu, GpuKind, Offer, WorkerSpec};
 use fanwave_plan::{Micros, PoolKind, Resources, bytes_from_gb, cores, gb, limits, names, text};
 use serde::Deserialize;
 
@@ -101,6 +101,7 @@ impl Pool {
             id: device.to_string().into(),
             name: "gpu".into(),
             vram_bytes: bytes_from_gb(self.vram_gb.unwrap_or_default()),
+            kind: GpuKind::Card,
         };
         let total = Resources {
             millicores: u64::from(self.cpu) * 1000,

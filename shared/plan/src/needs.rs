@@ -86,6 +86,14 @@ impl GpuNeed {
             Self::Share { .. } => 1,
         }
     }
+
+    /// The memory that it asks of each device.
+    pub fn vram_bytes(self) -> u64 {
+        match self {
+            Self::None => 0,
+            Self::Whole { vram_bytes, .. } | Self::Share { vram_bytes } => vram_bytes,
+        }
+    }
 }
 
 impl fmt::Display for GpuNeed {

@@ -19,11 +19,11 @@ pub fn lay_out(spec: &v1::Assignment, inputs: &[v1::Input], source: &dyn Source,
     let (folders, cache) = (Folders::create(root.into())?, root.join("cache"));
     std::fs::create_dir_all(&cache)?;
     let booked = spec.attempt.iter().flat_map(|attempt| &attempt.booking).flat_map(|booking| &booking.gpus).count();
-    let gpu_mask = (0..booked).map(|device| device.to_string()).collect::<Vec<_>>().join(",");
+    let gpus: Vec<_> = (0..booked as u32).map(crate::capacity::BookedGpu::numbered).collect();
     let inputs = Inputs { list: inputs, source, memo: &Memo::default() };
     let own_items =
         super::items::in_turn(spec, &inputs, &folders).map_err(|_| io::Error::other("its items cannot be listed"))?;
-    let host = Host { worker: "debug", cache: &cache, gpu_mask: &gpu_mask };
+    let host = Host { worker: "debug", cache: &cache, gpus: &gpus };
     let (mut environment, layout) = Environment::prepare(spec, own_items, &inputs, &folders, &host)?;
     layout.write(&folders.work, source)?;
     if let Some(tree) = &spec.worktree {

@@ -11,6 +11,7 @@ use fanwave_proto::v1::input::Role;
 use fanwave_proto::{Malformed, v1};
 
 use super::inputs::Inputs;
+use crate::capacity::{BookedGpu, gpu_variables};
 use crate::process::Folders;
 use crate::worktree::Worktree;
 
@@ -40,7 +41,7 @@ pub struct Environment<'a> {
 pub struct Host<'a> {
     pub worker: &'a str,
     pub cache: &'a Path,
-    pub gpu_mask: &'a str,
+    pub gpus: &'a [BookedGpu],
 }
 
 impl<'a> Environment<'a> {
@@ -95,10 +96,10 @@ impl<'a> Environment<'a> {
         self.set("FANWAVE_ATTEMPT", self.spec.number);
         self.set("FANWAVE_WORKER", host.worker);
         self.set("FANWAVE_CPUS", millicores.div_ceil(1000).max(1));
-        self.set("FANWAVE_GPUS", host.gpu_mask);
         self.set("FANWAVE_CACHE", host.cache.display());
-        self.set("CUDA_VISIBLE_DEVICES", host.gpu_mask);
-        self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        for (name, value) in gpu_variables(host.gpus) {
+            self.set(name, value);
+        }
         let (trace, span) = fanwave_proto::trace_ids(head.run, head.id);
         self.set("TRACEPARENT", format_args!("00-{trace:032x}-{span:016x}-01"));
     }

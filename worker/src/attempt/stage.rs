@@ -43,7 +43,7 @@ impl<'a> Attempt<'a> {
         folders: &'a Folders,
         tree: Option<&Worktree>,
     ) -> Result<Stage<'a>, Outcome> {
-        let host = Host { worker: &self.site.name, cache: &self.site.unit_cache, gpu_mask: self.gpu_mask };
+        let host = Host { worker: &self.site.name, cache: &self.site.unit_cache, gpus: self.gpus };
         let own_items = items::in_turn(spec, inputs, folders)?;
         let prepared = Environment::prepare(spec, own_items, inputs, folders, &host);
         let (mut environment, layout) = prepared.map_err(failed_by(Kind::CouldNotStart))?;

@@ -13,7 +13,7 @@ use fanwave_proto::{digest, v1};
 
 use super::{FIRST_PAUSE, Worker};
 use crate::attempt::{Attempt, Control, Stop};
-use crate::capacity::GpuClaim;
+use crate::capacity::{BookedGpu, GpuClaim};
 use crate::system;
 
 /// An assignment that is in the ledger.
@@ -21,7 +21,7 @@ struct Taken {
     spec: v1::Assignment,
     control: Arc<Control>,
     remote: Remote,
-    gpu_mask: String,
+    gpus: Vec<BookedGpu>,
 }
 
 impl Worker {
@@ -78,7 +78,7 @@ impl Worker {
         };
         let attempt = Some(v1::AttemptRef { attempt: head.id, session: self.home.session });
         let remote = Remote { attempt, cancel: control.transfers.clone(), ..self.remote.clone() };
-        Some((Taken { spec, control, remote, gpu_mask: gpus.mask.clone() }, gpus))
+        Some((Taken { spec, control, remote, gpus: gpus.devices().into() }, gpus))
     }
 
     fn start(&mut self, taken: Vec<(Taken, GpuClaim)>) {
@@ -87,12 +87,12 @@ impl Worker {
         self.threads.spawn_blocking(move || {
             let ((taken, mut gpus), oom_kills): ((Vec<_>, Vec<_>), _) =
                 (taken.into_iter().unzip(), site.oom_kills.load(Ordering::Relaxed));
-            let attempts = taken.iter().map(|Taken { spec, control, remote, gpu_mask }| Attempt {
+            let attempts = taken.iter().map(|Taken { spec, control, remote, gpus }| Attempt {
                 site: &site,
                 spec,
                 control,
                 remote,
-                gpu_mask,
+                gpus,
                 oom_kills,
                 spent: Default::default(),
                 start: std::time::Instant::now(),

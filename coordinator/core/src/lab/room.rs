@@ -8,9 +8,6 @@ use super::{Load, WorkerSpec};
 /// A worker runs no more attempts than this at once, however little each needs.
 const MAX_ATTEMPTS: u32 = 2048;
 
-/// A desktop holds some of its card. Up to this share, or 1 GB, the device still counts as whole.
-const IDLE_VRAM_SHARE: u64 = 20;
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Booking {
     pub resources: Resources,
@@ -62,7 +59,11 @@ impl Booking {
             GpuNeed::None | GpuNeed::Whole { .. } => None,
         };
         let gpus = devices.iter().map(|&device| GpuBooking { id: spec.gpus[device as usize].id.clone(), share_bytes });
-        Self { resources: needs.resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false }
+        let mut resources = needs.resources;
+        for &device in devices {
+            resources.ram_bytes += spec.gpus[device as usize].ram_bytes_for(needs.gpu);
+        }
+        Self { resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false }
     }
 }
 
@@ -132,7 +133,7 @@ impl Usage {
         } else if needs.gpu == GpuNeed::None {
             Ok(Devices::new())
         } else {
-            self.devices(spec, load, needs.gpu).ok_or(Shortage::Gpu)
+            self.devices(spec, load, needs.gpu, free.ram_bytes - needs.resources.ram_bytes).ok_or(Shortage::Gpu)
         }
     }
 
@@ -142,16 +143,15 @@ impl Usage {
     }
 
     /// The devices with the least to spare, which leaves the roomiest for those that need them.
-    fn devices(&self, spec: &WorkerSpec, load: &Load, need: GpuNeed) -> Option<Devices> {
+    fn devices(&self, spec: &WorkerSpec, load: &Load, need: GpuNeed, spare_ram_bytes: u64) -> Option<Devices> {
         let free = |device: u16| self.free_vram_bytes(spec, load, device.into());
-        let suits = |&device: &u16| match need {
-            GpuNeed::None => false,
-            GpuNeed::Share { vram_bytes } => free(device) >= vram_bytes,
-            GpuNeed::Whole { vram_bytes, .. } => {
-                let total = spec.gpus[device as usize].vram_bytes;
-                let idle = (total / IDLE_VRAM_SHARE).max(1 << 30).min(total / 2);
-                self.booked_vram_bytes(device.into()) == 0 && total >= vram_bytes && free(device) >= total - idle
-            }
+        let suits = |&device: &u16| {
+            let gpu = &spec.gpus[device as usize];
+            let outside = load.outside_vram_bytes.get(device as usize).copied().unwrap_or(0);
+            let is_idle = self.booked_vram_bytes(device.into()) == 0 && gpu.is_idle_with(outside);
+            let has_share = matches!(need, GpuNeed::Share { vram_bytes } if free(device) >= vram_bytes);
+            let has_ram = gpu.ram_bytes_for(need).saturating_mul(need.devices().into()) <= spare_ram_bytes;
+            gpu.suits(need) && (is_idle || has_share) && has_ram
         };
         let mut devices: Devices = (0..spec.gpus.len() as u16).filter(suits).collect();
         devices.sort_by_key(|&device| free(device));

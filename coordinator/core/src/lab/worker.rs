@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
-use super::{Booking, Devices, Shortage, Usage};
+use super::{Booking, Devices, GpuKind, Shortage, Usage};
 use crate::run::Demand;
 use crate::{AttemptId, RunId};
 
@@ -32,6 +32,8 @@ pub struct Gpu {
     pub id: Name,
     pub name: String,
     pub vram_bytes: u64,
+    #[serde(default)]
+    pub kind: GpuKind,
 }
 
 impl WorkerSpec {
@@ -47,7 +49,9 @@ impl WorkerSpec {
     pub(crate) fn places_on_gpus(&self, need: GpuNeed) -> u64 {
         match need {
             GpuNeed::None => u64::MAX,
-            GpuNeed::Whole { count, .. } => self.gpus.len() as u64 / u64::from(count),
+            GpuNeed::Whole { count, .. } => {
+                self.gpus.iter().filter(|gpu| gpu.suits(need)).count() as u64 / u64::from(count)
+            }
             GpuNeed::Share { vram_bytes } => self.gpus.iter().map(|gpu| gpu.vram_bytes / vram_bytes).sum(),
         }
     }

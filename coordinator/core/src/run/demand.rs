@@ -74,10 +74,7 @@ impl Demand {
     fn distance(&self, spec: &WorkerSpec) -> f64 {
         let short = |need: u64, has: u64| need.saturating_sub(has) as f64 / need.max(1) as f64;
         let (need, has) = (self.needs.resources, spec.total);
-        let vram = match self.needs.gpu {
-            GpuNeed::None => 0,
-            GpuNeed::Whole { vram_bytes, .. } | GpuNeed::Share { vram_bytes } => vram_bytes,
-        };
+        let vram = self.needs.gpu.vram_bytes();
         short(need.millicores, has.millicores)
             + short(need.ram_bytes, has.ram_bytes)
             + short(need.disk_bytes, has.disk_bytes)
@@ -103,10 +100,7 @@ impl Mismatch {
             Self::TooSmall(Shortage::Cpu) => write!(f, "has {} cpu", cores(spec.total.millicores)),
             Self::TooSmall(Shortage::Ram) => write!(f, "has {} GB RAM", gb(spec.total.ram_bytes)),
             Self::TooSmall(Shortage::Disk) => write!(f, "has {} GB disk", gb(spec.total.disk_bytes)),
-            Self::TooSmall(Shortage::Gpu) => match spec.gpus.iter().map(|gpu| gpu.vram_bytes).max() {
-                Some(vram_bytes) => write!(f, "has {}", GpuNeed::Whole { count: spec.gpus.len() as u32, vram_bytes }),
-                None => f.write_str("has no GPU"),
-            },
+            Self::TooSmall(Shortage::Gpu) => write!(f, "has {}", spec.describe_gpus()),
         })
     }
 }

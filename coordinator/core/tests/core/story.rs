@@ -18,6 +18,7 @@ pub fn with_gpus(spec: WorkerSpec, vram_gb: &[f64]) -> WorkerSpec {
         id: format!("{}-gpu{n}", spec.name).into(),
         name: "gpu".into(),
         vram_bytes: bytes_from_gb(*gb),
+        kind: GpuKind::Card,
     };
     WorkerSpec { gpus: vram_gb.iter().enumerate().map(gpu).collect(), ..spec.clone() }
 }

@@ -165,15 +165,11 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
     std::fs::write(&stdin, input)?;
     let terms = terms(stages, runner, process, cap);
     let call = process.preset.map(|preset| preset.invocation(&terms)).unwrap_or_default();
-    let mut masks: Vec<&str> = stages.iter().flat_map(|stage| stage.attempt.gpu_mask.split_terminator(',')).collect();
-    masks.sort_unstable();
-    masks.dedup();
+    let gpus = crate::capacity::gpu_variables(stages.iter().flat_map(|stage| stage.attempt.gpus));
     let own = [
         ("PWD", folder.display().to_string()),
         ("FANWAVE_BRIEF", stdin.display().to_string()),
         ("FANWAVE_EFFORT", terms.effort.to_string()),
-        ("FANWAVE_GPUS", masks.join(",")),
-        ("CUDA_VISIBLE_DEVICES", masks.join(",")),
     ];
     // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
     let units = first
@@ -182,7 +178,8 @@ fn launch(stages: &[&Stage<'_>], runner: &Configured, process: &Process, cap: Op
         .iter()
         .filter(|(name, _)| !process.preset.is_some_and(|preset| preset.reads(name)))
         .cloned();
-    let env = units.chain(own.map(|(name, value)| (name.to_owned(), value))).chain(process.env.clone()).chain(call.env);
+    let own = own.into_iter().chain(gpus).map(|(name, value)| (name.to_owned(), value));
+    let env = units.chain(own).chain(process.env.clone()).chain(call.env);
     Ok(Launch {
         argv: process.command[..1]
             .iter()
