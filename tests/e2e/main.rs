@@ -12,6 +12,7 @@ mod formats;
 mod gpus;
 mod items;
 mod limits;
+mod memory_limits;
 mod models;
 mod namespaces;
 mod placement;

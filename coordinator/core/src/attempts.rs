@@ -264,7 +264,7 @@ impl Core {
             Some(Outcome::Interrupted | Outcome::InputChanged) if once && run.wants(id) => unknown("it was stopped"),
             Some(Outcome::Interrupted) => Ending::Again(Setback::Moved),
             Some(Outcome::InputChanged) => Ending::Again(Setback::InputChanged),
-            Some(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, peak_bytes) {
+            Some(Outcome::OutOfMemory { peak_bytes }) => match self.more_memory(run, id, worker, peak_bytes) {
                 Some(next_ram_bytes) if !once && task.memory_stops < REPLACEMENTS => {
                     Ending::Again(Setback::OutOfMemory { next_ram_bytes })
                 }
@@ -282,15 +282,18 @@ impl Core {
     }
 
     /// Twice the peak, or as much as the roomiest worker has, if that is more than was too little.
-    fn more_memory(&self, run: &Run, id: TaskId, peak_bytes: u64) -> Option<u64> {
+    fn more_memory(&self, run: &Run, id: TaskId, worker: &str, peak_bytes: u64) -> Option<u64> {
         let demand = &run.classes[run.units[id.unit.index()].class as usize].demand;
         if !id.part.runs_command() {
             return None;
         }
         let able = self.lab.iter().map(|(_, worker)| worker).filter(|worker| demand.check(worker.spec()).is_ok());
-        let most = able.map(|worker| (worker.spec().total - worker.load.outside).ram_bytes).max()?;
+        let on_offer = self.lab.on_offer.iter().filter(|spec| demand.check(spec).is_ok()).map(|spec| spec.total);
+        let rooms = able.map(|worker| worker.spec().total - worker.load.outside).chain(on_offer);
+        let most = rooms.map(|room| room.ram_bytes).max()?;
         let had = run.task(id)?.ram_bytes.max(demand.needs.resources.ram_bytes);
-        Some(peak_bytes.saturating_mul(2).max(had).min(most)).filter(|&next| next > peak_bytes && next >= had)
+        let too_little = self.lab.too_little_ram(worker, peak_bytes);
+        Some(peak_bytes.saturating_mul(2).max(had).min(most)).filter(|&next| next > too_little && next >= had)
     }
 
     /// Stops the attempts that a run has given up on. One that cannot be reached ends at once.

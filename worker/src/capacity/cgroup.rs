@@ -32,13 +32,18 @@ impl ControlGroups {
         self.folders().filter_map(quota).min()
     }
 
-    /// The tightest limit, and the least room under any. Page cache counts as room.
+    /// Whether the kernel kills all of the group's processes when one of them runs it out of memory.
+    pub fn is_killed_together(&self) -> bool {
+        self.folders().any(|folder| number(folder, "memory.oom.group", 0) == Some(1))
+    }
+
+    /// The tightest limit, and the least room under any. The caches that the kernel can drop count as room.
     pub fn memory(&self) -> Option<(u64, u64)> {
-        const VERSIONS: [(&str, &str, [&str; 2]); 2] = [
-            ("memory.max", "memory.current", ["active_file", "inactive_file"]),
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]),
+        const VERSIONS: [(&str, &str, &[&str]); 2] = [
+            ("memory.max", "memory.current", &["active_file", "inactive_file", "slab_reclaimable"]),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", &["total_active_file", "total_inactive_file"]),
         ];
-        let limited = |folder: &Path, (limit, usage, cache): (&str, &str, [&str; 2])| {
+        let limited = |folder: &Path, (limit, usage, cache): (&str, &str, &[&str])| {
             let limit = number(folder, limit, 0)?;
             let stat = std::fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
             let lines = stat.lines().filter_map(|line| line.split_once(' ')).filter(|(name, _)| cache.contains(name));
@@ -71,7 +76,7 @@ mod tests {
             ("pod/cpu.max", "200000 100000\n"),
             ("pod/memory.max", "1000\n"),
             ("pod/memory.current", "900\n"),
-            ("pod/memory.stat", "anon 300\nactive_file 100\ninactive_file 500\n"),
+            ("pod/memory.stat", "anon 300\nactive_file 100\ninactive_file 450\nslab_reclaimable 50\n"),
             ("pod/app/cpu.max", "max 100000\n"),
             ("pod/app/memory.max", "max\n"),
             ("pod/app/memory.current", "10\n"),

@@ -2,6 +2,9 @@
 
 use fanwave_proto::v1;
 
+use crate::attempt::Control;
+use crate::system::Processes;
+
 /// An attempt is not blamed for less than this beyond its booking.
 const SLACK: u64 = 16 << 20;
 
@@ -10,6 +13,16 @@ pub struct Tenant {
     pub attempt: u64,
     pub booked: v1::Booking,
     pub used_bytes: u64,
+}
+
+impl Tenant {
+    /// Also adds the figure to the attempt's peak.
+    pub fn measure(head: &v1::Attempt, control: &Control, processes: Option<&Processes>) -> Self {
+        let used_bytes =
+            processes.zip(control.supervisor()).map_or(0, |(processes, root)| processes.memory_bytes(root));
+        control.note_memory(used_bytes);
+        Self { attempt: head.id, booked: head.booking.clone().unwrap_or_default(), used_bytes }
+    }
 }
 
 /// The attempt that is furthest over its `ram_gb`, if any is over.

@@ -65,6 +65,7 @@ impl Worker {
         // After a goodbye the coordinator takes it that no start arrived.
         let head = spec.attempt.as_ref().filter(|_| !self.said_goodbye)?;
         let control = self.ledger.add(head.clone())?;
+        self.upkeep.watch_memory(head, &control);
         let gpus = self.meter.gpus.claim(head.booking.as_ref().map_or(&[], |booking| &booking.gpus));
         let Some(gpus) = gpus.filter(|_| !self.leaving && !self.meter.is_closed()) else {
             // The reason goes first, so that the task is not sent straight back.

@@ -1,5 +1,6 @@
 //! What the worker does by the clock: heartbeats, watching memory, keeping its hours, tidying.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,8 @@ use fanwave_proto::v1;
 use fanwave_proto::v1::from_worker::Message;
 
 use super::Worker;
-use crate::attempt::Stop;
-use crate::capacity::{Tenant, furthest_over};
+use crate::attempt::{Control, Stop};
+use crate::capacity::{MemoryGuard, SuspectFile, Tenant, furthest_over};
 use crate::system::{self, Processes};
 
 pub const TICK: Duration = Duration::from_millis(200);
@@ -28,6 +29,7 @@ pub struct Upkeep {
     started: Duration,
     /// When it last held an attempt, or was welcomed.
     needed_at: Duration,
+    guard: Option<MemoryGuard>,
 }
 
 impl Upkeep {
@@ -39,6 +41,13 @@ impl Upkeep {
             worked_at: None,
             started: system::uptime(),
             needed_at: system::uptime(),
+            guard: None,
+        }
+    }
+
+    pub fn watch_memory(&self, head: &v1::Attempt, control: &Arc<Control>) {
+        if let Some(guard) = &self.guard {
+            guard.watch(head, control);
         }
     }
 
@@ -53,6 +62,17 @@ impl Upkeep {
 }
 
 impl Worker {
+    /// Call before the first hello, which then reports the attempt that got the last process killed, if one did.
+    pub(super) fn start_memory_guard(&mut self) {
+        let suspect = SuspectFile::within(&self.config.state);
+        if let Some((head, result)) = suspect.take()
+            && self.ledger.add(head).is_some()
+        {
+            self.report(result);
+        }
+        self.upkeep.guard = MemoryGuard::start(suspect);
+    }
+
     pub(super) fn load(&self) -> v1::Load {
         let leaving = self.leaving.then(|| "it is shutting down".to_owned());
         v1::Load {
@@ -114,13 +134,7 @@ impl Worker {
     }
 
     fn tenants(&self, processes: Option<&Processes>) -> Vec<Tenant> {
-        let tenants = self.ledger.running().map(|held| {
-            let used_bytes =
-                processes.zip(held.control.supervisor()).map_or(0, |(processes, root)| processes.memory_bytes(root));
-            held.control.note_memory(used_bytes);
-            Tenant { attempt: held.head.id, booked: held.head.booking.clone().unwrap_or_default(), used_bytes }
-        });
-        tenants.collect()
+        self.ledger.running().map(|held| Tenant::measure(&held.head, &held.control, processes)).collect()
     }
 
     /// Stops one attempt, so that its neighbours and the machine's owner are not the ones to suffer.

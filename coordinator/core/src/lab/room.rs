@@ -3,7 +3,7 @@
 use fanwave_plan::{GpuNeed, Name, Needs, Resources};
 use smallvec::SmallVec;
 
-use super::{Load, WorkerSpec};
+use super::{Lab, Load, WorkerSpec};
 
 /// A worker runs no more attempts than this at once, however little each needs.
 const MAX_ATTEMPTS: u32 = 2048;
@@ -64,6 +64,18 @@ impl Booking {
             resources.ram_bytes += spec.gpus[device as usize].ram_bytes_for(needs.gpu);
         }
         Self { resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false }
+    }
+}
+
+impl Lab {
+    /// The RAM that has proved too little for an attempt that `worker` has just stopped at this peak.
+    ///
+    /// A worker stops an attempt a little before its memory is gone. If the attempt was alone there
+    /// and had most of it, no worker of that size will do, though each has room for the peak.
+    pub(crate) fn too_little_ram(&self, worker: &str, peak_bytes: u64) -> u64 {
+        let Some(worker) = self.id_of(worker).map(|id| &self[id]) else { return peak_bytes };
+        let total = worker.spec().total.ram_bytes;
+        if worker.tenants.is_empty() && peak_bytes > total / 2 { total.max(peak_bytes) } else { peak_bytes }
     }
 }
 

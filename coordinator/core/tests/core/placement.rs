@@ -234,3 +234,27 @@ fn a_worker_that_fails_everything_is_set_aside_unless_all_do() {
         assert_eq!(story.core.lab()[story.id("bad")].set_aside_for().is_some(), sound);
     }
 }
+
+#[test]
+fn a_unit_that_filled_a_worker_by_itself_goes_only_to_a_larger_one() {
+    let filled = || Outcome::OutOfMemory { peak_bytes: 7 * GB };
+    let mut story = Story::on([worker("a", 2, 8), worker("b", 2, 8)]);
+    let run = story.submit(many("u", 1, json!({})));
+    story.end("u0", filled());
+    assert_eq!(story.failure(run, "u0").kind, FailureKind::OutOfMemory);
+    assert_eq!(story.started(), ["u0@a"]);
+
+    story.join(worker("large", 4, 12), Vec::new());
+    story.submit(many("v", 1, json!({})));
+    story.end("v0", filled());
+    assert_eq!(story.started(), ["v0@a", "v0@large"]);
+}
+
+#[test]
+fn a_unit_that_ran_out_of_memory_beside_another_may_have_a_like_worker_to_itself() {
+    let mut story = Story::on([worker("w", 2, 8)]);
+    story.submit(many("u", 2, json!({"ram_gb": 2})));
+    story.end("u0", Outcome::OutOfMemory { peak_bytes: 6 * GB });
+    story.complete("u1");
+    assert_eq!(story.started(), ["u0@w", "u1@w", "u0@w"]);
+}
