@@ -1,9 +1,11 @@
 //! Borrowing workers from a real Slurm and a real Kubernetes API server, each in a network of its own.
 
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::gpus::{L4, install_cards};
 use crate::namespaces::leave_the_network;
 use crate::rig::*;
 
@@ -96,8 +98,34 @@ fn why_shows_the_error_of_a_pool_whose_jobs_are_refused_or_die() {
     }
 }
 
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_pool_whose_workers_are_smaller_than_declared_pauses_for_those_needs_alone() {
+    leave_the_network();
+    let mut rig = Rig::new();
+    let _slurm = start_slurm(&mut rig);
+    install_cards(&mut rig, &[L4]);
+    // The node has no GPU as far as Slurm knows, so the request for one is replaced.
+    rig.write("worker.sh", format!("#!/bin/sh\nNVML_CARDS={} exec {PROGRAM} \"$@\"\n", rig.path("cards").display()));
+    rig.sh("chmod +x worker.sh");
+    let terms = format!("gpus = 1\nvram_gb = 80\nargs = [\"--gres=none\"]\nprogram = {:?}", rig.path("worker.sh"));
+    rig.configure(&pool("slurm", &terms).replace("idle_seconds = 3", "idle_seconds = 1"));
+    rig.open_lab("--listen 127.0.0.1:0");
+    let needing = |vram_gb: u32| json!([{"id": "u", "run": "true", "needs": {"gpu": true, "vram_gb": vram_gb}}]);
+    let large = rig.map(needing(40)).start("run map.json");
+    until("why has the reason", || rig.call("why last u").out.contains("1 GPU of 40 GB, and has 1 GPU of 24 GB"));
+    rig.call("why last u").says("failing");
+    let first_arrival = Instant::now();
+    until("the third try", || rig.sh("squeue -h -t all").lines().count() >= 3);
+    assert!(first_arrival.elapsed().as_secs() >= 12, "the pauses are 5 s and 10 s");
+
+    rig.map(needing(24)).run("", 0);
+    rig.write("cards", "NVIDIA H100 80GB HBM3|81559|480|1|0|");
+    large.wait().exits(0);
+}
+
 /// Writes `admin.conf`, and `pool.conf` for the service account that the manifests make.
-fn start_kubernetes(rig: &mut Rig) -> [Process; 2] {
+pub fn start_kubernetes(rig: &mut Rig) -> [Process; 2] {
     rig.write("tokens", "admin,admin,1,system:masters\npool,system:serviceaccount:default:fanwave-pool,2\n");
     rig.sh("openssl genrsa -out key 2048");
     let server = "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --cert-dir=certs \
@@ -147,6 +175,7 @@ fn kubernetes_accepts_the_manifests_and_the_jobs_that_a_pool_creates_and_removes
         (&container["resources"]["limits"], &pod["nodeSelector"]["kind"]),
         (&json!({"cpu": "1", "memory": "512Mi", "nvidia.com/gpu": "1"}), &json!("spot"))
     );
+    assert_eq!(container["imagePullPolicy"], "IfNotPresent");
     assert!(!job.to_string().contains("fanwave1-"));
 
     // There is no node, so the test starts what the pod would, with the ticket from the Secret.

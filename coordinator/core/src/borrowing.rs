@@ -2,8 +2,8 @@
 
 use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
 
-use crate::run::Class;
-use crate::{Core, Run, TaskId, Worker, WorkerSpec};
+use crate::run::{Class, Demand};
+use crate::{Core, Presence, Run, TaskId, Worker, WorkerId, WorkerSpec};
 
 /// What a pool can lend.
 #[derive(Clone, Debug)]
@@ -20,6 +20,38 @@ fn places(needs: &Needs, spec: &WorkerSpec) -> u64 {
     let by_gpus = spec.places_on_gpus(needs.gpu);
     // A list or a join books nothing, and any one worker will do for all of them.
     [each.millicores, each.ram_bytes, each.disk_bytes, by_gpus, u32::MAX.into()].into_iter().min().unwrap_or(0)
+}
+
+/// Whether the worker would take such a task once it had nothing else to do.
+fn can_help(worker: &Worker, demand: &Demand, takes: Micros) -> bool {
+    let has_time = worker.load.open_for.is_none_or(|left| left >= takes);
+    let is_usable = worker.is_sound() || (worker.presence == Presence::Joining && worker.load.paused.is_none());
+    is_usable && has_time && demand.check(worker.spec()).is_ok() && worker.fit_when_idle(&demand.needs).is_ok()
+}
+
+/// Why a worker that has just arrived cannot help. Completes a sentence that starts with its name.
+fn hindrance(worker: &Worker, demand: &Demand) -> String {
+    if let Err(mismatch) = demand.check(worker.spec()) {
+        mismatch.describe(worker.spec()).to_string()
+    } else if let Some(why) = &worker.load.paused {
+        format!("is paused, as {why}")
+    } else if let Err(short) = worker.fit_when_idle(&demand.needs) {
+        format!("has its {short} taken by others")
+    } else {
+        "has too little time left".to_owned()
+    }
+}
+
+impl Run {
+    fn demand_of_task(&self, task: TaskId) -> &Demand {
+        let class = self.slot(task).and_then(|slot| self.class_of(slot).ok());
+        &self.classes[class.unwrap_or(self.units[task.unit.index()].class as usize)].demand
+    }
+
+    /// These may be more than its unit's, after it has run out of memory.
+    pub fn needs_of_task(&self, task: TaskId) -> &Needs {
+        &self.demand_of_task(task).needs
+    }
 }
 
 impl Offer {
@@ -39,11 +71,8 @@ impl Offer {
 
     /// Why it could not take this task, if it could not.
     pub fn obstacle(&self, run: &Run, task: TaskId) -> Option<String> {
-        let class = run
-            .slot(task)
-            .and_then(|slot| run.class_of(slot).ok())
-            .unwrap_or(run.units[task.unit.index()].class as usize);
-        let (mismatch, estimate) = (run.classes[class].demand.check(&self.largest).err(), run.estimate(task));
+        let mismatch = run.demand_of_task(task).check(&self.largest).err();
+        let estimate = run.estimate(task);
         let too_long = (estimate.known && estimate.time > self.stays_for)
             .then(|| format!("lends a worker for {}, and it takes {}", self.stays_for, estimate.time));
         mismatch.map(|mismatch| mismatch.describe(&self.largest).to_string()).or(too_long)
@@ -55,21 +84,42 @@ impl Core {
         self.lab.on_offer = offers.collect();
     }
 
+    /// Each class that has tasks waiting which the pool could take, with the first of them.
+    fn waiting_for<'a>(&'a self, offer: &'a Offer) -> impl Iterator<Item = (&'a Run, &'a Class, TaskId)> {
+        let classes = self.live.iter().flat_map(|run| run.classes.iter().map(move |class| (run, class)));
+        classes.filter_map(|(run, class)| {
+            let head = run.tasks[class.queue.last()?.slot.0 as usize].id;
+            offer.obstacle(run, head).is_none().then_some((run, class, head))
+        })
+    }
+
+    /// The waiting needs that a borrowed worker would meet if it were as `asked`, and for each, why
+    /// the one that has arrived does not.
+    pub fn judge_arrival(&self, offer: &Offer, asked: &WorkerSpec, id: WorkerId) -> Vec<(Needs, Option<String>)> {
+        let worker = &self.lab[id];
+        let mut verdicts = Vec::new();
+        for (run, class, head) in self.waiting_for(offer) {
+            if class.demand.check(asked).is_ok() {
+                let helps = can_help(worker, &class.demand, run.estimate(head).time);
+                verdicts.push((class.demand.needs.clone(), (!helps).then(|| hindrance(worker, &class.demand))));
+            }
+        }
+        verdicts
+    }
+
     /// At most `most` further workers to borrow. `coming` are those of any pool that have been asked
     /// for and have not joined; the ones that waiting tasks have a use for are taken out of it.
+    /// `most_tasks` says for how many tasks with some needs the pool may be asked.
     pub fn workers_wanted(
         &self,
         offer: &Offer,
         coming: &mut Vec<WorkerSpec>,
         most: usize,
+        most_tasks: impl Fn(&Needs) -> u64,
         now: Micros,
     ) -> Vec<WorkerSpec> {
         let mut wanted: Vec<WorkerSpec> = Vec::new();
-        for (run, class) in self.live.iter().flat_map(|run| run.classes.iter().map(move |class| (run, class))) {
-            let Some(head) = class.queue.last().map(|head| run.tasks[head.slot.0 as usize].id) else { continue };
-            if offer.obstacle(run, head).is_some() {
-                continue;
-            }
+        for (run, class, head) in self.waiting_for(offer) {
             let (needs, fits) = (&class.demand.needs, |spec: &WorkerSpec| class.demand.check(spec).is_ok());
             if needs.resources == Resources::default() && !wanted.is_empty() {
                 continue;
@@ -79,6 +129,7 @@ impl Core {
             } else {
                 self.places_lacking(run, class, head, offer, now)
             };
+            lacking = lacking.min(most_tasks(needs));
             while let Some(position) = coming.iter().position(fits).filter(|_| lacking > 0) {
                 lacking = lacking.saturating_sub(places(needs, &coming.remove(position)));
             }
@@ -103,12 +154,8 @@ impl Core {
             .filter(|_| !estimate.known)
             .unwrap_or_default();
         let each = estimate.time.max(longest);
-        let can_help = |worker: &&Worker| {
-            let has_time = worker.load.open_for.is_none_or(|left| left >= estimate.time);
-            let is_usable = worker.is_sound() || worker.presence == crate::Presence::Joining;
-            is_usable && has_time && class.demand.check(worker.spec()).is_ok() && worker.fit_when_idle(needs).is_ok()
-        };
-        let able = || self.lab.iter().map(|(_, worker)| worker).filter(can_help);
+        let workers = || self.lab.iter().map(|(_, worker)| worker);
+        let able = || workers().filter(|worker| can_help(worker, &class.demand, estimate.time));
         let at_once: u64 = able().map(|worker| places(needs, worker.spec())).sum();
         // Enough to do them all in the time that a worker takes to come, or that one of them takes.
         let worthwhile =

@@ -126,11 +126,7 @@ impl Engine {
         self.sessions
             .send(worker, Message::Welcome(v1::Welcome { protocol, patience_micros: self.core.config().patience().0 }));
         self.carry_out();
-        self.pools
-            .iter_mut()
-            .filter(|pool| hello.pool.as_ref() == Some(&pool.name))
-            .for_each(|pool| _ = pool.joined.insert(hello.name.clone()));
-        tracing::info!(worker = hello.name, "joined");
+        self.pools.iter_mut().for_each(|pool| pool.welcome(&self.core, worker));
         Ok(serial)
     }
 

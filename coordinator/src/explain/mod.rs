@@ -143,20 +143,8 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
 
 fn pools(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
     let of = |pool: &crate::pools::Standing| {
-        let (kind, detail) = match (pool.offer.obstacle(run, task.id), &pool.error) {
-            (Some(why), _) => ("never-fits", why),
-            (None, Some(error)) => ("failing", format!("is failing, and will be tried again: {error}")),
-            (None, None) => (
-                "lending",
-                format!(
-                    "has {} of at most {} workers here, and {} on the way",
-                    pool.present,
-                    pool.most,
-                    pool.coming.len()
-                ),
-            ),
-        };
-        finding(&pool.offer.largest.name, kind, detail)
+        let (kind, detail) = pool.explain(run, task.id);
+        finding(&pool.offer().largest.name, kind, detail)
     };
     engine.pools.iter().map(of).collect()
 }

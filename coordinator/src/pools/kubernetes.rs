@@ -47,7 +47,7 @@ fn job(pool: &Pool, prefix: &str, worker: &WorkerSpec) -> Value {
     if !worker.gpus.is_empty() {
         limits["nvidia.com/gpu"] = worker.gpus.len().into();
     }
-    let container = json!({
+    let mut container = json!({
         "name": "worker",
         "image": pool.image,
         "command": [pool.program.as_deref().unwrap_or("fanwave")],
@@ -56,6 +56,10 @@ fn job(pool: &Pool, prefix: &str, worker: &WorkerSpec) -> Value {
         "resources": {"limits": limits},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
+    // Kubernetes always pulls an image that has no tag. One with a bare name was loaded onto the nodes.
+    if pool.image.as_ref().is_some_and(|image| !image.contains([':', '/'])) {
+        container["imagePullPolicy"] = "IfNotPresent".into();
+    }
     let mut pod = json!({"restartPolicy": "Never", "automountServiceAccountToken": false, "enableServiceLinks": false, "activeDeadlineSeconds": u64::from(pool.minutes) * 60});
     pod.as_object_mut()
         .expect("it is one")

@@ -3,7 +3,9 @@
 
 mod config;
 mod kubernetes;
+mod shortfalls;
 mod slurm;
+mod standing;
 
 use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
@@ -17,6 +19,7 @@ use fanwave_proto::Ticket;
 use tokio::io::AsyncWriteExt;
 
 pub use config::Pool;
+pub(crate) use standing::Standing;
 
 use crate::{LabHome, Shared};
 
@@ -27,17 +30,8 @@ const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 
-/// What the engine knows of a pool.
-pub(crate) struct Standing {
-    pub name: String,
-    pub offer: Offer,
-    pub most: usize,
-    /// The workers that have said hello, for as long as their jobs are listed.
-    pub joined: HashSet<String>,
-    pub present: usize,
-    /// Asked for, and not yet joined.
-    pub coming: Vec<WorkerSpec>,
-    pub error: Option<String>,
+fn pause_after(failures: u32) -> Duration {
+    (FIRST_PAUSE * 2u32.pow(failures.clamp(1, 10) - 1)).min(LONGEST_PAUSE)
 }
 
 struct Job {
@@ -106,16 +100,7 @@ struct Lender {
 
 pub(crate) fn start(shared: &Arc<Shared>, home: &LabHome) -> anyhow::Result<()> {
     for (position, pool) in shared.config.pools.iter().enumerate() {
-        let (joined, coming, awaited, spare) = Default::default();
-        shared.engine().pools.push(Standing {
-            name: pool.name.clone(),
-            offer: pool.offer(),
-            most: pool.max_workers,
-            joined,
-            present: 0,
-            coming,
-            error: None,
-        });
+        shared.engine().pools.push(Standing::new(pool));
         let prefix = format!("{}-{}", pool.name, home.mark()?);
         let lender = Lender {
             shared: shared.clone(),
@@ -123,8 +108,8 @@ pub(crate) fn start(shared: &Arc<Shared>, home: &LabHome) -> anyhow::Result<()> 
             pool: pool.clone(),
             position,
             prefix,
-            awaited,
-            spare,
+            awaited: HashSet::new(),
+            spare: HashMap::new(),
             failures: 0,
         };
         tokio::spawn(shared.stopping.clone().run_until_cancelled_owned(lender.run()));
@@ -145,9 +130,9 @@ impl Lender {
                 Ok(jobs) => (has_jobs = jobs > 0, pause).1,
                 Err(error) => {
                     tracing::warn!(pool = self.pool.name, "no worker could be borrowed: {error:#}");
-                    self.shared.engine().pools[self.position].error = Some(format!("{error:#}"));
+                    self.shared.engine().pools[self.position].set_error(Some(format!("{error:#}")));
                     self.failures += 1;
-                    (FIRST_PAUSE * 2u32.pow(self.failures.min(10) - 1)).min(LONGEST_PAUSE)
+                    pause_after(self.failures)
                 }
             };
             tokio::time::sleep(pause).await;
@@ -159,13 +144,12 @@ impl Lender {
     fn decide(&self, room: usize) -> (Vec<WorkerSpec>, Vec<WorkerSpec>) {
         let engine = self.shared.engine();
         let (now, own) = (engine.clock.now(), &engine.pools[self.position]);
-        let mut coming: Vec<WorkerSpec> = engine.pools.iter().flat_map(|pool| pool.coming.clone()).collect();
-        for earlier in engine.pools[..self.position].iter().filter(|pool| pool.error.is_none()) {
-            let room = earlier.most.saturating_sub(earlier.present + earlier.coming.len());
-            coming.extend(engine.core.workers_wanted(&earlier.offer, &mut coming.clone(), room, now));
+        let mut coming: Vec<WorkerSpec> = engine.pools.iter().flat_map(|pool| pool.coming().to_vec()).collect();
+        for earlier in &engine.pools[..self.position] {
+            coming.extend(earlier.wanted(&engine.core, &mut coming.clone(), earlier.room(), now));
         }
-        let wanted = engine.core.workers_wanted(&own.offer, &mut coming, room, now);
-        coming.retain(|worker| worker.pool == own.offer.largest.pool);
+        let wanted = own.wanted(&engine.core, &mut coming, room, now);
+        coming.retain(|worker| worker.pool == own.offer().largest.pool);
         (wanted, coming)
     }
 
@@ -203,27 +187,28 @@ impl Lender {
                 name: format!("{}-{}", self.prefix, hex::encode(fanwave_proto::random::<3>())).into(),
                 ..worker
             };
-            self.create(&worker, &self.home.pool_ticket()?).await?;
+            let ticket = self.home.pool_ticket()?;
+            // The worker may say hello before the cluster's command has returned.
+            self.shared.engine().pools[self.position].expect(worker.clone());
+            self.create(&worker, &ticket)
+                .await
+                .inspect_err(|_| self.shared.engine().pools[self.position].give_up_on(&worker))?;
             tracing::info!(pool = self.pool.name, worker = %worker.name, "asked for a worker");
             self.awaited.insert(worker.name.to_string());
-            self.shared.engine().pools[self.position].coming.push(worker);
         }
         Ok(count)
     }
 
     fn take_stock(&mut self, live: &[Job]) {
-        let mut engine = self.shared.engine();
-        // One that was here before a restart has joined, though not this process.
-        let known: Vec<&Job> = live.iter().filter(|job| engine.core.lab().id_of(&job.name).is_some()).collect();
+        let engine = &mut *self.shared.engine();
         let own = &mut engine.pools[self.position];
-        own.joined.extend(known.iter().map(|job| job.name.clone()));
-        if self.awaited.extract_if(|name| own.joined.contains(name)).count() > 0 || self.failures == 0 {
-            (self.failures, own.error) = (0, None);
+        let has_news = self.awaited.extract_if(|name| own.has_joined(name)).count() > 0;
+        if has_news || self.failures == 0 {
+            self.failures = 0;
+            own.set_error(None);
         }
-        own.joined.retain(|name| live.iter().any(|job| job.name == *name));
-        own.coming =
-            live.iter().filter(|job| !own.joined.contains(&job.name)).map(|job| job.worker(&own.offer)).collect();
-        own.present = own.joined.len();
+        let listed = live.iter().map(|job| job.worker(own.offer())).collect();
+        own.take_stock(&engine.core, listed);
     }
 
     async fn list(&self) -> anyhow::Result<Vec<Job>> {
