@@ -1,5 +1,6 @@
 //! Traces, metrics, health and logs, as a collector receives them.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -16,6 +17,8 @@ use crate::scripted::{Reply, Scripted};
 #[derive(Clone, Default)]
 struct Received {
     spans: Arc<Mutex<Vec<Span>>>,
+    /// Of the requests with spans.
+    bytes: Arc<AtomicUsize>,
     metrics: Arc<Mutex<String>>,
 }
 
@@ -51,7 +54,11 @@ impl Received {
         (received, server, rig)
     }
 
+    /// Like Tempo, it answers that all is well and drops what comes after 5 MB.
     fn add(&self, request: ExportTraceServiceRequest) {
+        if self.bytes.fetch_add(request.encoded_len(), Ordering::Relaxed) + request.encoded_len() > 5_000_000 {
+            return;
+        }
         self.spans
             .lock()
             .unwrap()
@@ -157,14 +164,43 @@ fn an_embedded_run_has_sent_all_over_grpc_when_it_exits_and_model_calls_follow_t
 }
 
 #[test]
-fn a_large_units_items_are_thinned_out_but_for_failures_and_the_critical_one() {
-    let (received, _server, rig) = Received::by("http/protobuf");
+fn a_large_run_stays_within_5_mb_across_a_restart_and_keeps_its_root_its_failure_and_its_critical_item() {
+    let (received, _server, mut rig) = Received::by("http/protobuf");
+    rig.open_lab("--listen 127.0.0.1:0");
+    rig.add_worker("w --cpu 4");
+    // Long names make each span large, so that few attempts are enough.
+    let id = |n: usize| format!("{n:0>180}");
+    let mut units = many(
+        3600,
+        |n| json!({"id": id(n), "run": ["true"], "deps": (0..if n < 20 { 0 } else { 20 }).map(id).collect::<Vec<_>>()}),
+    );
+    units.push(json!({"id": "gate", "run": "$HOLD", "deps": (0..3600).map(id).collect::<Vec<_>>()}));
     let run = "[ $FANWAVE_ITEM != 1499 ] || sleep 1; [ $FANWAVE_ITEM != 1234 ]";
-    rig.map(json!([{"id": "u", "item_count": 1500, "run": run, "allow_failures": 1}])).run("", 0);
-    let mut late: Vec<i64> =
-        received.all(|_| true).iter().filter_map(|span| attribute(span, "fanwave.item_index").as_i64()).collect();
-    late.sort_unstable();
-    assert_eq!(late[1000..], [1000, 1100, 1200, 1234, 1300, 1400, 1499]);
+    units.push(json!({"id": "items", "deps": ["gate"], "item_count": 1500, "run": run, "allow_failures": 1}));
+    let run = rig.map(units).start("run map.json");
+    rig.await_unit("gate", "in-progress");
+    rig.start_coordinator();
+    rig.release();
+    run.wait().exits(0);
+
+    for name in ["run", "wave 3", "attempt items[1234]", "attempt items[1499]"] {
+        received.one(name);
+    }
+    let items = received.all(|span| span.name.starts_with("attempt items[")).len();
+    assert!((20..500).contains(&items), "{items}");
+    assert!((1_000_000..4_500_000).contains(&received.bytes.load(Ordering::Relaxed)), "{:?}", received.bytes);
+}
+
+#[test]
+fn the_size_of_a_trace_can_be_set() {
+    let attempts_sent = |megabytes: &str| {
+        let (received, _server, mut rig) = Received::by("http/protobuf");
+        rig.env.push(("FANWAVE_TRACE_MB", megabytes.into()));
+        rig.map(many(600, |n| json!({"id": format!("u{n}"), "run": ["true"]}))).run("", 0);
+        received.all(|span| span.name.starts_with("attempt")).len()
+    };
+    assert_eq!(attempts_sent("5"), 600);
+    assert!((200..500).contains(&attempts_sent("1")));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::{Link, SpanKind, Status};
 use opentelemetry_sdk::trace::SpanData;
 
-use super::{Kind, LINKS, Tracer, context, ready_at, wave_span};
+use super::{Kind, LINKS, Tracer, context, ready_at};
 
 impl Tracer {
     pub(super) fn attempt(
@@ -59,7 +59,7 @@ impl Tracer {
         let mut span = self.span(
             run,
             name,
-            (Kind::Attempt.id(placement.attempt.0), wave_span(unit.wave)),
+            (Kind::Attempt.id(placement.attempt.0), self.wave_span(unit.wave)),
             (ready_at(run, task, placement), at),
             attributes,
         );
@@ -77,7 +77,14 @@ impl Tracer {
         span
     }
 
-    pub(super) fn send_phases(&self, run: &Run, task: TaskId, placement: &Placement, phases: v1::Phases, at: Micros) {
+    pub(super) fn phase_spans(
+        &self,
+        run: &Run,
+        task: TaskId,
+        placement: &Placement,
+        phases: v1::Phases,
+        at: Micros,
+    ) -> Vec<SpanData> {
         let (attempt, mut start) = (placement.attempt.0, ready_at(run, task, placement));
         let ended = |micros: u64| (micros > 0).then(|| (placement.started + Micros(micros)).min(at));
         let ends = [
@@ -87,8 +94,9 @@ impl Tracer {
             ("verify", Kind::Verify, ended(phases.verified)),
             ("collect", Kind::Collect, ended(phases.executed).map(|_| at)),
         ];
+        let mut spans = Vec::new();
         for (name, kind, end) in ends.into_iter().filter_map(|(name, kind, end)| Some((name, kind, end?))) {
-            self.send(self.span(
+            spans.push(self.span(
                 run,
                 name,
                 (kind.id(attempt), Kind::Attempt.id(attempt)),
@@ -96,6 +104,7 @@ impl Tracer {
                 Vec::new(),
             ));
         }
+        spans
     }
 
     /// All of the attempt's calls together, by the GenAI semantic conventions.
