@@ -143,6 +143,19 @@ fn a_slice_goes_only_to_a_unit_that_wants_one_gpu() {
 }
 
 #[test]
+fn subagents_do_not_bring_several_slices_into_one_process() {
+    let mut rig = Rig::lab(&[]);
+    install_cards(&mut rig, &[THREE_SLICES, L4, L4]);
+    rig.configure(&rig.agent("mine", ""));
+    rig.add_worker("w --cpu 8");
+    let prompt = "Work.\nDO echo $CUDA_VISIBLE_DEVICES >> $HERE/masks";
+    let unit = |n| json!({"id": format!("S.{n}"), "parent_id": "S", "type": "coding", "prompt": prompt, "outputs": [format!("o{n}")], "needs": {"gpu": true}});
+    assert_eq!(rig.map(many(5, unit)).run("", 0)["units"]["S.0"]["shape"], "subagents");
+    let masks = rig.read("masks");
+    assert!(masks.lines().count() == 5 && !masks.contains(','), "{masks}");
+}
+
+#[test]
 fn renderers_are_led_to_the_booked_card_by_its_address_and_its_place_in_egls_list() {
     let mut rig = Rig::lab(&[]);
     install_cards(&mut rig, &[T4, L4]);

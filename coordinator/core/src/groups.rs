@@ -72,7 +72,9 @@ impl Run {
                 while !others.is_empty() {
                     let demand = Demand { needs: summed(&ask.demand.needs, others.len() + 1), ..ask.demand.clone() };
                     let together = Ask { demand: &demand, holders: ask.holders.clone(), ..ask };
-                    if let Ok(choice) = placer.choose(&mut candidates.clone(), &together) {
+                    if let Ok(choice) = placer.choose(&mut candidates.clone(), &together)
+                        && !placer.lab[choice.worker].spec().has_slice_for(ask.demand.needs.gpu)
+                    {
                         let booking = placer.lab[choice.worker].booking_for(&ask.demand.needs).expect("several fit");
                         return Ok((Choice { booking, ..choice }, others));
                     }

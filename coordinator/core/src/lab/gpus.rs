@@ -38,6 +38,11 @@ impl Gpu {
 }
 
 impl WorkerSpec {
+    /// Tasks that may each be given a slice cannot share one process.
+    pub(crate) fn has_slice_for(&self, need: GpuNeed) -> bool {
+        self.gpus.iter().any(|gpu| gpu.kind == GpuKind::Slice && gpu.suits(need))
+    }
+
     /// As in "2 GPUs of 24 GB and 1 GPU of 8 GB".
     pub(crate) fn describe_gpus(&self) -> String {
         let mut groups: Vec<(&Gpu, u32)> = Vec::new();
