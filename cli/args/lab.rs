@@ -76,6 +76,9 @@ pub struct Invite {
     /// worker, client or viewer. With several, each line starts with its role
     #[arg(required = true, value_name = "ROLE", value_parser = |role: &str| role.parse::<Role>().map_err(|_| "expected worker, client or viewer"))]
     pub roles: Vec<Role>,
+    /// The coordinator's address as the holder reaches it [default: the one that the coordinator advertises]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    pub advertise: Option<String>,
     #[command(flatten)]
     pub state: State,
 }

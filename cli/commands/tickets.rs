@@ -23,7 +23,8 @@ pub async fn invite(global: &Global, args: Invite) -> anyhow::Result<()> {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     for &role in &args.roles {
-        let (ticket, issued) = home.invite(role)?;
+        let (mut ticket, issued) = home.invite(role)?;
+        ticket.address = args.advertise.clone().unwrap_or(ticket.address);
         if global.json {
             show::print_json(
                 &json!({"ticket": ticket.reveal(), "id": issued.id(), "role": role, "address": ticket.address}),

@@ -4,15 +4,17 @@
 name: fanwave
 
 x-fanwave: &fanwave
-  image: fanwave
-  build: {context: ../.., dockerfile: deploy/container/Dockerfile}
+  image: fanwave:0.1.0
+  # The coordinator's service builds it, and no registry has it.
+  pull_policy: never
   environment:
     OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
 
 services:
   coordinator:
     <<: *fanwave
-    # A ticket's address must be good both here and on the host, so the workers share this network.
+    build: {context: ../.., dockerfile: deploy/container/Dockerfile}
+    # Tickets name the port on the host, apart from the workers'.
     command: [coordinator, --state, /state, --listen, "0.0.0.0:7420", --advertise, "127.0.0.1:7420"]
     ports: ["127.0.0.1:7420:7420"]
     volumes: ["state:/state"]
@@ -20,14 +22,19 @@ services:
 
   invite:
     <<: *fanwave
-    entrypoint: [sh, -ec, "cd /tickets/worker; test -s ticket || (umask 077; fanwave invite worker --state /state > ticket)"]
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        cd /tickets/worker
+        umask 077
+        test -s by-name || fanwave invite worker --state /state --advertise coordinator:7420 > by-name
     volumes: ["state:/state", "ticket:/tickets/worker"]
     depends_on: [coordinator]
 
   small: &worker
     <<: *fanwave
-    command: [worker, --ticket-file, /tickets/worker/ticket, --name, small, --cpu, "2"]
-    network_mode: service:coordinator
+    command: [worker, --ticket-file, /tickets/worker/by-name, --name, small, --cpu, "2"]
     volumes: ["ticket:/tickets/worker:ro"]
     depends_on:
       invite: {condition: service_completed_successfully}
@@ -35,14 +42,14 @@ services:
 
   large:
     <<: *worker
-    command: [worker, --ticket-file, /tickets/worker/ticket, --name, large, --cpu, "4"]
+    command: [worker, --ticket-file, /tickets/worker/by-name, --name, large, --cpu, "4"]
 
   collector:
-    image: otel/opentelemetry-collector:latest
+    image: docker.io/otel/opentelemetry-collector:0.129.1
     volumes: ["./collector.yaml:/etc/otelcol/config.yaml:ro"]
 
   jaeger:
-    image: jaegertracing/jaeger:latest
+    image: docker.io/jaegertracing/jaeger:2.13.0
     ports: ["127.0.0.1:16686:16686"]
 
 volumes:

@@ -1,4 +1,4 @@
-# All that a coordinator needs for a pool in this namespace.
+# All that a coordinator needs for a pool in this namespace. The account here is for one outside the cluster.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: fanwave-pool}
@@ -14,4 +14,4 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: fanwave-pool}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fanwave-pool}
-subjects: [{kind: ServiceAccount, name: fanwave-pool}]
+subjects: [{kind: ServiceAccount, name: fanwave-pool}, {kind: ServiceAccount, name: fanwave-coordinator}]

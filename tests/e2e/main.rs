@@ -2,6 +2,7 @@
 //! model, and `.ci/run` runs them.
 
 mod access;
+mod containers;
 mod crashes;
 mod dashboard;
 mod data;
