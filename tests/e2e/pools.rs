@@ -122,6 +122,7 @@ fn a_pool_whose_workers_are_smaller_than_declared_pauses_for_those_needs_alone()
     rig.map(needing(24)).run("", 0);
     rig.write("cards", "NVIDIA H100 80GB HBM3|81559|480|1|0|");
     large.wait().exits(0);
+    until("the workers have left", || rig.sh("squeue -h -t PD,R,CG").is_empty());
 }
 
 /// Writes `admin.conf`, and `pool.conf` for the service account that the manifests make.
