@@ -5,7 +5,7 @@ pub fn is_fanwaves(name: &str) -> bool {
     const OWN: &[&str] =
         &["ATTEMPT", "BASE", "CACHE", "CPUS", "FAILED_ITEMS", "GPUS", "IO", "RUN", "SUBPLAN", "UNIT", "WORKER"];
     match name.strip_prefix("FANWAVE_") {
-        Some(rest) => OWN.contains(&rest) || rest.starts_with("ITEM"),
+        Some(rest) => OWN.contains(&rest) || rest.starts_with("ITEM") || rest.starts_with("GPU_"),
         None => ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PWD", "TRACEPARENT"].contains(&name),
     }
 }

@@ -22,7 +22,7 @@ pub fn lay_out(spec: &v1::Assignment, inputs: &[v1::Input], source: &dyn Source,
     let (folders, cache) = (Folders::at(root.into(), root.into())?, root.join("cache"));
     std::fs::create_dir_all(&cache)?;
     let booked = spec.attempt.iter().flat_map(|attempt| &attempt.booking).flat_map(|booking| &booking.gpus).count();
-    let gpu_mask = (0..booked).map(|device| device.to_string()).collect::<Vec<_>>().join(",");
+    let gpus: Vec<_> = (0..booked as u32).map(crate::capacity::BookedGpu::numbered).collect();
     let inputs = Inputs { list: inputs, source, memo: &Memo::default() };
     let staged = inputs.staged()?;
     let items =
@@ -35,8 +35,8 @@ pub fn lay_out(spec: &v1::Assignment, inputs: &[v1::Input], source: &dyn Source,
     make_output_folders(spec, !items.is_empty(), &folders.work)?;
     let check_out = |tree| Worktree::create(tree, &inputs, &folders, |layout, root| layout.write(root, source));
     let tree = spec.worktree.as_deref().map(check_out).transpose().map_err(io::Error::other)?;
-    let inherited = Inherit::Listed(Vec::new()).variables();
-    let host = Host { worker: "debug", cache: &cache, gpu_mask: &gpu_mask, inherited: &inherited };
+    let inherited = Inherit::Listed(Vec::new()).variables(&crate::Runners::default());
+    let host = Host { worker: "debug", cache: &cache, gpus: &gpus, inherited: &inherited };
     let environment = Environment::prepare(spec, items, &inputs, &folders, host, tree.as_ref())?;
     if spec.brief.is_some() {
         let named: Vec<_> = inputs.with_role(Role::Staged).map(|input| (input.name.clone(), Role::Staged)).collect();

@@ -14,6 +14,7 @@ use fanwave_proto::{Malformed, v1};
 
 use super::inputs::Inputs;
 use super::variables::{Pairs, Resolver};
+use crate::capacity::{BookedGpu, gpu_variables};
 use crate::process::Folders;
 use crate::system;
 use crate::worktree::Worktree;
@@ -36,7 +37,7 @@ pub enum Step {
 pub struct Host<'a> {
     pub worker: &'a str,
     pub cache: &'a Path,
-    pub gpu_mask: &'a str,
+    pub gpus: &'a [BookedGpu],
     pub inherited: &'a [(OsString, OsString)],
 }
 
@@ -114,10 +115,10 @@ impl<'a> Environment<'a> {
         self.set("FANWAVE_ATTEMPT", self.spec.number);
         self.set("FANWAVE_WORKER", host.worker);
         self.set("FANWAVE_CPUS", self.cpus);
-        self.set("FANWAVE_GPUS", host.gpu_mask);
         self.set("FANWAVE_CACHE", host.cache.display());
-        self.set("CUDA_VISIBLE_DEVICES", host.gpu_mask);
-        self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        for (name, value) in gpu_variables(host.gpus) {
+            self.set(name, value);
+        }
         let (trace, span) = fanwave_proto::trace_ids(head.run, head.id);
         self.set("TRACEPARENT", format_args!("00-{trace:032x}-{span:016x}-01"));
     }

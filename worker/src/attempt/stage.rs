@@ -101,12 +101,8 @@ impl<'a> Attempt<'a> {
         let own_tree = spec.worktree.as_ref().filter(|_| tree.is_none());
         let worktree = own_tree.map(|tree| self.check_out(tree, inputs, folders, &mut repository)).transpose()?;
         let (site, tree) = (self.site, worktree.as_ref().or(tree));
-        let host = Host {
-            worker: &site.name,
-            cache: &site.unit_cache,
-            gpu_mask: self.gpu_mask,
-            inherited: site.slots.inherited(),
-        };
+        let host =
+            Host { worker: &site.name, cache: &site.unit_cache, gpus: self.gpus, inherited: site.slots.inherited() };
         let environment = Environment::prepare(spec, items, inputs, folders, host, tree).map_err(&not_started)?;
         environment.notes().for_each(|note| self.remark(note.clone()));
         if self.control.stop().is_some() {

@@ -188,20 +188,16 @@ fn launch(
     }
     let store = first.folders.aside("set-aside");
     let set_aside = process.preset.map(|preset| SetAside::new(folder, preset.folder_settings(), store, call.settings));
-    let mut masks: Vec<&str> = stages.iter().flat_map(|stage| stage.attempt.gpu_mask.split_terminator(',')).collect();
-    masks.sort_unstable();
-    masks.dedup();
+    let gpus = crate::capacity::gpu_variables(stages.iter().flat_map(|stage| stage.attempt.gpus));
     let own = [
         ("PWD", folder.display().to_string()),
         ("FANWAVE_BRIEF", stdin.display().to_string()),
         ("FANWAVE_EFFORT", terms.effort.to_string()),
-        ("FANWAVE_GPUS", masks.join(",")),
-        ("CUDA_VISIBLE_DEVICES", masks.join(",")),
     ];
     // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
     let units = first.environment.variables.iter().filter(|(name, _)| !process.login.reads(name)).cloned();
     let env = units
-        .chain(own.map(|(name, value)| (name.to_owned(), value)))
+        .chain(own.into_iter().chain(gpus).map(|(name, value)| (name.to_owned(), value)))
         .chain(process.login.variables().clone())
         .chain(call.env);
     let launch = Launch {

@@ -36,8 +36,8 @@ impl Request {
         inputs.sort_by_key(|(_, role)| std::cmp::Reverse(*role));
         for (name, role) in inputs {
             let heading = if *role == Role::Judged { "What it made" } else { "Input" };
-            for file in files_in(&stage.folders.work.join(name)) {
-                let shown = file.strip_prefix(&stage.folders.work).unwrap_or(&file).to_string_lossy();
+            for file in files_in(&stage.view().join(name)) {
+                let shown = file.strip_prefix(stage.view()).unwrap_or(&file).to_string_lossy();
                 if is_for_others(&shown) {
                     continue;
                 }
