@@ -7,6 +7,7 @@ mod measure;
 mod prompts;
 mod scale;
 mod schedules;
+mod staging;
 mod telemetry;
 mod transfer;
 
@@ -54,6 +55,8 @@ enum Benchmark {
     Million,
     BigFile,
     SmallFiles,
+    LargeInput,
+    ManyInputs,
     Forecasts,
     Live,
     /// Only parses a file as plain JSON, as the floor for `plan`
@@ -77,6 +80,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Million => scale::million,
             Benchmark::BigFile => transfer::big_file,
             Benchmark::SmallFiles => transfer::small_files,
+            Benchmark::LargeInput => staging::large_input,
+            Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,
             Benchmark::Live => schedules::live,
             Benchmark::ParseOnly => scale::parse_only,

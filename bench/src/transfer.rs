@@ -30,14 +30,30 @@ fn cross(options: &Options, folder: &Path, floor: &str) -> anyhow::Result<[f64; 
     medians(options.rounds, [ours, &mut || sh(folder, "rm -rf copy; sync").and_then(|_| sh(folder, floor))])
 }
 
-pub fn big_file(options: &Options) -> anyhow::Result<()> {
-    let (folder, mut random, mut block) =
-        (tempfile::tempdir()?, fastrand::Rng::with_seed(options.seed), vec![0; 1 << 20]);
-    let mut file = std::fs::File::create(folder.path().join("data"))?;
+/// Of 2 GB.
+pub fn write_big_file(options: &Options, path: &Path) -> std::io::Result<()> {
+    let (mut random, mut block) = (fastrand::Rng::with_seed(options.seed), vec![0; 1 << 20]);
+    let mut file = std::fs::File::create(path)?;
     for _ in 0..2048 {
         random.fill(&mut block);
         file.write_all(&block)?;
     }
+    Ok(())
+}
+
+pub fn write_small_files(options: &Options, folder: &Path, count: usize) -> std::io::Result<()> {
+    let mut random = fastrand::Rng::with_seed(options.seed);
+    for n in 0..count {
+        let (shard, mut content) = (folder.join((n % 100).to_string()), vec![0; random.usize(100..4000)]);
+        random.fill(&mut content);
+        std::fs::create_dir_all(&shard).and_then(|()| std::fs::write(shard.join(format!("file{n}")), content))?;
+    }
+    Ok(())
+}
+
+pub fn big_file(options: &Options) -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    write_big_file(options, &folder.path().join("data"))?;
     let [ours, floor] = cross(options, folder.path(), "cp data copy; sync copy")?;
     heading("A 2 GB output read on another worker", format_args!("seconds: fanwave {ours:.2}, cp and sync {floor:.2}"));
     verdict("× cp and sync", ours / floor, AtMost(3.0));
@@ -45,12 +61,8 @@ pub fn big_file(options: &Options) -> anyhow::Result<()> {
 }
 
 pub fn small_files(options: &Options) -> anyhow::Result<()> {
-    let (folder, mut random) = (tempfile::tempdir()?, fastrand::Rng::with_seed(options.seed));
-    for n in 0..50_000 {
-        let (shard, mut content) = (folder.path().join(format!("data/{}", n % 100)), vec![0; random.usize(100..4000)]);
-        random.fill(&mut content);
-        std::fs::create_dir_all(&shard).and_then(|()| std::fs::write(shard.join(format!("file{n}")), content))?;
-    }
+    let folder = tempfile::tempdir()?;
+    write_small_files(options, &folder.path().join("data"), 50_000)?;
     let [ours, floor] = cross(options, folder.path(), "mkdir copy; tar -c data | tar -x -C copy")?;
     heading(
         "A folder of 50,000 small files read on another worker",
