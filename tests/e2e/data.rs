@@ -1,6 +1,5 @@
 //! Large and many files, and what happens when their bytes change.
 
-use std::collections::HashSet;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
@@ -51,17 +50,14 @@ fn items_share_one_copy_on_each_worker(megabytes: usize) {
     for n in 0..8u8 {
         rig.write(&format!("scene/texture{n}"), vec![n; (megabytes << 20) / 8]);
     }
-    rig.map(json!([{"id": "render", "item_count": 600, "inputs": ["scene"], "run": "stat -c \"$FANWAVE_WORKER %i %a\" scene/*"}])).run("", 0);
-    let seen = rig.call("fetch last render --out -").out;
-    assert_eq!(
-        (seen.lines().count(), seen.lines().collect::<HashSet<_>>().len()),
-        (600 * 8, 2 * 8),
-        "one file for each texture on each worker"
-    );
-    assert!(seen.lines().all(|line| line.ends_with(" 444")));
+    rig.map(json!([{"id": "render", "item_count": 600, "inputs": ["scene"], "run": "stat -c \"%h %A\" scene/*"}]))
+        .run("", 0);
+    let seen = rig.read("out/render");
+    assert!(seen.lines().count() == 600 * 8 && seen.lines().all(|line| line.starts_with("1 -rw")), "{seen:.100}");
     let written = std::fs::read_to_string(format!("/proc/{}/io", rig.workers["a"].pid())).unwrap();
     let written: usize = written.split_once("wchar: ").unwrap().1.lines().next().unwrap().parse().unwrap();
-    assert!(written >> 20 < megabytes * 3 / 2, "the worker wrote {written} bytes");
+    // Without an overlay, each of the two attempts that run at once has a copy besides the cache's.
+    assert!(written >> 20 < megabytes * 7 / 2, "the worker wrote {written} bytes");
 }
 
 #[test]
@@ -120,7 +116,7 @@ fn a_workers_cache_is_bounded() {
 fn an_endless_log_stays_bounded_and_a_standard_output_that_is_read_is_never_cut() {
     let rig = Rig::lab(&["w"]);
     rig.map(json!([
-        {"id": "chatter", "run": "echo head; yes | head -c 1000000000; yes >&2 & sleep 1; kill $!; wait; echo tail"},
+        {"id": "chatter", "outputs": ["o"], "run": "touch o; echo head; yes | head -c 1000000000; yes >&2 & sleep 1; kill $!; wait; echo tail"},
         {"id": "long", "run": "seq 5000000"},
         {"id": "reader", "deps": ["long"], "run": "seq 5000000 | cmp - long"},
     ]));

@@ -103,11 +103,14 @@ fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
         rig.write("scene/main.blend", "");
         rig.write("bin/render", "#!/bin/sh\necho > \"$5/$3.png\"\n");
         rig.write("bin/ffmpeg", "#!/bin/sh\nls png > \"$3\"\n");
-        rig.sh("chmod +x bin/*");
-        rig.write("map.json", &block);
+        rig.write("bin/cargo", "#!/bin/sh\necho formatted > src/lib.rs\n");
+        rig.write("src/lib.rs", "");
+        rig.sh("chmod +x bin/*; git init -q; git add src; git commit -qm first");
+        rig.write("map.json", block.replace("/srv/project/", rig.path("").to_str().unwrap()));
         let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
         Process::start(rig.command("run map.json --out out --gpu a:8").env("PATH", path)).wait().exits(0);
-        assert!(files(&rig.path("out")).iter().any(|file| file.metadata().unwrap().len() > 0), "{block}");
+        let has_files = files(&rig.path("out")).iter().any(|file| file.metadata().unwrap().len() > 0);
+        assert!(has_files || rig.sh("git branch").contains("fanwave/"), "{block}");
     }
 }
 

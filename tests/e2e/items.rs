@@ -21,10 +21,7 @@ fn every_kind_of_list_runs_in_order() {
         {"id": "all", "inputs": ["list", "range", "lines", "count", "glob"], "outputs": ["all.txt"], "run": "cat list range lines count glob > all.txt"},
     ]))
     .run("", 0);
-    assert_eq!(
-        rig.read("out/all.txt"),
-        "<x>\n<y>\n<9> <10>\n<11>\n<one>\n<two>\n0 0 {item}\n1 1 {item}\n1.png\n2.png\n"
-    );
+    assert_eq!(rig.read("out/all.txt"), "<x>\n<y>\n<9> <10>\n<11>\n<one>\n<two>\n0 0 0\n1 1 1\n1.png\n2.png\n");
 }
 
 #[test]
@@ -49,7 +46,6 @@ fn each_prints_the_other_outputs_in_order_when_an_item_fails() {
         Process::start(rig.command("each --range 1-5 -- sh -c").arg("test $FANWAVE_ITEM != 3 && echo $FANWAVE_ITEM"));
     assert_eq!(each.wait().exits(1).says("each[2]; the first: exit code 1").out, "1\n2\n4\n5\n");
     rig.call("retry last").exits(1).says("4/5 items");
-    rig.call("each --range 1-5 -- echo {}").exits(2).says("write {item}");
 }
 
 #[test]

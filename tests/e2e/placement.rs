@@ -137,7 +137,9 @@ fn a_worker_that_fails_everything_is_set_aside_and_does_not_eat_the_queue() {
         .map(many(100, |n| json!({"id": format!("u{n}"), "run": "test $FANWAVE_WORKER = sound && sleep 0.02"})))
         .run("", 1);
     assert_eq!(report["counts"]["failed"], 5);
-    rig.call("workers").says("set-aside").says("5 units in a row failed at once; the last: exit code 1");
+    rig.call("workers")
+        .says("set-aside")
+        .says("5 units in a row failed at once, and the same succeeds on sound; the last: exit code 1");
 }
 
 #[test]

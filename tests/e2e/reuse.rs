@@ -37,7 +37,7 @@ fn a_retry_redoes_what_failed_what_changed_and_what_it_is_told_to() {
         rig.call("retry last --redo side").exits(0);
         assert_eq!(ran(&rig), ["side"]);
         rig.write("out/o", "my edit");
-        rig.call("retry last").exits(2).says("--overwrite");
+        rig.call("retry last").exits(1).says("--overwrite");
     }
 }
 

@@ -147,6 +147,7 @@ pub struct Rig {
     pub wrapper: Vec<String>,
     /// What every command has in its environment.
     pub env: Vec<(&'static str, String)>,
+    program: String,
     coordinator_flags: String,
     worker_flags: HashMap<String, String>,
     root: tempfile::TempDir,
@@ -164,6 +165,7 @@ impl Rig {
             worker_ticket,
             wrapper,
             env: Vec::new(),
+            program: PROGRAM.into(),
             coordinator_flags,
             worker_flags,
             root: tempfile::tempdir().unwrap(),
@@ -248,6 +250,15 @@ impl Rig {
         Process::start(command.envs(names.map(|name| (name, "test")))).wait().exits(0).out
     }
 
+    /// As root: gives the rig's folders to a user with no privileges, who runs each command from now on.
+    pub fn become_ordinary_user(&mut self) {
+        // The user may be unable to reach the build folder.
+        self.program = self.state("fanwave").display().to_string();
+        self.sh(&format!("cp {PROGRAM} {}; chown -hR 65534:65534 ..", self.program));
+        self.env.push(("PATH", "/usr/local/bin:/usr/bin:/bin".into()));
+        self.wrapper = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"].map(String::from).into();
+    }
+
     pub fn release(&self) {
         self.write("released", "");
     }
@@ -259,7 +270,7 @@ impl Rig {
 
     pub fn command_under(&self, wrapper: &[&str], line: &str) -> Command {
         let wrappers = self.wrapper.iter().map(String::as_str).chain(wrapper.iter().copied());
-        let words: Vec<&str> = wrappers.chain([PROGRAM]).chain(line.split_whitespace()).collect();
+        let words: Vec<&str> = wrappers.chain([self.program.as_str()]).chain(line.split_whitespace()).collect();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command

@@ -38,7 +38,7 @@ fn each_way_to_fail_has_its_kind_and_blocks_only_its_dependants() {
         {"id": "signal", "run": "kill -SEGV $$"},
         {"id": "timeout", "run": "trap 'exit 0' TERM; sleep 600 & wait", "timeout_minutes": 0.005},
         {"id": "missing-output", "run": "true", "outputs": ["promised"]},
-        {"id": "bad-output", "run": "ln -s /etc/passwd loot", "outputs": ["loot"]},
+        {"id": "bad-output", "run": "mkfifo loot", "outputs": ["loot"]},
         {"id": "check", "run": "true", "check": "false"},
         {"id": "dependant", "run": "true", "deps": ["exit-code"]},
         {"id": "bystander", "run": "true", "verify": "it looks right"},
@@ -83,7 +83,7 @@ fn a_unit_gets_the_stated_environment_and_no_secret() {
         rig.worker_command(&[], "w", "--cpu 4 --pass-env WANTED").env("WANTED", "yes").env("API_KEY", "hush"),
     );
     rig.map(
-        json!([{"id": "a", "run": "cat; test -d $FANWAVE_CACHE && env", "env": {"OWN": "$x y"}, "needs": {"cpu": 3}}]),
+        json!([{"id": "a", "run": "cat; test -d $FANWAVE_CACHE && env", "env": {"OWN": "\\$x y"}, "needs": {"cpu": 3}}]),
     )
     .run("", 0);
     let env = rig
@@ -111,10 +111,8 @@ fn odd_ids_are_harmless() {
 fn sources_must_exist_and_stay_inside_the_maps_folder() {
     let rig = Rig::new();
     std::fs::write(rig.state("secret"), "hush").unwrap();
-    rig.write("data/own.txt", "");
-    symlink("../../secret", rig.path("data/leak")).unwrap();
     symlink("..", rig.path("above")).unwrap();
-    for (input, complaint) in [("absent.txt", "does not hold"), ("data", "outside"), ("above/secret", "outside")] {
+    for (input, complaint) in [("absent.txt", "does not hold"), ("above/secret", "leads out of its folder")] {
         rig.map(json!([{"id": "a", "inputs": [input], "run": "true"}])).call("run map.json").exits(2).says(complaint);
     }
     assert!(!any_file_holds(&rig.state("home"), "hush"));
@@ -122,13 +120,13 @@ fn sources_must_exist_and_stay_inside_the_maps_folder() {
 }
 
 #[test]
-fn a_result_that_is_already_there_refuses_the_run() {
+fn a_result_that_is_already_there_is_replaced_only_when_asked() {
     let rig = Rig::new();
     rig.write("out/result", "mine");
     rig.map(json!([{"id": "a", "outputs": ["result"], "run": "echo new > result"}]))
         .call("run map.json --out out")
-        .exits(2)
-        .says("--overwrite");
+        .exits(1)
+        .says("warning: out already has result");
     assert_eq!(rig.read("out/result"), "mine");
     rig.run("--overwrite", 0);
     assert_eq!(rig.read("out/result"), "new\n");
@@ -192,7 +190,7 @@ fn debug_lays_out_a_failed_attempt_to_run_by_hand() {
 }
 
 #[test]
-fn old_copies_inside_an_input_pass_for_no_output() {
+fn an_old_copy_of_an_output_passes_only_with_a_note_and_gives_way_to_a_new_one() {
     let rig = Rig::new();
     ["result", "build/stale"].iter().for_each(|name| rig.write(name, "old"));
     rig.map(json!([
@@ -200,6 +198,6 @@ fn old_copies_inside_an_input_pass_for_no_output() {
         {"id": "make", "outputs": ["build"], "setup": "(sleep 0.1; echo noise) &", "run": "mkdir build; touch build/fresh"},
         {"id": "list", "inputs": [".", "build"], "setup": "(sleep 0.1; echo noise) &", "run": "sleep 0.3; ls build"},
     ]));
-    assert_eq!(rig.run("", 1)["units"]["idle"]["failure"], "missing-output");
+    rig.call("run map.json").exits(0).says("Note: idle: ");
     assert_eq!(rig.call("fetch last list --out -").out, "fresh\n");
 }

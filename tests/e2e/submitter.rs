@@ -81,7 +81,7 @@ fn fetch_gets_all_results_after_a_detach_and_replaces_nothing_unasked() {
     let result = format!("fanwave-out/{}/o", id.trim());
     (0..2).for_each(|_| assert_eq!(rig.call(&format!("fetch {}", &id[..6])).exits(0).out.trim(), result));
     rig.write(&result, "edited");
-    rig.call("fetch last").exits(2).says("--overwrite");
+    rig.call("fetch last").exits(1).says("--overwrite");
     assert_eq!(rig.read(&result), "edited");
 }
 

@@ -47,14 +47,14 @@ async fn another_build_joins_and_another_protocol_is_told_both_versions() {
             && refusal.message().contains(fanwave_proto::VERSION),
         "{refusal}"
     );
-    let _joined = join(&rig, 1).await.unwrap();
+    let _joined = join(&rig, 2).await.unwrap();
     assert_eq!(rig.worker("by-hand")["version"], "99.0.0-other");
 }
 
 #[tokio::test]
 async fn a_worker_reads_only_the_blobs_of_its_own_attempts() {
     let rig = Rig::lab(&[]);
-    let (mut client, mut orders) = join(&rig, 1).await.unwrap();
+    let (mut client, mut orders) = join(&rig, 2).await.unwrap();
     ["mine", "theirs"].iter().for_each(|name| rig.write(name, name));
     rig.map(
         json!([{"id": "a", "inputs": ["mine"], "run": "true"}, {"id": "b", "inputs": ["theirs", "a"], "run": "true"}]),

@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use fanwave_blobs::{Content, Layout, Source, paths};
+use fanwave_blobs::{Content, Layout, Source, Thing, paths};
 use fanwave_plan::{Name, Plan, names};
 use fanwave_proto::v1;
 use tokio::sync::mpsc;
@@ -172,9 +172,8 @@ impl Destination {
             let path = path_of(&checked_name(output)?).to_vec();
             layout.add(&path, output.content()?, blobs)?;
             if path.is_empty() {
-                shown.extend(
-                    layout.iter().map(|(own, _)| own.to_vec()).filter(|own| !own.is_empty() && !own.contains(&b'/')),
-                );
+                let made = layout.iter().filter(|(_, placed)| !matches!(placed.thing, Thing::Folder));
+                shown.extend(made.map(|(own, _)| own.to_vec()));
             } else {
                 shown.push(path.clone());
             }

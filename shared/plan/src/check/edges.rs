@@ -142,7 +142,10 @@ impl Linker<'_, '_> {
         let unit = &self.units[id.index()];
         let around =
             || self.index.around(self.units, &name).filter(|_| unit.run.is_some() || unit.settings.prompt.is_some());
+        let writes_beside_items = unit.run.is_some() && unit.settings.items.is_some() && !unit.outputs.is_empty();
         let origin = match self.index.exactly(self.units, &name).or_else(around) {
+            // Tasks may write beside their items, as only what they create or change there is collected.
+            Some((maker, _)) if maker == id && writes_beside_items => Origin::Source,
             Some((maker, _)) if maker == id => {
                 let why = if unit.outputs.is_empty() { " (its standard output has its id for a name)" } else { "" };
                 self.faults.add(id, &unit.id, &["inputs", &name], format!("it reads its own output {name:?}{why}"));
