@@ -4,12 +4,14 @@ use std::path::Path;
 
 use anyhow::Context;
 use fanwave_plan::{
-    Amount, Command, Count, ItemGlob, Items, Name, NeedsSpec, Tally, Template, UnitSpec, limits, names, text,
+    Amount, Command, Count, ItemGlob, Items, Name, NeedsSpec, Tally, UnitSpec, limits, names, real_path, text,
+    variables,
 };
 
 use crate::args::{Capacity, Each, EachItems, Global};
 use crate::exit::Exit;
 use crate::map_file::{self, Checked};
+use crate::show::note;
 use crate::submit::{self, Job, Orders};
 
 pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
@@ -21,7 +23,7 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
     if args.output.is_some() {
         orders.out.get_or_insert(orders.dir.clone());
     }
-    let Some(items) = items(&args.items)? else { return Ok(Exit::Done) };
+    let Some(items) = items(&args.items, &orders.dir)? else { return Ok(Exit::Done) };
     let needs = &args.needs;
     let [cpu, ram_gb, disk_gb, minutes, vram_gb] =
         [needs.cpu, needs.ram_gb, needs.disk_gb, needs.minutes, needs.vram_gb].map(|amount| amount.map(Amount));
@@ -66,10 +68,13 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
 }
 
 /// `None` for a list with nothing in it.
-fn items(args: &EachItems) -> anyhow::Result<Option<Items>> {
+fn items(args: &EachItems, dir: &Path) -> anyhow::Result<Option<Items>> {
     if let Some(glob) = args.glob.clone() {
-        let from = ItemGlob::new(&glob).map_err(anyhow::Error::msg).context("--glob")?.folder().into();
-        return Ok(Some(Items::Glob { glob, from: Some(from) }));
+        let pattern = ItemGlob::new(&glob).map_err(anyhow::Error::msg).context("--glob")?;
+        // From the whole folder, a match that is a link brings its target. But no link is entered on the way down.
+        let is_behind_link = real_path(&dir.join(pattern.folder())) != dir.join(pattern.folder());
+        let from = if is_behind_link { pattern.folder() } else { names::WHOLE_FOLDER };
+        return Ok(Some(Items::Glob { glob, from: Some(from.into()) }));
     }
     let Some(file) = &args.lines else { return Ok(args.range.map(|range| Items::Range { range })) };
     let list = map_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;
@@ -78,14 +83,21 @@ fn items(args: &EachItems) -> anyhow::Result<Option<Items>> {
         .map(Items::List))
 }
 
-/// Writes each `{}` as `{item}`. `{{}}` is the text `{}`, and so is any `{}` in a command that names its item otherwise.
+/// Writes each `{}` as `{item}`, and `{{}}` as `{}`. Beside `{item}` itself, a `{}` may be jq's, Python's or
+/// find's, so there it is filled only as a whole argument, and is otherwise left with a warning.
 fn spell_out(command: &[String]) -> Box<[Name]> {
-    let names_item = command.iter().any(|word| Template::parse(word).names_item() || word.contains("FANWAVE_ITEM"));
+    let names_item = command.iter().any(|word| word.contains("{item}") || variables::mentions(word, "FANWAVE_ITEM"));
+    let has_own_use = command.iter().any(|word| takes_braces(word));
     let spelled = |word: &String| {
-        let stands_for_item = !names_item || word == "{}" && !command.iter().any(|word| takes_braces(word));
-        let pieces =
-            word.split("{{}}").map(|piece| if stands_for_item { piece.replace("{}", "{item}") } else { piece.into() });
-        pieces.collect::<Vec<_>>().join("{}").into()
+        let mut pieces: Vec<String> = word.split("{{}}").map(String::from).collect();
+        if !names_item || (word == "{}" && !has_own_use) {
+            pieces.iter_mut().for_each(|piece| *piece = piece.replace("{}", "{item}"));
+        } else if pieces.iter().any(|piece| piece.contains("{}")) {
+            note(format_args!(
+                "warning: the {{}} in {word:.60?} stays as it is; write {{item}} for the item, or {{{{}}}} for the text"
+            ));
+        }
+        pieces.join("{}").into()
     };
     command.iter().map(spelled).collect()
 }

@@ -94,7 +94,11 @@ pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
         let written =
             background::written(&run.folder, &run.lab.address).await.map_err(|error| AfterStart::from(error, id))?;
         let orders = Orders::load(&run.folder);
-        run.ask(async |run| submit::print_closing(run, orders.as_ref(), written.clone(), global.json).await).await
+        let close = async |run: &Handle| {
+            let report = Report::eventually(run, global.json).await?;
+            submit::print_closing(run, report, orders.as_ref(), written.clone(), global.json).await
+        };
+        run.ask(close).await
     };
     interrupt.run_until_cancelled(watching).await.unwrap_or_else(|| {
         note(format_args!("\nRun {id} goes on; `fanwave cancel {id}` would stop it."));

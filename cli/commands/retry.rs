@@ -13,7 +13,7 @@ use crate::exit::Exit;
 use crate::lab::Handle;
 use crate::map_file::{self, Checked, Surroundings};
 use crate::show::report::Report;
-use crate::submit::deliver::{self, ResultFolder};
+use crate::submit::deliver::{self, Overwrite};
 use crate::submit::inherited::{self, Inherited};
 use crate::submit::{self, Job, Orders};
 use crate::{recipe_store, show};
@@ -27,11 +27,13 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     };
     let earlier_orders = Orders::load(&earlier.folder);
     let mut orders = orders_for_retry(&args, earlier_orders.clone(), &checked)?;
-    let earlier_orders = earlier_orders.unwrap_or_default();
-    orders.chain = Some(earlier_orders.author(earlier.id()).chain);
-    if earlier_orders.chain.is_none() && earlier_orders.out.is_some() {
+    let earlier_sources = digest::decode(&before.sources)?;
+    let earlier_orders = Orders { sources: Some(earlier_sources), ..earlier_orders.unwrap_or_default() };
+    orders.author = Some(earlier_orders.author(earlier.id()).next());
+    if earlier_orders.author.is_none() && earlier_orders.out.is_some() {
         earlier.ask(async |run| adopt_results(run, &earlier_orders).await).await?;
     }
+    show::note(format_args!("Retrying run {}, {}, in {}", earlier.id(), before.title, orders.dir.display()));
     // A budget is for one run, so a retry gets the same again unless it is given another.
     let budget = Some(args.models.budget())
         .filter(|budget| budget.is_set())
@@ -44,6 +46,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.wait_for_workers |= before.wait_for_workers;
     (job.submission.retry_of, job.submission.redo) = (Some(before.run), args.redo);
+    job.earlier_sources = Some(earlier_sources);
     redo_for_changed_variables(&mut job, &earlier_orders.inherited, earlier.folder.is_embedded());
     let Handle { lab, folder } = earlier;
     if !folder.orders().exists() {
@@ -57,7 +60,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
 
 async fn adopt_results(run: &Handle, orders: &Orders) -> anyhow::Result<()> {
     let (outputs, _) = deliver::list(run, "").await?;
-    let folder = ResultFolder::new(orders.history(&run.folder), orders.author(run.id()), false);
+    let folder = orders.result_folder(run.id(), orders.history(&run.folder), Overwrite::None);
     run.with_blobs(move |blobs| deliver::adopt(folder, &outputs, blobs)).await
 }
 
@@ -112,6 +115,7 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
     if declared.gpus.is_empty() {
         declared.gpus = before.declared.gpus;
     }
+    orders.config = before.config.filter(|file| file.exists());
     orders.pass_env.extend(before.pass_env);
     orders.capabilities.extend(before.capabilities);
     let each_allows = before.each_allows.filter(|_| args.map.is_none());

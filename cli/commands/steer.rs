@@ -13,7 +13,7 @@ use crate::exit::{AfterStart, Exit, is_unreachable};
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
 use crate::show::{self, count, note};
-use crate::submit::deliver::{self, DEFAULT_OUT, Destination, History, ResultFolder, Written};
+use crate::submit::deliver::{self, DEFAULT_OUT, Destination, History, Overwrite, Written};
 use crate::submit::{self, Orders, background};
 
 pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
@@ -50,7 +50,8 @@ async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::R
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         let history =
             if args.out.is_some() { History::open(&run.folder.home, &folder) } else { History::unsaved(&folder) };
-        let folder = ResultFolder::new(history, orders.author(run.id()), args.overwrite);
+        let folder =
+            orders.result_folder(run.id(), history, if args.overwrite { Overwrite::Any } else { Overwrite::None });
         Destination::new(Some(folder), args.repo.clone().or(orders.repository))
     });
     let write = move |blobs: &dyn fanwave_blobs::Source| match destination {

@@ -135,9 +135,14 @@ impl Report {
     /// A line for each note, and for where the results went.
     pub fn notes_and_outputs(&self) -> String {
         let mut lines: Vec<String> = self.summary.notes.iter().map(|note| format!("Note: {note}\n")).collect();
-        let Written { outputs, branches } = &self.written;
-        if !outputs.is_empty() {
-            lines.push(format!("Outputs: {}\n", some(outputs.iter().map(|path| path.display()), outputs.len())));
+        let Written { outputs, branches, replaced, removed } = &self.written;
+        let of_files = [
+            ("Outputs", outputs),
+            ("Replaced, by --overwrite", replaced),
+            ("Removed, as results of an earlier run that this one does not make", removed),
+        ];
+        for (label, paths) in of_files.into_iter().filter(|(_, paths)| !paths.is_empty()) {
+            lines.push(format!("{label}: {}\n", some(paths.iter().map(|path| path.display()), paths.len())));
         }
         if !branches.is_empty() {
             lines.push(format!("Branches: {}\n", some(branches.iter().rev(), branches.len())));

@@ -92,9 +92,13 @@ impl Submitter {
                         note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
                         return Ok(Exit::Interrupted); } };
         let mut destination = writing.await??;
-        let is_retry = self.orders.author(id).chain != id;
+        let is_retry = !self.orders.author(id).starts_chain(id);
         if is_retry && Report::eventually(&self.run, false).await?.state() == RunState::Completed {
-            destination.remove_other_results(&self.orders.sources_in_out);
+            let remove = move |blobs: &dyn fanwave_blobs::Source| {
+                destination.remove_other_results(blobs);
+                Ok(destination)
+            };
+            destination = self.run.with_blobs(remove).await?;
         }
         let (written, trouble) = destination.finish();
         let trouble = trouble.or(kept.and_then(Result::err));
@@ -148,8 +152,11 @@ pub(super) async fn cancel_on(
 async fn close(run: &Handle, orders: &Orders, written: Written, all_written: bool, json: bool) -> anyhow::Result<Exit> {
     // In the background nobody sees a standard output, so `each` has not delivered its result.
     let is_unseen = background::is_this_process() && (orders.each_allows.is_some() || written.is_empty());
+    let report = Report::eventually(run, json).await?;
+    // A retry would take over what the models have answered, so `gc` must spare it.
+    let holds_paid_work = report.state() != RunState::Completed && report.summary.usage.is_some();
     let remote = run.lab.blobs();
-    let marking = (all_written && !is_unseen).then(|| {
+    let marking = (all_written && !is_unseen && !holds_paid_work).then(|| {
         let asked = run.run();
         tokio::task::spawn_blocking(move || {
             remote.persist(|| remote.call(remote.client.clone().mark_fetched(asked.clone())))
@@ -158,22 +165,19 @@ async fn close(run: &Handle, orders: &Orders, written: Written, all_written: boo
     if all_written {
         std::fs::write(orders::receipt(&run.folder), serde_json::to_vec(&written)?)?;
     }
-    let exit = print_closing(run, Some(orders), written, json).await;
+    let exit = print_closing(run, report, Some(orders), written, json).await;
     OptionFuture::from(marking).await.transpose()?.transpose()?;
     exit
 }
 
 pub async fn print_closing(
     run: &Handle,
+    mut report: Report,
     orders: Option<&Orders>,
     written: Written,
     json: bool,
 ) -> anyhow::Result<Exit> {
-    let mut report = Report::eventually(run, json).await?;
-    report.written = written;
-    if !json {
-        report.written.outputs.iter_mut().for_each(|path| *path = show::from_here(path).into());
-    }
+    report.written = if json { written } else { written.seen_from_here() };
     let each_allows = orders.and_then(|orders| orders.each_allows);
     let failed_items = report.summary.items.as_ref().map_or(0, |items| items.failed);
     let exit = if each_allows.is_some_and(|allowed| failed_items > allowed) { Exit::Failed } else { report.exit() };

@@ -12,8 +12,8 @@ use fanwave_plan::{PlanFolder, Row, text};
 use fanwave_proto::v1;
 
 use super::Orders;
-use super::deliver::{self, Author, Destination, ResultFolder};
-use super::repository::{Milestone, Repository};
+use super::deliver::{self, Author, Destination, Overwrite, ResultFolder};
+use super::repository::{Milestone, Repository, RowName};
 use crate::exit::is_unreachable;
 use crate::lab::Handle;
 use crate::map_file;
@@ -105,9 +105,9 @@ impl Keeper {
             }
         }
         let names: Vec<String> = outputs.iter().chain(&results).map(|output| output.name.clone()).collect();
-        let author = Author { run: run.id(), chain: run.id() };
-        for (files, overwrite) in [(outputs, false), (results, true)] {
-            let folder = ResultFolder::new(deliver::History::unsaved(&self.dir), author, overwrite);
+        let author = Author::unknown(run.id());
+        for (files, overwrite) in [(outputs, Overwrite::None), (results, Overwrite::Any)] {
+            let folder = ResultFolder::new(deliver::History::unsaved(&self.dir), author, overwrite, None);
             let mut destination = Destination::new(Some(folder), None);
             let write = move |blobs: &dyn fanwave_blobs::Source| {
                 destination.write(&files, blobs);
@@ -128,11 +128,11 @@ impl Keeper {
         changes: Option<&v1::Output>,
     ) -> anyhow::Result<()> {
         let Some(((root, start), changes)) = self.start.clone().zip(changes.cloned()) else { return Ok(()) };
-        let (dir, path) = (self.dir.clone(), row.path.clone());
+        let (dir, name) = (self.dir.clone(), RowName::of(&self.dir, row));
         let recorded = run.with_blobs(move |blobs| {
             let mut bundle = tempfile::NamedTempFile::new()?;
             deliver::copy_whole(&changes, blobs, bundle.as_file_mut())?;
-            Repository::at(&root)?.record(&dir, &path, milestone, &start, bundle.path())
+            Repository::at(&root)?.record(&dir, &name, milestone, &start, bundle.path())
         });
         recorded.await.with_context(|| format!("cannot keep the commits of {}", row.path))
     }

@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use fanwave_blobs::Digest;
 use fanwave_core::RunId;
 use fanwave_plan::bytes_from_gb;
 use fanwave_worker::{Config, Declared, Inherit};
 use serde::{Deserialize, Serialize};
 
-use super::deliver::{Author, DEFAULT_OUT, Destination, History, ResultFolder};
+use super::deliver::{Author, DEFAULT_OUT, Destination, History, Overwrite, ResultFolder};
 use super::inherited::Inherited;
+use super::sources::SentSources;
 use crate::args::{Capacity, DEFAULT_CACHE_GB, Reads, Submit};
 use crate::home::{self, RunFolder};
 
@@ -23,10 +25,10 @@ pub struct Orders {
     pub cwd: PathBuf,
     pub out: Option<PathBuf>,
     pub overwrite: bool,
-    /// The first run of its chain of retries. Store format 1 has none, and no history of what was written.
-    pub chain: Option<RunId>,
-    /// The real paths of the sources that lie in `out`, which are not stale results.
-    pub sources_in_out: Vec<PathBuf>,
+    /// Store format 1 has none, and no history of what was written.
+    pub author: Option<Author>,
+    /// The digest of the table of the sources that were sent.
+    pub sources: Option<Digest>,
     /// This process's variables, if the run's units get them.
     pub inherited: Inherited,
     pub declared: Declared,
@@ -80,7 +82,12 @@ impl Orders {
     }
 
     pub fn author(&self, run: RunId) -> Author {
-        Author { run, chain: self.chain.unwrap_or(run) }
+        self.author.unwrap_or(Author::unknown(run))
+    }
+
+    pub fn result_folder(&self, run: RunId, history: History, overwrite: Overwrite) -> ResultFolder {
+        let sources = self.sources.map(|table| SentSources::new(&self.dir, table));
+        ResultFolder::new(history, self.author(run), overwrite, sources)
     }
 
     /// Of the folder that the run's results go to.
@@ -93,7 +100,8 @@ impl Orders {
 
     pub fn destination(&self, run: &RunFolder) -> Destination {
         let takes_files = !self.is_plan_folder || self.out.is_some();
-        let folder = takes_files.then(|| ResultFolder::new(self.history(run), self.author(run.id), self.overwrite));
+        let overwrite = if self.overwrite { Overwrite::UnlessEditedMeanwhile } else { Overwrite::None };
+        let folder = takes_files.then(|| self.result_folder(run.id, self.history(run), overwrite));
         Destination::new(folder, self.repository.clone())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fanwave_core::{Ending, FailureKind, Record, RunId};
+use fanwave_core::{Ending, FailureKind, Part, Record, RunId};
 use fanwave_plan::UnitId;
 use fanwave_proto::v1;
 use foldhash::HashMap;
@@ -31,6 +31,10 @@ pub fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<E
         }
         earlier.chain.push(id);
         let Some(row) = journal.run(id)? else { break };
+        let is_unchanged = (&row.submission.map, &row.submission.sources) == (&submission.map, &submission.sources);
+        if earlier.chain.len() == 1 && !(is_unchanged && submission.redo.is_empty()) {
+            earlier.settled_in_place.clear();
+        }
         // What a run was told to redo must not come back from the one before it.
         offers &= row.submission.redo.is_empty();
         next = row.submission.retry_of.map(RunId);
@@ -54,6 +58,10 @@ fn read_results(journal: &Journal, run: RunId, earlier: &mut Earlier) -> anyhow:
                     keys.push(product.key);
                 }
                 if product.written_in.is_some() {
+                    let last = record
+                        .task()
+                        .filter(|task| earlier.chain.is_empty() && matches!(task.part, Part::Whole | Part::Join));
+                    earlier.settled_in_place.extend(last.map(|task| task.unit));
                     earlier.held_in_place.entry(product.key).or_insert(earlier.chain.len());
                 }
                 let is_first = !earlier.completed.contains_key(&product.key);

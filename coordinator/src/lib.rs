@@ -98,7 +98,7 @@ impl Coordinator {
         let next_boot = || blobs.reserve.spend_on(Purpose::Recovery, || journal.next_boot());
         let boot = if config.read_only { 0 } else { next_boot().inspect(|_| blobs.reserve.refill())? };
         let mut core = Core::new(fanwave_core::Config { lease: config.lease.into() }, boot, clock.now());
-        core.set_offers(config.pools.iter().map(|pool| pool.offer().largest));
+        core.set_offers(config.pools.iter().map(|pool| pool.offer()));
         let writer = Writer::start(journal.clone(), blobs.clone());
         let engine = Mutex::new(Engine::new(core, writer.clone(), blobs.clone(), clock, config.embedded));
         let (stirred, grants, health, stopping) = Default::default();

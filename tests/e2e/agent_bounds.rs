@@ -194,3 +194,15 @@ fn a_checkout_gives_claude_code_no_hooks_or_servers() {
     let files = [(".claude/settings.json", hooks.to_string()), (".mcp.json", servers.to_string())];
     writes_in_a_checkout_with(&claude_with(&server, "", &[("ANTHROPIC_API_KEY", KEY)]), &server, &files);
 }
+
+#[test]
+fn settings_are_out_of_an_agents_folder_however_large_its_inputs_are() {
+    let rig = Rig::new();
+    rig.write("../opencode", format!("#!/bin/sh\nls > {}\nexit 1\n", rig.path("seen").display()));
+    rig.sh("chmod +x ../opencode");
+    rig.configure(&format!("[agent.opencode]\ncommand = {:?}", rig.state("opencode")));
+    rig.write("in/opencode.json", "{}");
+    rig.write("in/large", vec![b'a'; 20 << 20]);
+    rig.map(coding(json!({"inputs": ["."], "outputs": ["done"]}))).run("--dir in", 1);
+    assert_eq!(rig.read("seen"), "large\n");
+}

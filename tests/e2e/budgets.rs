@@ -19,8 +19,15 @@ fn a_run_that_its_budget_stopped_fails_whatever_failures_it_allows() {
     rig.map(json!([ask("a", json!({"items": {"range": [1, 8]}, "allow_failures": 8}))]));
     rig.call("run map.json --max-calls 5").exits(1).says("the budget stopped 3 of its items");
     assert_eq!(rig.status()["units"]["a"]["failure"], "budget");
+    rig.call("gc --older-than 0s").exits(0).says("Spared");
     rig.call("retry last").exits(0);
     assert_eq!(server.calls().len(), 8);
+}
+
+#[test]
+fn a_reply_without_a_limit_cannot_be_asked_for() {
+    let rig = rig_with(&obliging().endpoint("m", "body = { max_tokens = -1 }"));
+    rig.map(json!([ask("a", json!({}))])).call("run map.json --max-tokens 12000").exits(2).says("whole number above 0");
 }
 
 #[test]

@@ -133,3 +133,15 @@ fn a_row_that_could_mean_two_sub_plans_or_none_is_named() {
         .says("the row \"02-database.md\" has no sub-plan file")
         .says("did you mean \"02-store\"");
 }
+
+#[test]
+fn a_dropped_row_is_not_run_and_a_hedged_one_is_refused() {
+    let readme = |status: &str| table(&format!("Plan|Depends On|Status;01-a|None|{status};02-b|01|pending"));
+    for status in ["Skipped", "Won't do (see above)", "Done (no changes needed)"] {
+        assert_eq!(units("readme 01-a 02-b", &readme(status)), "01-a*< 02-b<01-a", "{status}");
+    }
+    for status in ["Done, needs redo", "Complete except tests", "done?"] {
+        plan("readme 01-a 02-b", &readme(status)).exits(2).says("is unclear");
+    }
+    plan("readme 01-a 02-progress 03-c", "").exits(0).says("not run: 02-progress");
+}

@@ -82,6 +82,8 @@ fn a_filter_applies_wherever_its_rule_is() {
         .call("run map.json")
         .exits(2)
         .says("src/.gitattributes sets a git filter");
+    rig.write(".git/info/exclude", ".gitattributes\n");
+    rig.call("run map.json").exits(2).says("src/.gitattributes sets a git filter");
 }
 
 #[test]
@@ -208,6 +210,16 @@ fn submodules_can_be_read_and_built_in() {
     );
     let branch = merged(&rig, json!([writer("w", ".", "git rm -q vendor/lib")]));
     assert_eq!(rig.sh(&format!("git diff --name-only HEAD {branch}")), ".gitmodules\nvendor/lib\n");
+}
+
+#[test]
+fn a_submodules_file_with_the_wrong_line_ends_is_no_change_of_a_writers() {
+    let rig = with_submodules();
+    rig.sh("cd vendor/lib; printf 'a\\r\\n' > w.bat; git add .; git commit -qm Bat
+            echo '*.bat text eol=crlf' > .gitattributes; git add .gitattributes; git commit -qm Rule
+            cd ../..; git commit -qam Update");
+    let branch = merged(&rig, json!([writer("w", "src", "echo x > src/plain")]));
+    assert_eq!(rig.sh(&format!("git diff --name-only HEAD {branch}")), "src/plain\n");
 }
 
 #[test]

@@ -65,6 +65,83 @@ fn results_beside_their_originals_are_no_items_of_a_retry() {
 }
 
 #[test]
+fn a_retry_of_an_edit_in_place_neither_repeats_it_nor_removes_the_file() {
+    let rig = Rig::new();
+    each(&rig, "--range 1-2 --out .", &["sh", "-c", "echo costly > {}.txt"]).exits(0);
+    rig.write("3.txt", "bad\n");
+    let edit = ["sh", "-c", "! grep -q bad {} && echo more >> {}"];
+    each(&rig, "--glob *.txt --out . --overwrite", &edit).exits(1);
+    rig.write("3.txt", "mended\n");
+    rig.call("retry last --overwrite").exits(0).says("before an earlier run edited it").says("--overwrite: 3.txt");
+    rig.call("retry last").exits(0);
+    assert_eq!(rig.sh("cat *.txt | xargs"), "costly more costly more mended more\n");
+    each(&rig, "--glob 1.txt --out . --overwrite", &["chmod", "600", "{}"]).exits(0);
+    assert_eq!(rig.sh("stat -c %a 1.txt"), "600\n");
+}
+
+#[test]
+fn overwrite_spares_a_source_that_was_edited_during_the_run() {
+    let rig = Rig::new();
+    rig.write("a.md", "colour\n");
+    let script = format!("echo mine >> {}; sed -i s/colour/color/ {{}}", rig.path("a.md").display());
+    each(&rig, "--glob *.md --out . --overwrite", &["sh", "-c", &script]).exits(1).says("different a.md");
+    assert_eq!(rig.read("a.md"), "colour\nmine\n");
+}
+
+#[test]
+fn fetching_an_earlier_run_leaves_its_retrys_results() {
+    let rig = Rig::new();
+    rig.write("script", "mkdir d; echo old > d/x; touch d/gone");
+    let first = rig.map(json!([{"id": "u", "inputs": ["script"], "outputs": ["d"], "run": "sh script"}])).run("", 0);
+    rig.write("script", "mkdir d; echo new > d/x; touch d/y");
+    rig.call("retry last").exits(0).says("does not make: out/d/gone");
+    rig.call(&format!("fetch {} --out out", first["run"].as_str().unwrap())).exits(1);
+    assert_eq!(rig.sh("cat out/d/x out/d/y"), "new\n");
+}
+
+#[test]
+fn files_that_a_renamed_folder_brings_are_changes() {
+    for staging in ["copy", "overlay"] {
+        let mut rig = Rig::new();
+        rig.env.push(("FANWAVE_STAGING", staging.into()));
+        rig.sh("mkdir -p p/cur p/new; echo 1 > p/cur/f; echo 2 > p/new/f; touch -d 2020-01-01 p/*/f p/*");
+        each(&rig, "--range 1-1 --input p --out out", &["sh", "-c", "rm -r p/cur; mv p/new p/cur"]).exits(0);
+        assert_eq!(rig.read("out/p/cur/f"), "2\n", "{staging}");
+    }
+}
+
+#[test]
+fn what_each_cannot_send_or_deliver_is_told() {
+    let rig = Rig::new();
+    rig.sh(
+        "mkdir raw data; echo 1 > raw/a.db; echo log > data/a.wal; ln -s ../raw/a.db data/a.db; echo raw/a.db > list",
+    );
+    let linked =
+        each(&rig, "--glob data/*.db", &["sh", "-c", "cat {}; rm data/{item:stem}.wal; touch \"$(printf 'x\\351')\""]);
+    assert_eq!(linked.exits(0).says("it deleted the *.wal beside its item").out, "1\n");
+    each(&rig, "--lines list", &["sh", "-c", "cat {} | wc -l"])
+        .exits(0)
+        .says("\"raw/a.db\" exists here and was not sent");
+    each(&rig, "--range 1-1", &["echo", "a{}", "{item}"]).exits(0).says("stays as it is");
+}
+
+#[test]
+fn an_in_place_unit_runs_again_before_a_later_one_writes_the_same_file_again() {
+    let rig = Rig::new();
+    let map = |line: &str| {
+        json!([
+            {"id": "a", "paths": ["$HERE/f"], "run": "echo A > $HERE/f; echo >> $HERE/ran"},
+            {"id": "b", "deps": ["a"], "paths": ["$HERE/f"], "run": format!("echo {line} >> $HERE/f")},
+        ])
+    };
+    rig.map(map("B1")).run("", 0);
+    rig.call("retry last").exits(0);
+    assert_eq!(rig.read("ran"), "\n");
+    rig.map(map("B2")).call("retry last --map map.json").exits(0);
+    assert_eq!(rig.read("f"), "A\nB2\n");
+}
+
+#[test]
 fn a_standard_output_that_is_a_result_is_whole_and_an_empty_one_is_not_written() {
     let rig = Rig::new();
     rig.map(json!([{"id": "long", "run": "seq 4000000"}, {"id": "quiet", "run": "true"}])).run("", 0);
@@ -118,7 +195,7 @@ fn an_in_place_result_is_reused_only_while_it_is_the_latest() {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Writer {
     User,
-    Chain { number: u32, replaced_users: bool },
+    Chain(u32),
 }
 
 const PATHS: [&str; 6] = ["top", "d/a", "d/b", "d/sub/c", "d/sub/e", "d/f"];
@@ -172,25 +249,15 @@ impl Story {
 
     /// The rules of the manual. Says whether a file was in the way.
     fn deliver(&mut self, made: &BTreeMap<&'static str, String>, overwrite: bool) -> bool {
-        let own = |replaced_users| Writer::Chain { number: self.chain, replaced_users };
-        self.expected.retain(|path, (_, writer)| made.contains_key(path) || *writer != own(false));
+        let own = Writer::Chain(self.chain);
+        self.expected.retain(|path, (_, writer)| made.contains_key(path) || *writer != own);
         let mut is_blocked = false;
         for (&path, text) in made {
-            let writer = match self.expected.get(path) {
-                None => own(false),
-                Some((there, Writer::User)) if there == text => Writer::User,
-                Some((_, Writer::User)) if overwrite => own(true),
-                Some((there, Writer::Chain { number, replaced_users }))
-                    if there == text || *number == self.chain || overwrite =>
-                {
-                    own(*replaced_users)
-                }
-                Some(_) => {
-                    is_blocked = true;
-                    continue;
-                }
-            };
-            self.expected.insert(path, (text.clone(), writer));
+            match self.expected.get(path) {
+                Some((there, Writer::User)) if there == text && !overwrite => {}
+                Some((there, writer)) if there != text && *writer != own && !overwrite => is_blocked = true,
+                _ => _ = self.expected.insert(path, (text.clone(), own)),
+            }
         }
         is_blocked
     }

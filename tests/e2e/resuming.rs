@@ -58,6 +58,14 @@ fn completed_work_outlasts_gc_and_the_loss_of_its_branches() {
 }
 
 #[test]
+fn completed_work_follows_a_folder_that_was_moved() {
+    let rig = half_done();
+    rig.sh("git mv plan active; git add .; git commit -qm Move");
+    let report = rig.call("run active --json").exits(0).json();
+    assert_eq!(rig.sh(&format!("git show fanwave/{}:b", report["run"].as_str().unwrap())), "a\n");
+}
+
+#[test]
 fn work_that_was_squashed_or_rebased_and_then_edited_is_not_taken_up_again() {
     for copy in ["git merge -q --squash $branch; git commit -qm Squash", "git cherry-pick HEAD..$branch"] {
         let rig = half_done();

@@ -1,31 +1,51 @@
 //! Merging results into the user's folder. Each file appears whole, and nothing is written through a link.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fanwave_blobs::{Layout, Node, Source, Stamp, Thing, at, paths};
-use rustix::fs::{CWD, RenameFlags};
-use rustix::io::Errno;
+use fanwave_blobs::{Layout, Node, Placed, Source, Thing, at, paths};
 
 use super::history::{Author, Delivery, History};
+use super::rename::{move_new, move_over};
+use crate::submit::sources::SentSources;
+
+/// Which of the user's files a result may replace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overwrite {
+    None,
+    /// Any but a source that has been edited since it was sent.
+    UnlessEditedMeanwhile,
+    Any,
+}
+
+/// What became of the files that were in the folder.
+#[derive(Default)]
+pub struct Displaced {
+    /// The user's, which were left alone.
+    pub in_the_way: Vec<Vec<u8>>,
+    /// The user's, which `--overwrite` replaced.
+    pub replaced: Vec<Vec<u8>>,
+    /// Earlier results, which this run does not make.
+    pub removed: Vec<Vec<u8>>,
+}
 
 /// A folder that one run's results go to.
 pub struct ResultFolder {
     history: History,
     author: Author,
-    /// Whether the files that the run makes replace any that are there.
-    overwrite: bool,
-    /// The paths at which something of the user's was left alone.
-    in_the_way: Vec<Vec<u8>>,
+    overwrite: Overwrite,
+    /// Absent if it is not known what the run was sent. Any file may then have been.
+    sources: Option<SentSources>,
+    displaced: Displaced,
 }
 
 /// What became of one path of a result.
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {
-    /// It was not there, or it was as fanwave had made it. A folder has come with all that it holds.
+    /// Nothing was there. A folder has come with all that it holds.
     New,
     /// An empty folder was made for it.
     Made,
@@ -35,177 +55,203 @@ enum Outcome {
 }
 
 impl ResultFolder {
-    pub fn new(history: History, author: Author, overwrite: bool) -> Self {
-        Self { history, author, overwrite, in_the_way: Vec::new() }
+    pub fn new(history: History, author: Author, overwrite: Overwrite, sources: Option<SentSources>) -> Self {
+        Self { history, author, overwrite, sources, displaced: Displaced::default() }
     }
 
     pub fn path(&self) -> &Path {
         self.history.folder()
     }
 
-    pub fn in_the_way(&self) -> &[Vec<u8>] {
-        &self.in_the_way
+    pub fn displaced(&self) -> &Displaced {
+        &self.displaced
     }
 
     fn file(&self, path: &[u8]) -> PathBuf {
         paths::under(self.path(), path)
     }
 
+    fn sent(&mut self, path: &[u8], blobs: &dyn Source) -> io::Result<Option<Node>> {
+        let file = self.file(path);
+        self.sources.as_mut().map_or(Ok(None), |sources| sources.node_at(&file, blobs))
+    }
+
+    fn may_have_been_sent(&mut self, path: &[u8], blobs: &dyn Source) -> io::Result<bool> {
+        Ok(self.sources.is_none() || self.sent(path, blobs)?.is_some())
+    }
+
     /// Writes `layout`, which holds the results at the paths `results`.
     pub fn merge(&mut self, layout: &Layout, results: &HashSet<Vec<u8>>, blobs: &dyn Source) -> anyhow::Result<()> {
-        let needed = layout.filtered(|path| !layout.get(path).is_some_and(|placed| self.has(path, &placed.thing)));
+        let needed = layout.filtered(|path| !layout.get(path).is_some_and(|placed| self.has(path, placed)));
         fs::create_dir_all(self.path())?;
         let arriving = tempfile::Builder::new().prefix(".fanwave-").tempdir_in(self.path())?;
         needed.write(arriving.path(), blobs)?;
+        let is_still_made = |path: &[u8], old: &Delivery| {
+            layout.get(path).is_some_and(|new| matches!(new.thing, Thing::Folder) == (old.node == Node::Folder))
+        };
         for result in results {
-            let is_still_made = |path: &[u8], old: &Delivery| {
-                layout.get(path).is_some_and(|new| matches!(new.thing, Thing::Folder) == (old.node == Node::Folder))
-            };
-            self.remove_stale(result, |path, old| old.result == *result && !is_still_made(path, old));
+            self.remove_stale(result, |path, old| old.result == *result && !is_still_made(path, old), blobs)?;
         }
-        let moved = self.move_in(layout, &needed, results, arriving.path());
+        let moved = self.move_in(layout, &needed, results, arriving.path(), blobs);
         let saved = self.history.save();
         moved?;
         saved
     }
 
-    /// Whether there is no need to write it. A run bit is worth that only where the file may be replaced.
-    fn has(&self, path: &[u8], thing: &Thing) -> bool {
-        let has_other_run_bit = || {
-            let Thing::File(file) = thing else { return false };
-            self.file(path).metadata().is_ok_and(|found| (found.permissions().mode() & 0o100 != 0) != file.executable)
+    /// Whether there is no need to write it. Another time or mode is worth that only where the file may be replaced.
+    fn has(&self, path: &[u8], placed: &Placed) -> bool {
+        let may_replace = self.overwrite != Overwrite::None || self.is_earlier_result(path);
+        let has_other_stamp = || {
+            let stamp = placed.stamp.filter(|_| matches!(placed.thing, Thing::File(_)));
+            stamp.zip(self.file(path).symlink_metadata().ok()).is_some_and(|(stamp, found)| !stamp.is_on_file(&found))
         };
-        self.history.holds(path, &thing.meaning())
-            && !(has_other_run_bit() && (self.overwrite || self.is_of_chain(path)))
+        !(may_replace && has_other_stamp()) && self.history.holds(path, &placed.thing.meaning())
     }
 
-    fn is_of_chain(&self, path: &[u8]) -> bool {
-        self.history.get(path).is_some_and(|old| old.author.chain == self.author.chain)
+    fn is_earlier_result(&self, path: &[u8]) -> bool {
+        self.history.get(path).is_some_and(|old| self.author.follows(old.author))
     }
 
-    fn move_in(&mut self, layout: &Layout, needed: &Layout, results: &HashSet<Vec<u8>>, from: &Path) -> io::Result<()> {
+    fn move_in(
+        &mut self,
+        layout: &Layout,
+        needed: &Layout,
+        results: &HashSet<Vec<u8>>,
+        arriving: &Path,
+        blobs: &dyn Source,
+    ) -> io::Result<()> {
         let mut folders = HashMap::new();
         for (path, placed) in layout.iter().filter(|(path, _)| !path.is_empty()) {
             let node = placed.thing.meaning();
             let outcome = match folders.get(paths::split(path).0) {
                 Some(&outcome @ (Outcome::New | Outcome::InTheWay)) => outcome,
                 _ if needed.get(path).is_none() => Outcome::WasThere,
-                _ => self.place(path, &node, &paths::under(from, path)).map_err(at(&self.file(path)))?,
+                _ => self.place(path, &node, &paths::under(arriving, path), blobs).map_err(at(&self.file(path)))?,
             };
             if node == Node::Folder {
                 folders.insert(path, outcome);
             }
-            let is_new = match outcome {
-                Outcome::New | Outcome::Made => true,
-                Outcome::Replaced => false,
+            let is_edit = match outcome {
                 Outcome::InTheWay => continue,
-                // It stays the user's, unless an earlier run wrote just this.
-                Outcome::WasThere => match self.history.get(path).filter(|old| old.node == node) {
-                    Some(old) => old.is_new,
-                    None => continue,
-                },
+                Outcome::WasThere if !self.takes_over(path, &node) => continue,
+                Outcome::New | Outcome::Made => false,
+                Outcome::WasThere | Outcome::Replaced => self.may_have_been_sent(path, blobs)?,
             };
-            let own = [path]
-                .into_iter()
-                .chain(paths::folders_above(path))
-                .chain([&b""[..]])
-                .find(|own| results.contains(*own));
-            let result = own.unwrap_or(path).to_vec();
-            self.history.set(path, Some(Delivery { author: self.author, result, node, is_new }));
+            let mut around = [path].into_iter().chain(paths::folders_above(path)).chain([&b""[..]]);
+            let result = around.find(|own| results.contains(*own)).unwrap_or(path).to_vec();
+            self.history.set(path, Some(Delivery { author: self.author, result, node, is_edit }));
         }
         Ok(())
     }
 
-    fn place(&mut self, path: &[u8], node: &Node, arrived: &Path) -> io::Result<Outcome> {
+    /// Whether a file that is there already counts as this run's from now on. One of the user's stays the user's.
+    fn takes_over(&self, path: &[u8], node: &Node) -> bool {
+        self.history.get(path).is_some_and(|old| is_same(&old.node, node) && !old.author.follows(self.author))
+    }
+
+    fn place(&mut self, path: &[u8], node: &Node, arrived: &Path, blobs: &dyn Source) -> io::Result<Outcome> {
         let target = self.file(path);
         let is_folder = *node == Node::Folder;
         match target.symlink_metadata() {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            Err(_) => match move_to(arrived, &target, RenameFlags::NOREPLACE) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return self.place(path, node, arrived),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            Err(_) => match move_new(arrived, &target) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.place(path, node, arrived, blobs),
                 Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                    return fs::create_dir(target).map(|()| Outcome::Made);
+                    fs::create_dir(target).map(|()| Outcome::Made)
                 }
-                moved => return moved.map(|()| Outcome::New),
+                moved => moved.map(|()| Outcome::New),
             },
-            Ok(found) if is_folder && found.is_dir() => return Ok(Outcome::WasThere),
-            Ok(found) if is_folder || found.is_dir() => {}
-            Ok(_) => {
-                let own = self.history.unedited(path);
-                if self.overwrite || (own.is_some() && self.is_of_chain(path)) {
-                    let outcome = if own.is_some_and(|own| own.is_new) { Outcome::New } else { Outcome::Replaced };
-                    return move_to(arrived, &target, RenameFlags::empty()).map(|()| outcome);
+            Ok(found) if is_folder && found.is_dir() => Ok(Outcome::WasThere),
+            Ok(found) if is_folder || found.is_dir() => Ok(self.leave_alone(path)),
+            Ok(found) => self.replace(path, node, arrived, &found, blobs),
+        }
+    }
+
+    fn replace(
+        &mut self,
+        path: &[u8],
+        node: &Node,
+        arrived: &Path,
+        found: &Metadata,
+        blobs: &dyn Source,
+    ) -> io::Result<Outcome> {
+        let is_fanwaves = self.history.unedited(path).is_some();
+        let is_allowed = match self.overwrite {
+            _ if is_fanwaves && self.is_earlier_result(path) => true,
+            Overwrite::None => false,
+            Overwrite::UnlessEditedMeanwhile => {
+                self.sent(path, blobs)?.is_none_or(|sent| self.history.holds(path, &sent))
+            }
+            Overwrite::Any => true,
+        };
+        if !is_allowed {
+            return Ok(if self.history.holds(path, node) { Outcome::WasThere } else { self.leave_alone(path) });
+        }
+        // As with `sed -i`, a file that root edits stays its owner's.
+        let _only_root_can = std::os::unix::fs::lchown(arrived, Some(found.uid()), Some(found.gid()));
+        move_over(arrived, &self.file(path))?;
+        self.displaced.replaced.extend((!is_fanwaves).then(|| path.into()));
+        Ok(Outcome::Replaced)
+    }
+
+    fn leave_alone(&mut self, path: &[u8]) -> Outcome {
+        self.displaced.in_the_way.push(path.into());
+        Outcome::InTheWay
+    }
+
+    /// Removes what earlier runs of the chain made at or inside `root`, if `is_stale` agrees, it is
+    /// unedited, and this run has not been sent it.
+    fn remove_stale(
+        &mut self,
+        root: &[u8],
+        is_stale: impl Fn(&[u8], &Delivery) -> bool,
+        blobs: &dyn Source,
+    ) -> io::Result<()> {
+        let earlier = self.history.under(root).rev().filter(|(_, old)| !old.is_edit && self.author.follows(old.author));
+        let stale: Vec<Vec<u8>> =
+            earlier.filter(|(path, old)| is_stale(path, old)).map(|(path, _)| path.clone()).collect();
+        for path in stale {
+            if self.may_have_been_sent(&path, blobs)? {
+                continue;
+            }
+            match self.history.unedited(&path) {
+                None => continue,
+                // This fails if the user has put something there.
+                Some(Delivery { node: Node::Folder, .. }) if fs::remove_dir(self.file(&path)).is_err() => continue,
+                Some(Delivery { node: Node::Folder, .. }) => {}
+                Some(_) => {
+                    fs::remove_file(self.file(&path)).map_err(at(&self.file(&path)))?;
+                    self.displaced.removed.push(path.clone());
                 }
             }
+            self.history.set(&path, None);
         }
-        self.in_the_way.push(path.into());
-        Ok(Outcome::InTheWay)
+        Ok(())
     }
 
-    /// Removes what earlier runs of the chain made at or inside `root`, if `is_stale` agrees and it is unedited.
-    fn remove_stale(&mut self, root: &[u8], is_stale: impl Fn(&[u8], &Delivery) -> bool) {
-        let is_earlier = |old: &Delivery| old.author.chain == self.author.chain && old.author.run != self.author.run;
-        let stale =
-            self.history.under(root).rev().filter(|(path, old)| old.is_new && is_earlier(old) && is_stale(path, old));
-        for path in stale.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
-            let removed = match self.history.unedited(&path) {
-                // This fails if the user has put something there.
-                Some(Delivery { node: Node::Folder, .. }) => fs::remove_dir(self.file(&path)),
-                Some(_) => fs::remove_file(self.file(&path)),
-                None => continue,
-            };
-            if removed.is_ok() {
-                self.history.set(&path, None);
-            }
-        }
-    }
-
-    /// After a completed run: removes the chain's results that it did not make, unless one holds any of `sources`.
-    pub fn remove_other_results(&mut self, sources: &[PathBuf]) -> anyhow::Result<()> {
-        let folder = self.path().to_owned();
-        let is_read = |result: &[u8]| sources.iter().any(|source| source.starts_with(paths::under(&folder, result)));
-        self.remove_stale(b"", |_, old| !is_read(&old.result));
+    /// Call once all the results of a completed run are written: removes those of the chain's that it did not make.
+    pub fn remove_other_results(&mut self, blobs: &dyn Source) -> anyhow::Result<()> {
+        self.remove_stale(b"", |_, _| true, blobs)?;
         self.history.save()
     }
 
     /// Notes that the run wrote the result at `result`, as far as that is still there.
-    pub fn adopt(&mut self, result: &[u8], layout: &Layout) -> anyhow::Result<()> {
+    pub fn adopt(&mut self, result: &[u8], layout: &Layout, blobs: &dyn Source) -> anyhow::Result<()> {
         for (path, placed) in layout.iter().filter(|(path, _)| paths::strip(path, result).is_some()) {
             let node = placed.thing.meaning();
             if self.history.get(path).is_none() && self.history.holds(path, &node) {
-                self.history
-                    .set(path, Some(Delivery { author: self.author, result: result.into(), node, is_new: true }));
+                let is_edit = self.may_have_been_sent(path, blobs)?;
+                self.history.set(path, Some(Delivery { author: self.author, result: result.into(), node, is_edit }));
             }
         }
         self.history.save()
     }
 }
 
-fn rename(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<()> {
-    match rustix::fs::renameat_with(CWD, from, CWD, to, flags) {
-        // NFS takes no flags.
-        Err(Errno::INVAL | Errno::NOSYS) => fs::rename(from, to),
-        renamed => Ok(renamed?),
+/// Whatever their run bits.
+fn is_same(a: &Node, b: &Node) -> bool {
+    match (a, b) {
+        (Node::File(a), Node::File(b)) => a.content == b.content,
+        _ => a == b,
     }
-}
-
-/// A file or a link is copied if `to` is on another disk, as it is where a volume is mounted inside the folder.
-fn move_to(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<()> {
-    let error = match rename(from, to, flags) {
-        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => error,
-        renamed => return renamed,
-    };
-    let found = from.symlink_metadata()?;
-    if found.is_dir() {
-        return Err(error);
-    }
-    let beside = tempfile::Builder::new().prefix(".fanwave-").tempdir_in(to.parent().expect("it is in a folder"))?;
-    let copy = beside.path().join("copy");
-    if found.is_symlink() {
-        std::os::unix::fs::symlink(from.read_link()?, &copy)?;
-    } else {
-        fs::copy(from, &copy)?;
-        Stamp::of(&found).apply_to_file(&File::open(&copy)?)?;
-    }
-    rename(&copy, to, flags)
 }

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fanwave_blobs::{Digest, Node, Signature, paths};
 use fanwave_core::RunId;
@@ -18,11 +19,35 @@ use crate::home::{self, Home};
 
 const VERSION: u8 = 1;
 
-/// A run, and the first run of its chain of retries.
+/// A run, and its place in a chain of retries.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Author {
-    pub run: RunId,
-    pub chain: RunId,
+    /// The first run of the chain.
+    chain: RunId,
+    /// When it was submitted, in microseconds since 1970. 0 for a run of which this machine has no record.
+    submitted: u64,
+}
+
+impl Author {
+    /// Of a run that is not known to be a retry.
+    pub fn unknown(run: RunId) -> Self {
+        Self { chain: run, submitted: 0 }
+    }
+
+    /// Of a run that retries this one, or that starts the chain. It is later even if the clock has been put back.
+    pub fn next(self) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        Self { submitted: now.max(self.submitted + 1), ..self }
+    }
+
+    pub fn starts_chain(self, run: RunId) -> bool {
+        self.chain == run
+    }
+
+    /// Whether it is a later run of the other's chain.
+    pub fn follows(self, other: Self) -> bool {
+        self.chain == other.chain && self.submitted > other.submitted
+    }
 }
 
 /// One file, link or folder that a run wrote.
@@ -32,8 +57,8 @@ pub struct Delivery {
     /// The path of the result that it is part of.
     pub result: Vec<u8>,
     pub node: Node,
-    /// Otherwise it took the place of a file of the user's, and so is never removed.
-    pub is_new: bool,
+    /// It is an edit of a file that the run was sent. It may be the user's only copy, and so is never removed.
+    pub is_edit: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod folder;
 mod history;
+mod rename;
 
 use std::collections::HashSet;
 use std::io;
@@ -13,8 +14,8 @@ use fanwave_plan::{Name, Plan, names};
 use fanwave_proto::v1;
 use tokio::sync::mpsc;
 
-pub use folder::ResultFolder;
-pub use history::{Author, History};
+pub use folder::{Overwrite, ResultFolder};
+pub use history::{Author, Delivery, History};
 
 use super::repository::Repository;
 use crate::lab::Handle;
@@ -33,9 +34,23 @@ pub struct Written {
     pub outputs: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub branches: Vec<String>,
+    /// The user's files that `--overwrite` replaced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<PathBuf>,
+    /// Earlier results that the run no longer makes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<PathBuf>,
 }
 
 impl Written {
+    /// With each path as a person in the working folder would type it.
+    pub fn seen_from_here(mut self) -> Self {
+        for path in self.outputs.iter_mut().chain(&mut self.replaced).chain(&mut self.removed) {
+            *path = show::from_here(path).into();
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.outputs.is_empty() && self.branches.is_empty()
     }
@@ -94,6 +109,11 @@ fn path_of(name: &str) -> &[u8] {
     if name == names::WHOLE_FOLDER { b"" } else { name.as_bytes() }
 }
 
+/// They go into JSON, so each is made valid text.
+fn shown_paths(folder: &ResultFolder, inside: &[Vec<u8>]) -> Vec<PathBuf> {
+    inside.iter().map(|path| paths::under(folder.path(), path).to_string_lossy().into_owned().into()).collect()
+}
+
 fn checked_name(output: &v1::Output) -> anyhow::Result<Name> {
     let name = names::relative_path(&output.name).context("an output's name leaves its folder")?;
     anyhow::ensure!(name != names::WHOLE_FOLDER || output.content()?.is_folder(), "an output has no name");
@@ -105,7 +125,7 @@ pub fn adopt(mut folder: ResultFolder, outputs: &[v1::Output], blobs: &dyn Sourc
     for output in outputs.iter().filter(|output| output.declared) {
         let (name, mut layout) = (checked_name(output)?, Layout::default());
         layout.add(path_of(&name), output.content()?, blobs)?;
-        folder.adopt(path_of(&name), &layout)?;
+        folder.adopt(path_of(&name), &layout, blobs)?;
     }
     Ok(())
 }
@@ -132,20 +152,24 @@ impl Destination {
     }
 
     /// Call once a run has completed. See [`ResultFolder::remove_other_results`].
-    pub fn remove_other_results(&mut self, sources: &[PathBuf]) {
+    pub fn remove_other_results(&mut self, blobs: &dyn Source) {
         if let Some(folder) = self.folder.as_mut().filter(|_| self.trouble.is_none()) {
-            self.trouble = folder.remove_other_results(sources).err();
+            self.trouble = folder.remove_other_results(blobs).err();
         }
     }
 
     /// What was written, and why that is not everything.
-    pub fn finish(self) -> (Written, Option<anyhow::Error>) {
-        let blocked = self.folder.filter(|folder| !folder.in_the_way().is_empty()).map(|folder| {
-            let named = folder.in_the_way().iter().map(|path| String::from_utf8_lossy(path));
+    pub fn finish(mut self) -> (Written, Option<anyhow::Error>) {
+        let Some(folder) = &self.folder else { return (self.written, self.trouble) };
+        let displaced = folder.displaced();
+        self.written.replaced = shown_paths(folder, &displaced.replaced);
+        self.written.removed = shown_paths(folder, &displaced.removed);
+        let blocked = (!displaced.in_the_way.is_empty()).then(|| {
+            let named = displaced.in_the_way.iter().map(|path| String::from_utf8_lossy(path));
             anyhow::anyhow!(
-                "{} already has a different {}, which is left as it is; --overwrite replaces files, but no folder or link to one",
+                "{} already has a different {}, which is left as it is; `fetch --overwrite` replaces a file, but no folder or link to one",
                 folder.path().display(),
-                show::some(named, folder.in_the_way().len())
+                show::some(named, displaced.in_the_way.len())
             )
         });
         (self.written, self.trouble.or(blocked))
@@ -179,15 +203,15 @@ impl Destination {
             }
             results.insert(path);
         }
-        let known = folder.in_the_way().len();
+        let known = folder.displaced().in_the_way.len();
         folder
             .merge(&layout, &results, blobs)
             .with_context(|| format!("cannot write to {}", folder.path().display()))?;
-        let blocked: HashSet<&[u8]> = folder.in_the_way()[known..].iter().map(Vec::as_slice).collect();
+        let blocked: HashSet<&[u8]> = folder.displaced().in_the_way[known..].iter().map(Vec::as_slice).collect();
         shown.retain(|path| {
             !blocked.contains(&path[..]) && !paths::folders_above(path).any(|above| blocked.contains(above))
         });
-        self.written.outputs.extend(shown.iter().map(|path| paths::under(folder.path(), path)));
+        self.written.outputs.extend(shown_paths(folder, &shown));
         Ok(())
     }
 }

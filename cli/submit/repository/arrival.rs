@@ -106,7 +106,9 @@ impl Filtering {
         let git = self.drivers.required_in(self.git.clone().with("GIT_ATTR_SOURCE", commit));
         // An older git takes its rules from the checkout, whatever it is told.
         if git.list(&["check-attr", "-z", "filter", "--", file.path()])?.last().map(String::as_str) != Some(driver) {
-            bail!("the rule for it is not in the checkout, and this git is too old to read it from a commit");
+            bail!(
+                "the rule for it is not in the checkout, and git before 2.40 cannot read it from a commit; add the rule to the checkout"
+            );
         }
         git.save(&["cat-file", "blob", file.object()], b"", &self.scratch_file)?;
         let path = format!("--path={}", file.path());

@@ -156,9 +156,15 @@ impl Repository {
     /// A rule that is left out of the base would not protect what a writer adds.
     pub(super) fn check_untracked_rules(&self) -> anyhow::Result<()> {
         let untracked = ["ls-files", "--others", "--exclude-standard", "-z", "--", ":(glob)**/.gitattributes"];
-        for file in self.git.list(&untracked)? {
+        // git obeys an ignored one too. With `--directory`, a folder that is ignored whole is not entered.
+        let mut ignored =
+            self.git.list(&["ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"])?;
+        ignored.retain(|path| path.rsplit('/').next() == Some(".gitattributes"));
+        for file in self.git.list(&untracked)?.into_iter().chain(ignored) {
             if fs::read_to_string(self.root.join(&file)).is_ok_and(|rules| rules.contains("filter=")) {
-                bail!("{file} sets a git filter and is untracked, so worktrees would lack it; `git add` it first");
+                bail!(
+                    "{file} sets a git filter and is untracked, so worktrees would lack it; `git add --force` it first"
+                );
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use anyhow::{Context, bail};
 use fanwave_plan::{Checkout, Name, Plan, PlanFolder, Unit, names, real_path};
 use fanwave_worker::git::Git;
 
-pub use row_work::{Milestone, RowWork};
+pub use row_work::{Milestone, RowName, RowWork};
 
 use crate::show::{count, note, some};
 

@@ -1,13 +1,14 @@
 //! The commits of a plan directory's rows: recording them, and taking them up in a later run.
 //!
 //! The records are refs in the repository, so they last as long as the work does. Each is named
-//! `refs/fanwave/FOLDER/ROW/START`, where `START` is the base of the run that did the work.
+//! `refs/fanwave/FOLDER/ROW/START.TEXT`. `START` is the base of the run that did the work, and `TEXT`
+//! a hash of the row's sub-plan, by which the row is known again after its folder has been moved.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use fanwave_plan::{Name, PlanFolder, names};
+use fanwave_plan::{Name, PlanFolder, Row, names};
 
 use super::{Repository, commit};
 use crate::show::note;
@@ -39,6 +40,20 @@ fn key(row: &str, milestone: Milestone) -> String {
     short_hash(row.as_bytes()) + if milestone == Milestone::Decomposed { "-decomposed" } else { "" }
 }
 
+/// What a row's records are named after.
+pub struct RowName {
+    path: Name,
+    /// A hash of its sub-plan, if it has a file of its own.
+    text: Option<String>,
+}
+
+impl RowName {
+    pub fn of(dir: &Path, row: &Row) -> Self {
+        let text = row.file().and_then(|file| std::fs::read(dir.join(file)).ok());
+        Self { path: row.path.clone(), text: text.map(|text| short_hash(&text)) }
+    }
+}
+
 impl Repository {
     fn records_of(&self, dir: &Path) -> String {
         format!(
@@ -50,13 +65,13 @@ impl Repository {
     pub fn record(
         &self,
         dir: &Path,
-        row: &str,
+        row: &RowName,
         milestone: Milestone,
         start: &str,
         bundle: &Path,
     ) -> anyhow::Result<()> {
-        let folder = format!("{}/{}", self.records_of(dir), key(row, milestone));
-        let record = format!("{folder}/{start}");
+        let folder = format!("{}/{}", self.records_of(dir), key(&row.path, milestone));
+        let record = format!("{folder}/{start}.{}", row.text.as_deref().unwrap_or("none"));
         let mut orders = format!("update {record} {}\n", self.receive(bundle)?);
         for older in self.git.run(&["for-each-ref", "--format=%(refname)", &folder])?.lines() {
             if older != record {
@@ -79,10 +94,17 @@ impl Repository {
             }
         }
         let mut recorded = Vec::new();
-        let listed = self.git.run(&["for-each-ref", "--format=%(refname) %(objectname)", &self.records_of(dir)])?;
-        for (record, tip) in listed.lines().filter_map(|line| line.split_once(' ')) {
-            let [.., key, start] = record.split('/').collect::<Vec<_>>()[..] else { continue };
-            let Some(row) = done.get(key) else { continue };
+        let listed = self.git.run(&["for-each-ref", "--format=%(refname) %(objectname)", "refs/fanwave"])?;
+        let (own_folder, mut found) = (self.records_of(dir), HashSet::new());
+        let mut records: Vec<(&str, &str)> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
+        records.sort_by_key(|(record, _)| !record.starts_with(&own_folder));
+        for (record, tip) in records {
+            let [.., key, last] = record.split('/').collect::<Vec<_>>()[..] else { continue };
+            let Some((row, (start, text))) = done.get(key).zip(last.split_once('.')) else { continue };
+            let is_its = record.starts_with(&own_folder) || RowName::of(dir, row).text.as_deref() == Some(text);
+            if !is_its || !found.insert(key) {
+                continue;
+            }
             if !self.is_ancestor(tip, "HEAD") {
                 let depth: u64 = self.git.run(&["rev-list", "--count", tip])?.parse()?;
                 let work =

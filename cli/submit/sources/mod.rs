@@ -4,18 +4,20 @@ mod hints;
 mod ignored;
 mod leaks;
 mod selection;
+mod sent;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
-use fanwave_blobs::{Artifact, Digest, Parcel, Source as _, capture};
+use fanwave_blobs::{Artifact, Digest, Layered, Parcel, Source as _, capture};
 use fanwave_plan::{Checkout, Name, Plan, Unit, UnitMap, names, real_path};
 use fanwave_proto::transfer::Remote;
 use fanwave_proto::v1;
 
 pub use leaks::leaks;
 use selection::Selector;
+pub use sent::SentSources;
 
 use super::Orders;
 use super::repository::Repository;
@@ -112,13 +114,6 @@ pub fn missing(plan: &Plan, orders: &Orders) -> Vec<String> {
     sources(plan).into_values().filter_map(fault).take(MISSING_SHOWN).collect()
 }
 
-/// The real paths of the sources that lie in the folder of results.
-pub fn inside_out(plan: &Plan, orders: &Orders) -> Vec<PathBuf> {
-    let Some(out) = orders.out.as_deref().map(real_path) else { return Vec::new() };
-    let paths = sources(plan).into_values().filter_map(|source| path_of(source.name, &orders.dir));
-    paths.map(|path| real_path(&orders.dir.join(path))).filter(|path| path.starts_with(&out)).collect()
-}
-
 /// What a submission says of the files that were sent.
 pub struct Sent {
     pub map: Digest,
@@ -134,19 +129,25 @@ pub fn upload(
     plan: &Plan,
     checkout: Option<&Checkout>,
     orders: &Orders,
+    earlier_table: Option<Digest>,
     run: &RunFolder,
     remote: &Remote,
 ) -> anyhow::Result<Sent> {
     let (mut sent, mut kept, mut table) = (Parcel::default(), Parcel::default(), BTreeMap::<Name, Artifact>::new());
-    let (embedded, mut selector, mut notes) = (run.is_embedded(), Selector::new(plan, orders, run), Vec::new());
+    let (embedded, vault) = (run.is_embedded(), run.vault());
+    let blobs = Layered(vec![&vault, remote]);
+    let earlier = earlier_table.filter(|_| orders.out.is_some()).and_then(|table| sent::read_table(table, &blobs).ok());
+    let mut selector = Selector::new(plan, orders, run, &blobs);
     for (key, source) in sources(plan).into_iter().filter(|(_, source)| !orders.describes(source.name, source.reader)) {
         let parcel = if source.reader.settings.local_only && !embedded { &mut kept } else { &mut sent };
-        let captured = selector.select(&source, &mut notes).and_then(|listing| Ok(listing.capture(parcel)?));
+        let captured = selector.capture(&source, earlier.as_ref().and_then(|table| table.get(&key).copied()), parcel);
         table.insert(
             key,
             captured.with_context(|| format!("{} cannot have its input {:?}", source.reader.id, source.name))?,
         );
     }
+    let unsent = hints::Unsent::of(plan, orders);
+    let mut notes = [selector.into_notes(), unsent.notes].concat();
     notes.dedup();
     if let Some(more @ 1..) = notes.len().checked_sub(NOTES_KEPT) {
         notes.splice(NOTES_KEPT.., [format!("{more} more such notes are not shown")]);
@@ -162,11 +163,10 @@ pub fn upload(
             (Checkout::KEY.into(), Artifact::bytes(sent.add(serde_json::to_vec(checkout)?))),
         ]);
     }
-    let vault = run.vault();
     kept.read(&kept.digests(), &mut |digest, from| vault.insert(digest, from))?;
     let (map, table) = (sent.add(map.into_text()), sent.add(serde_json::to_vec(&table)?));
     remote.upload(&sent, &sent.digests())?;
-    Ok(Sent { map, table, notes, hints: hints::unsent_files(plan, orders) })
+    Ok(Sent { map, table, notes, hints: unsent.hints })
 }
 
 /// Lets a retry reuse the private results of the run before it.

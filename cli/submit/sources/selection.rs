@@ -1,18 +1,17 @@
 //! Which parts of a source folder are sent.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use fanwave_blobs::{Boundary, Found, Kind, Listing, Node, paths};
-use fanwave_core::RunId;
+use fanwave_blobs::{Artifact, Boundary, Found, Kind, Listing, Manifest, Node, Parcel, paths};
 use fanwave_plan::{ItemGlob, Items, Name, Plan, names, real_path};
 
 use super::ignored::Ignored;
 use super::{Source, path_of};
 use crate::home::RunFolder;
 use crate::submit::Orders;
-use crate::submit::deliver::{self, DEFAULT_OUT, History};
+use crate::submit::deliver::{self, Author, DEFAULT_OUT, Delivery, History};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum LeftOut {
@@ -42,7 +41,10 @@ pub struct Selector<'a> {
     /// fanwave's state, which holds tickets, and the default folder of results.
     own_folders: [PathBuf; 2],
     history: History,
-    chain: RunId,
+    author: Author,
+    blobs: &'a dyn fanwave_blobs::Source,
+    /// What the sources' owner must be told.
+    notes: Vec<String>,
     /// The paths of the plan's results.
     results: HashSet<Vec<u8>>,
 }
@@ -78,7 +80,7 @@ impl Place<'_> {
 }
 
 impl<'a> Selector<'a> {
-    pub fn new(plan: &Plan, orders: &'a Orders, run: &RunFolder) -> Self {
+    pub fn new(plan: &Plan, orders: &'a Orders, run: &RunFolder, blobs: &'a dyn fanwave_blobs::Source) -> Self {
         let history = orders.history(run);
         let has_history = history.under(b"").next().is_some();
         Self {
@@ -87,28 +89,85 @@ impl<'a> Selector<'a> {
             own_folders: [real_path(run.home.path()), real_path(&orders.cwd.join(DEFAULT_OUT))],
             results: if has_history { deliver::result_paths(plan).collect() } else { HashSet::new() },
             history,
-            chain: orders.author(run.id).chain,
+            author: orders.author(run.id),
+            blobs,
+            notes: Vec::new(),
         }
     }
 
-    /// Lists what is sent of a source, and adds to `notes` what its owner must be told.
-    pub fn select(&mut self, source: &Source<'_>, notes: &mut Vec<String>) -> anyhow::Result<Listing> {
+    pub fn into_notes(self) -> Vec<String> {
+        self.notes
+    }
+
+    /// Captures what is sent of a source. `earlier` is what the run that this one retries was sent of it.
+    pub fn capture(
+        &mut self,
+        source: &Source<'_>,
+        earlier: Option<Artifact>,
+        parcel: &mut Parcel,
+    ) -> anyhow::Result<Artifact> {
         let path = path_of(source.name, &self.orders.dir).context("it has been checked")?;
         let globs =
             source.globs.as_ref().map(|globs| globs.iter().filter_map(|glob| ItemGlob::new(glob).ok()).collect());
         let place = Place { source, real: real_path(&self.orders.dir.join(&path)), path, globs };
-        let (mut listing, mut left_out) = self.list(&place, |folder| place.may_hold_wanted(folder))?;
-        if place.globs.is_some() {
-            // A link among the matches may lead into a folder that was passed over.
-            if listing.found().iter().any(|found| Listing::target_of(found).is_some()) {
-                (listing, left_out) = self.list(&place, |_| true)?;
-            }
-            keep_matches(&mut listing, &place);
-        }
+        let (mut listing, left_out) =
+            if place.globs.is_some() { self.list_matches(&place) } else { self.list(&place, |_| true) }?;
         self.drop_emptied_results(&mut listing, &place);
-        notes.extend(left_out.iter().filter_map(|(why, paths)| listing.note(why.words(), paths)));
-        notes.extend(listing.notes());
-        Ok(listing)
+        self.notes.extend(left_out.iter().filter_map(|(why, paths)| listing.note(why.words(), paths)));
+        self.notes.extend(listing.notes());
+        match earlier {
+            Some(earlier) => self.capture_without_edits(&listing, earlier, parcel),
+            None => Ok(listing.capture(parcel)?),
+        }
+    }
+
+    /// A file that the chain has edited in place is sent as it was before, or the edit would be made twice.
+    fn capture_without_edits(
+        &mut self,
+        listing: &Listing,
+        earlier: Artifact,
+        parcel: &mut Parcel,
+    ) -> anyhow::Result<Artifact> {
+        let is_own_edit = |within: &&[u8]| {
+            let file = listing.file(within);
+            self.delivery_at(&file).is_some_and(|(path, delivery)| {
+                delivery.is_edit && self.author.follows(delivery.author) && self.history.holds(path, &delivery.node)
+            })
+        };
+        let edited: Vec<&[u8]> = listing.files().filter(is_own_edit).collect();
+        self.notes.extend(listing.note("sent as it was before an earlier run edited it", &edited));
+        if edited.is_empty() || earlier.is_folder() != (*listing.kind() == Kind::Folder) {
+            return Ok(listing.capture(parcel)?);
+        } else if !earlier.is_folder() {
+            return Ok(earlier);
+        }
+        let mut originals = Manifest::load(earlier, self.blobs)?;
+        originals.entries.retain(|entry| entry.node != Node::Folder && edited.binary_search(&&entry.path[..]).is_ok());
+        Ok(Manifest::merge([originals, listing.manifest(parcel)?]).store(parcel))
+    }
+
+    fn delivery_at<'f>(&self, file: &'f Path) -> Option<(&'f [u8], &Delivery)> {
+        let path = paths::relative(file, self.history.folder())?;
+        Some((path, self.history.get(path)?))
+    }
+
+    /// A link among the matches may lead into a folder that was passed over, which is then listed too.
+    fn list_matches(&mut self, place: &Place<'_>) -> anyhow::Result<(Listing, Omissions)> {
+        let mut targets = BTreeSet::<Vec<u8>>::new();
+        loop {
+            let leads_to_target = |folder: &[u8]| {
+                targets.range(paths::inside(folder)).next().is_some()
+                    || is_at_or_inside(folder, |path| targets.contains(path))
+            };
+            let (mut listing, left_out) =
+                self.list(place, |folder| place.may_hold_wanted(folder) || leads_to_target(folder))?;
+            keep_matches(&mut listing, place, &targets);
+            let known = targets.len();
+            targets.extend(listing.found().iter().filter_map(Listing::target_of));
+            if targets.len() == known {
+                return Ok((listing, left_out));
+            }
+        }
     }
 
     fn list(&mut self, place: &Place<'_>, enters: impl Fn(&[u8]) -> bool) -> anyhow::Result<(Listing, Omissions)> {
@@ -155,12 +214,13 @@ impl<'a> Selector<'a> {
     /// Whether fanwave made this file, for a result that this run stands in for. The results of
     /// other work are sources like any other.
     fn is_earlier_result(&self, place: &Place<'_>, file: &Path) -> bool {
-        let Some(path) = paths::relative(file, self.history.folder()) else { return false };
-        let Some(delivery) = self.history.get(path).filter(|delivery| delivery.is_new) else { return false };
+        let Some((path, delivery)) = self.delivery_at(file).filter(|(_, delivery)| !delivery.is_edit) else {
+            return false;
+        };
         let result = paths::under(self.history.folder(), &delivery.result);
         let lies_inside_source = result != place.real && result.starts_with(&place.real);
         let is_made_again = self.results.contains(&delivery.result);
-        let is_replaced = if delivery.author.chain == self.chain {
+        let is_replaced = if self.author.follows(delivery.author) {
             lies_inside_source || is_made_again
         } else {
             let may_be_an_item = matches!(place.source.reader.settings.items, Some(Items::Glob { .. }));
@@ -179,7 +239,7 @@ impl<'a> Selector<'a> {
                 return self.history.folder().starts_with(file);
             };
             let is_new_folder =
-                self.history.get(inside).is_some_and(|delivery| delivery.is_new && delivery.node == Node::Folder);
+                self.history.get(inside).is_some_and(|delivery| !delivery.is_edit && delivery.node == Node::Folder);
             inside.is_empty()
                 || (is_new_folder
                     && (self.is_earlier_result(place, file)
@@ -189,8 +249,12 @@ impl<'a> Selector<'a> {
     }
 }
 
-/// Keeps the globs' matches, their companions, and what the links among those lead to.
-fn keep_matches(listing: &mut Listing, place: &Place<'_>) {
+fn is_at_or_inside(path: &[u8], is_one: impl Fn(&[u8]) -> bool) -> bool {
+    is_one(path) || paths::folders_above(path).any(is_one)
+}
+
+/// Keeps the globs' matches, their companions, and `targets`.
+fn keep_matches(listing: &mut Listing, place: &Place<'_>, targets: &BTreeSet<Vec<u8>>) {
     let is_file = |found: &Found| found.kind != Kind::Folder;
     let (matches, others): (Vec<&Found>, Vec<&Found>) =
         listing.found().iter().partition(|found| place.is_wanted(&found.path));
@@ -198,18 +262,6 @@ fn keep_matches(listing: &mut Listing, place: &Place<'_>) {
         matches.iter().filter(|found| is_file(found)).map(|found| paths::without_extension(&found.path)).collect();
     let companions =
         others.into_iter().filter(|found| is_file(found) && paths::stems(&found.path).any(|stem| stems.contains(stem)));
-    let mut kept: HashSet<Vec<u8>> =
-        matches.iter().copied().chain(companions).map(|found| found.path.clone()).collect();
-    let targets: HashMap<&[u8], Vec<u8>> =
-        listing.found().iter().filter_map(|found| Some((&found.path[..], Listing::target_of(found)?))).collect();
-    let mut unfollowed: Vec<&Vec<u8>> =
-        targets.iter().filter(|(link, _)| kept.contains(**link)).map(|(_, target)| target).collect();
-    while let Some(target) = unfollowed.pop() {
-        if kept.insert(target.clone()) {
-            unfollowed.extend(targets.get(&target[..]));
-        }
-    }
-    listing.retain(|found| {
-        kept.contains(&found.path) || paths::folders_above(&found.path).any(|folder| kept.contains(folder))
-    });
+    let kept: HashSet<Vec<u8>> = matches.iter().copied().chain(companions).map(|found| found.path.clone()).collect();
+    listing.retain(|found| kept.contains(&found.path) || is_at_or_inside(&found.path, |path| targets.contains(path)));
 }

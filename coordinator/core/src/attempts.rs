@@ -290,7 +290,8 @@ impl Core {
             return None;
         }
         let able = self.lab.iter().map(|(_, worker)| worker).filter(|worker| demand.check(worker.spec()).is_ok());
-        let on_offer = self.lab.on_offer.iter().filter(|spec| demand.check(spec).is_ok()).map(|spec| spec.total);
+        let on_offer =
+            self.lab.on_offer.iter().filter(|offer| offer.obstacle(run, id).is_none()).map(|offer| offer.largest.total);
         let rooms = able.map(|worker| worker.spec().total - worker.load.outside).chain(on_offer);
         let most = rooms.map(|room| room.ram_bytes).max()?;
         let had = run.task(id)?.ram_bytes.max(demand.needs.resources.ram_bytes);

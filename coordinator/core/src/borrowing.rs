@@ -3,7 +3,7 @@
 use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
 
 use crate::run::{Class, Demand};
-use crate::{Core, Presence, Run, TaskId, Worker, WorkerId, WorkerSpec};
+use crate::{Core, Part, Presence, Run, TaskId, Worker, WorkerId, WorkerSpec};
 
 /// What a pool can lend.
 #[derive(Clone, Debug)]
@@ -80,7 +80,7 @@ impl Offer {
 }
 
 impl Core {
-    pub fn set_offers(&mut self, offers: impl Iterator<Item = WorkerSpec>) {
+    pub fn set_offers(&mut self, offers: impl Iterator<Item = Offer>) {
         self.lab.on_offer = offers.collect();
     }
 
@@ -133,6 +133,10 @@ impl Core {
             while let Some(position) = coming.iter().position(fits).filter(|_| lacking > 0) {
                 lacking = lacking.saturating_sub(places(needs, &coming.remove(position)));
             }
+            // The worker that lists a unit's items will be wanted for them next.
+            let of_unit = &run.classes[run.units[head.unit.index()].class as usize].demand;
+            let needs =
+                if head.part == Part::List && of_unit.check(&offer.largest).is_ok() { &of_unit.needs } else { needs };
             while lacking > 0 && wanted.len() < most && !run.recovering {
                 let tasks = lacking.min(places(needs, &offer.largest));
                 wanted.push(offer.sized_for(needs, tasks));

@@ -31,6 +31,18 @@ pub enum Grant {
     Refused(String),
 }
 
+/// Why a budget that looks large enough may not be.
+fn set_aside(call: Spend) -> String {
+    let dollars = (call.nanodollars > 0).then(|| format!(" and ${:.4}", call.nanodollars as f64 / 1e9));
+    match call.tokens() {
+        0 => String::new(),
+        tokens => format!(
+            "; {tokens} tokens{} are set aside for a call, which a lower `max_output_tokens` reduces",
+            dollars.unwrap_or_default()
+        ),
+    }
+}
+
 impl Accounts {
     pub fn reserve(&mut self, attempt: AttemptId, most: Spend) {
         self.allowances.insert(attempt, Allowance { most, in_flight: true });
@@ -66,6 +78,14 @@ impl Run {
 }
 
 impl Core {
+    /// Admits a run's new tasks. A join's failure is recorded and not derived, so that an older journal replays as it ran.
+    pub(crate) fn admit_tasks(&mut self, run: usize) {
+        while let Some(task) = self.live[run].join_over_budget() {
+            self.record(run, self.now, Record::OverBudget { task });
+        }
+        self.live[run].admit(&self.lab, &mut self.effects);
+    }
+
     /// Answers an attempt that has `spent` so much, and whose next `call` uses at most this. With
     /// `can_be_capped` it takes fewer dollars if no more are left. `None` if it is not running.
     pub fn reserve_call(&mut self, id: AttemptId, spent: Spend, mut call: Spend, can_be_capped: bool) -> Option<Grant> {
@@ -86,7 +106,9 @@ impl Core {
                 Grant::Granted(call)
             }
             Err(_) if may_come_back => Grant::Wait,
-            Err(limit) => Grant::Refused(format!("its next call could pass the run's budget of {limit}")),
+            Err(limit) => {
+                Grant::Refused(format!("its next call could pass the run's budget of {limit}{}", set_aside(call)))
+            }
         })
     }
 }

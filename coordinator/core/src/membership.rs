@@ -10,8 +10,8 @@ impl Core {
     pub(crate) fn hello(&mut self, hello: Hello) -> Result<(), Refused> {
         let Hello { spec, home, session, dial, load, claims } = hello;
         let id = self.identify(&spec, home, session, dial)?;
-        for offer in self.lab.on_offer.iter_mut().filter(|offer| offer.pool == spec.pool) {
-            offer.surroundings = spec.surroundings;
+        for offer in self.lab.on_offer.iter_mut().filter(|offer| offer.largest.pool == spec.pool) {
+            offer.largest.surroundings = spec.surroundings;
         }
         let worker = &mut self.lab[id];
         let same_process = worker.session == session;

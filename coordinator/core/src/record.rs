@@ -39,6 +39,10 @@ pub enum Record {
     Approved {
         unit: UnitId,
     },
+    /// A join fails without running, as the budget stopped some of its items.
+    OverBudget {
+        task: TaskId,
+    },
     /// The result that the unit is about to get goes to a judge.
     ToJudge {
         unit: UnitId,
@@ -63,6 +67,7 @@ impl Record {
             Self::Started { task, .. }
             | Self::Ended { task, .. }
             | Self::Reused { task, .. }
+            | Self::OverBudget { task }
             | Self::Halved { task } => Some(*task),
             Self::Approved { .. }
             | Self::ToJudge { .. }

@@ -72,7 +72,7 @@ impl Core {
         let claims: Vec<AttemptId> =
             self.claimed.iter().filter(|(_, held)| held.claim.run == id).map(|(id, _)| *id).collect();
         for attempt in claims {
-            self.live[run].admit(&self.lab, &mut self.effects);
+            self.admit_tasks(run);
             if self.live[run].lookups > 0 {
                 // A result that was reused, and not yet durable, may be what the claim is built on.
                 return;

@@ -124,7 +124,8 @@ impl Core {
             }
             live.rerank(self.lab.total());
         }
-        live.admit(&self.lab, &mut self.effects);
+        self.admit_tasks(run);
+        let live = &self.live[run];
         if live.open == 0 && !live.recovering {
             self.record(run, self.now, Record::Finished);
             self.effects.push(Effect::Sync);

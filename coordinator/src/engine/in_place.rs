@@ -55,7 +55,7 @@ impl Assigner<'_> {
     }
 
     /// Whether what an earlier result of the task wrote in place can still be there: the last run that
-    /// started the unit ended up with this result, and only the map's own later units have written there since.
+    /// started the unit ended up with this result, and any unit that has written there since will be reused too.
     pub(super) fn is_latest(self, task: TaskId, product: &Product) -> bool {
         if !self.is_in_place(task.unit) || !task.part.runs_command() {
             return true;
@@ -73,7 +73,8 @@ impl Assigner<'_> {
             let is_held = product.written_in == Some(last_run)
                 || held_at.zip(age_of(last_run)).is_some_and(|(held, last)| held <= last);
             let is_expected = |write: &Write| {
-                (write.run == last_run || age_of(write.run).is_some()) && plan.find(&write.unit).is_ok()
+                age_of(write.run).is_some()
+                    && plan.find(&write.unit).is_ok_and(|unit| earlier.settled_in_place.contains(&unit))
             };
             is_held && newest_first[..own].iter().all(is_expected)
         })

@@ -24,6 +24,8 @@ pub struct Earlier {
     pub chain: Vec<RunId>,
     /// For each result that was written in place, the first position in `chain` of a run that had it.
     pub held_in_place: HashMap<ReuseKey, usize>,
+    /// If the retry changes nothing, the in-place units that completed, and so will not write again.
+    pub settled_in_place: HashSet<fanwave_plan::UnitId>,
 }
 
 pub struct RunData {

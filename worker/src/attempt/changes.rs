@@ -57,16 +57,18 @@ impl Originals {
     }
 
     /// Whether `file`, which is at `path` in the attempt's folder, is as it was given. For a folder
-    /// that says nothing of what it holds.
-    pub fn is_as_given(&self, path: &[u8], file: &Path) -> bool {
+    /// that says nothing of what it holds. Its bytes are compared if it `may_have_moved`.
+    pub fn is_as_given(&self, path: &[u8], file: &Path, may_have_moved: bool) -> bool {
         let Some((original, found)) = self.at(path).zip(file.symlink_metadata().ok()) else { return false };
         match &original.node {
             Node::Folder => found.is_dir(),
             Node::Link(target) if found.is_symlink() => {
                 file.read_link().is_ok_and(|found| found.as_os_str().as_bytes() == target)
             }
-            Node::Link(_) => self.behind_link(path).is_some_and(|original| self.is_same_file(&original, file, &found)),
-            Node::File(_) => self.is_same_file(&original, file, &found),
+            Node::Link(_) => self
+                .behind_link(path)
+                .is_some_and(|original| self.is_same_file(&original, file, &found, may_have_moved)),
+            Node::File(_) => self.is_same_file(&original, file, &found, may_have_moved),
         }
     }
 
@@ -76,10 +78,19 @@ impl Originals {
         stamp.zip(found).is_some_and(|(stamp, found)| stamp.modified_nanos() == Stamp::of(&found).modified_nanos())
     }
 
-    fn is_same_file(&self, original: &Original, file: &Path, found: &Metadata) -> bool {
-        let Node::File(node) = original.node else { return false };
+    fn is_untouched(&self, found: &Metadata) -> bool {
         let signature = Signature::of(found);
-        let is_untouched = signature.changed_nanos() < self.staged_at_nanos && !signature.is_coarse();
+        signature.changed_nanos() < self.staged_at_nanos && !signature.is_coarse()
+    }
+
+    /// Renaming a folder changes both it and the folder that then holds it.
+    pub fn may_have_been_renamed(&self, folder: &Path) -> bool {
+        folder.ancestors().take(2).all(|folder| !folder.metadata().is_ok_and(|found| self.is_untouched(&found)))
+    }
+
+    fn is_same_file(&self, original: &Original, file: &Path, found: &Metadata, may_have_moved: bool) -> bool {
+        let Node::File(node) = original.node else { return false };
+        let is_untouched = !may_have_moved && self.is_untouched(found);
         let has_its_bytes = || File::open(file).and_then(Digest::of_reader).is_ok_and(|digest| digest == node.content);
         found.is_file()
             && found.len() == node.content.size

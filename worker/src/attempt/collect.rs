@@ -1,5 +1,6 @@
 //! From what a task left in its folder to its results: outputs, schemas, changes and `check`.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,9 @@ use super::stage::Stage;
 pub(super) use super::stdout::Stdout;
 use super::{Made, failed, failed_by, merge};
 use crate::process::Launcher;
+
+/// Python fills it beside any module that it imports, differently in each task.
+const PYTHONS_CACHE: &[u8] = b"__pycache__";
 
 /// Every regular file at or under `path`. No link is followed.
 pub(super) fn files_in(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -80,6 +84,7 @@ impl Stage<'_> {
             };
             made.results.push(artifact.map_err(about)?);
         }
+        self.note_deleted_companions();
         match self.spec.outputs.first() {
             Some(first) if has_items && !wrote_a_file => {
                 Err(failed(Kind::MissingOutput, format!("it wrote no file into {first:?}")))
@@ -88,26 +93,45 @@ impl Stage<'_> {
         }
     }
 
+    /// The user's own stays, and may not fit the changed item, as a database's journal would not.
+    fn note_deleted_companions(&self) {
+        for path in self.companions.iter().filter(|path| paths::under(self.view(), path).symlink_metadata().is_err()) {
+            let ending = String::from_utf8_lossy(&path[paths::without_extension(path).len()..]);
+            self.attempt.remark(format!(
+                "it deleted the *{ending} beside its item; yours stays, so remove it if it is out of date"
+            ));
+        }
+    }
+
     /// Of the output `.`, and of a folder that items' files are merged into, only what the task created or changed.
     fn list(&self, output: &str) -> io::Result<Listing> {
         let (originals, name) = (&self.originals, if output == names::WHOLE_FOLDER { b"" } else { output.as_bytes() });
         let file_at = |path: &[u8]| paths::under(self.view(), path);
         if originals.is_empty() || (self.environment.items().is_empty() && !name.is_empty()) {
-            if !file_at(name).is_dir() && originals.is_as_given(name, &file_at(name)) {
+            if !file_at(name).is_dir() && originals.is_as_given(name, &file_at(name), false) {
                 self.attempt.remark(format!("its output {output:?} came with an input, and was left as it was"));
             }
             return Listing::read(self.boundary(), name, |_, _| true);
         }
-        // What an overlay has not written, it has not changed, so a large input need not be walked.
-        let may_have_changed = |within: &[u8], _: bool| {
+        // A file in a folder that was renamed is as untouched as before, and is in another's place.
+        let mut moved_folders = HashSet::new();
+        let may_have_changed = |within: &[u8], is_folder: bool| {
             let path = paths::join(name, within);
+            if name.is_empty() && paths::split(&path).1 == PYTHONS_CACHE {
+                return false;
+            }
+            let has_moved = moved_folders.contains(paths::split(&path).0);
+            if is_folder && (has_moved || originals.may_have_been_renamed(&file_at(&path))) {
+                moved_folders.insert(path.clone());
+            }
+            // What an overlay has not written, it has not changed, so a large input need not be walked.
             let is_written = || paths::under(&self.folders.work, &path).symlink_metadata().is_ok();
-            !self.is_overlay() || is_written() || !originals.has_its_time(&path, &file_at(&path))
+            !self.is_overlay() || has_moved || is_written() || !originals.has_its_time(&path, &file_at(&path))
         };
         let mut listing = Listing::read(self.boundary(), name, may_have_changed)?;
         listing.retain(|found| {
             let path = paths::join(name, &found.path);
-            !originals.is_as_given(&path, &file_at(&path))
+            !originals.is_as_given(&path, &file_at(&path), moved_folders.contains(paths::split(&path).0))
         });
         Ok(listing)
     }

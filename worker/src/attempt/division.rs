@@ -44,10 +44,9 @@ impl Division {
         !self.items.is_empty()
     }
 
-    /// What goes to the task of the item at `path`: the item, then its companions.
-    pub fn share_of<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let companions = self.companions.get(paths::without_extension(path)).into_iter().flatten();
-        [path].into_iter().chain(companions.map(Vec::as_slice))
+    /// The files that go with the item at `path`. Items with one stem have the same ones.
+    pub fn companions_of(&self, path: &[u8]) -> &[Vec<u8>] {
+        self.companions.get(paths::without_extension(path)).map_or(&[], Vec::as_slice)
     }
 
     /// The manifest without the items.

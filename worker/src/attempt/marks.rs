@@ -1,9 +1,10 @@
 //! Sixteen bytes for each item, which change if it or anything staged for it does. A change to one
 //! item's file thus spares the results of the others.
 
+use std::collections::HashMap;
 use std::io;
 
-use fanwave_blobs::{Manifest, Node};
+use fanwave_blobs::{Manifest, Node, paths};
 use fanwave_plan::Name;
 use fanwave_proto::{MARK_BYTES, v1};
 
@@ -30,22 +31,33 @@ pub fn marks(spec: &v1::Assignment, inputs: &Inputs<'_>, staged: &[Staged], item
         if input.is_declared && division.holds_items() {
             add_rest(&mut common, input, manifest, &division);
         }
-        folders.push((input, manifest, division));
+        folders.push((input, manifest, division, HashMap::new()));
     }
     let common = common.finalize();
     let mark = |item: &Name| {
         let mut hasher = blake3::Hasher::new();
         add(&mut hasher, &(common.as_bytes(), item));
-        for (input, manifest, division) in &folders {
+        for (input, manifest, division, by_stem) in &mut folders {
             if !division.holds_items() {
                 add_whole(&mut hasher, input);
             } else if let Some(inside) = locate(item, input, manifest) {
-                division.share_of(&inside).for_each(|path| add_file(&mut hasher, input, manifest, path));
+                add_file(&mut hasher, input, manifest, &inside);
+                let companions = division.companions_of(&inside);
+                if !companions.is_empty() {
+                    let known = by_stem.entry(paths::without_extension(&inside).to_vec());
+                    hasher.update(known.or_insert_with(|| hash_of_files(input, manifest, companions)).as_bytes());
+                }
             }
         }
         *hasher.finalize().as_bytes().first_chunk::<MARK_BYTES>().expect("a hash is longer")
     };
     Ok(items.iter().flat_map(mark).collect())
+}
+
+fn hash_of_files(input: &Staged, manifest: &Manifest, files: &[Vec<u8>]) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    files.iter().for_each(|path| add_file(&mut hasher, input, manifest, path));
+    hasher.finalize()
 }
 
 /// Leaves out the items' own folders, so that an item in a new one redoes no other.

@@ -1,5 +1,6 @@
 //! Which files a task starts with.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
@@ -121,7 +122,7 @@ fn divide(
 
 /// The task's items in one input, with their companions and the folders that they are in.
 fn share(input: &Staged, manifest: &Manifest, division: &Division, items: &[Name]) -> Layout {
-    let mut layout = Layout::default();
+    let (mut layout, mut stems) = (Layout::default(), HashSet::new());
     for item in items.iter().filter_map(|item| locate(item, input, manifest)) {
         for folder in paths::folders_above(&item).chain([&b""[..]]) {
             let stamp = manifest.get(folder).map_or(manifest.stamp, |entry| entry.stamp);
@@ -129,7 +130,9 @@ fn share(input: &Staged, manifest: &Manifest, division: &Division, items: &[Name
                 layout.put(&place, Placed { thing: Thing::Folder, stamp });
             }
         }
-        for inside in division.share_of(&item) {
+        let is_first_of_stem = stems.insert(paths::without_extension(&item).to_vec());
+        let companions = if is_first_of_stem { division.companions_of(&item) } else { &[] };
+        for inside in [&item].into_iter().chain(companions) {
             layout.add_from(&input.place_of(manifest, inside).expect("it is beside the item"), manifest, inside);
         }
     }

@@ -1,11 +1,12 @@
 //! A task in its folder: stage, `setup`, its command or its model, `check`, collect, `cleanup`.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 use std::time::Instant;
 
-use fanwave_blobs::{Layout, paths};
-use fanwave_plan::names;
+use fanwave_blobs::{Layout, Thing, paths};
+use fanwave_plan::{Name, names};
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::input::Role;
 use fanwave_proto::v1::result::Outcome;
@@ -31,6 +32,8 @@ pub(super) struct Stage<'a> {
     /// The staged names of what it reads, and for a judge of what it judges.
     pub inputs: Vec<(String, Role)>,
     pub originals: Originals,
+    /// The paths of its items' companions, if its results are the files that it changes.
+    pub companions: Vec<Vec<u8>>,
     pub worktree: Option<Worktree>,
     pub start: Instant,
     /// What other tasks have left running in its slot must outlive it.
@@ -71,6 +74,17 @@ fn overlapping(spec: &v1::Assignment, inputs: &Inputs<'_>, staged: &[Staged]) ->
     staged.iter().filter(|_| !is_finishing).filter(overlaps).map(with_manifest).collect()
 }
 
+fn companions_in(own: &Layout, spec: &v1::Assignment, items: &[Name]) -> Vec<Vec<u8>> {
+    if spec.outputs != [names::WHOLE_FOLDER] {
+        return Vec::new();
+    }
+    let items: HashSet<&[u8]> = items.iter().map(|item| item.trim_start_matches("./").as_bytes()).collect();
+    let is_in_item =
+        |path: &[u8]| items.contains(path) || paths::folders_above(path).any(|folder| items.contains(folder));
+    let files = own.iter().filter(|(path, placed)| matches!(placed.thing, Thing::File(_)) && !is_in_item(path));
+    files.map(|(path, _)| path.into()).collect()
+}
+
 impl<'a> Attempt<'a> {
     fn supply<'s>(&'s self, inputs: &Inputs<'s>) -> Supply<'s> {
         Supply { source: inputs.source, stop: &self.control.transfers }
@@ -89,7 +103,13 @@ impl<'a> Attempt<'a> {
         let staged = inputs.staged().map_err(&not_started)?;
         let items = items::of_task(spec, &staged, inputs, folders)?;
         let wanted = parts::wanted(spec, *inputs, &staged, &items).map_err(&not_started)?;
-        let files = self.site.stager.stage(wanted, folders, launcher, self.supply(inputs)).map_err(&not_started)?;
+        let companions = companions_in(&wanted.own, spec, &items);
+        let files = match spec.brief {
+            // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
+            Some(_) => self.site.stager.stage_in_plain_view(wanted, &folders.work, self.supply(inputs)),
+            None => self.site.stager.stage(wanted, folders, launcher, self.supply(inputs)),
+        };
+        let files = files.map_err(&not_started)?;
         make_output_folders(spec, !items.is_empty(), files.view()).map_err(&not_started)?;
         if staged.first().is_some_and(|input| input.path().is_empty())
             || staged.iter().any(|input| input.name == SUB_PLAN)
@@ -124,6 +144,7 @@ impl<'a> Attempt<'a> {
             environment,
             inputs,
             originals,
+            companions,
             worktree,
             start,
             shares_slot: false,

@@ -108,6 +108,9 @@ impl Runners {
             secrets.extend(table.key.as_deref().and_then(variable));
             let secret_headers = table.headers.iter().filter(|(name, _)| Keys::is_name_of_one(name));
             secrets.extend(secret_headers.map(|(_, value)| value.trim_start_matches("Bearer ").to_owned()));
+            let url = table.url.as_deref().and_then(|url| reqwest::Url::parse(url.trim()).ok());
+            let query = url.iter().flat_map(reqwest::Url::query_pairs);
+            secrets.extend(query.filter(|(name, _)| Keys::is_name_of_one(name)).map(|(_, value)| value.into_owned()));
             let configured = table.configure(kind, &name, &named_keys).with_context(within)?;
             if let Way::Process(Process { login, .. }) = &configured.way {
                 secrets.extend(login.secrets());

@@ -53,7 +53,9 @@ impl PrivateCopy {
             self.signatures.insert(path.into(), Signature::of(&file));
         }
         // File times move in ticks, and a change within the same tick would not show.
-        system::await_file_time_after(self.signatures.values().map(|known| known.changed_nanos()).max().unwrap_or(0));
+        system::await_file_time_after(
+            self.signatures.values().map(|known| known.changed_nanos()).fold(system::file_time_nanos(), i64::max),
+        );
         Ok(())
     }
 

@@ -60,7 +60,8 @@ impl Worktree {
         }
         let has_commit = git.has(commit);
         git.run(&["read-tree", if has_commit { commit } else { "--empty" }])?;
-        let differing = git.list(&["ls-files", "--modified", "--others", "--exclude-standard", "-z"])?;
+        let mut differing = git.list(&["ls-files", "--modified", "--others", "--exclude-standard", "-z"])?;
+        differing.retain(|file| !is_as_committed(&git, &folder, file));
         let mut changed: Vec<String> = differing.iter().map(|file| format!("{path}/{file}")).collect();
         if has_commit && changed.is_empty() {
             for (inner, commit) in git.submodules(commit)? {
@@ -69,4 +70,13 @@ impl Worktree {
         }
         Ok(changed)
     }
+}
+
+/// git calls a file modified if it was committed with line ends that its attributes would change.
+fn is_as_committed(git: &Git, folder: &std::path::Path, file: &str) -> bool {
+    let Ok(found) = folder.join(file).symlink_metadata() else { return false };
+    let mode = if std::os::unix::fs::MetadataExt::mode(&found) & 0o100 == 0 { "100644" } else { "100755" };
+    let staged = git.run(&["ls-files", "--stage", "--", &format!(":(literal){file}")]).unwrap_or_default();
+    let has_its_bytes = |object: String| staged.starts_with(&format!("{mode} {object}"));
+    !staged.is_empty() && git.run(&["hash-object", "--no-filters", "--", file]).is_ok_and(has_its_bytes)
 }

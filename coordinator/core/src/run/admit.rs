@@ -35,6 +35,15 @@ impl Run {
         }
     }
 
+    /// The next join to be admitted whose unit has items that the budget stopped.
+    pub(crate) fn join_over_budget(&self) -> Option<TaskId> {
+        let fresh =
+            self.fresh.iter().take_while(|_| self.options.budget.is_set()).map(|&slot| &self.tasks[slot as usize]);
+        let mut joins =
+            fresh.filter(|task| task.state == ADMISSION && task.id.part == crate::Part::Join).map(|task| task.id);
+        joins.find(|join| self.stopped_by_budget(join.unit).is_some())
+    }
+
     /// The wave through which invalidators must still complete before `unit` may start.
     pub(crate) fn gate(&self, unit: UnitId) -> Option<Gate> {
         self.invalidators.first_key_value()?;

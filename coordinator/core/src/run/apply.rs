@@ -24,6 +24,9 @@ impl Run {
                 self.complete(slot, *result, at);
             }
             Record::Halved { task } => self.halve(self.slot(*task).ok_or(*task)?, at),
+            Record::OverBudget { task } => {
+                self.fail(self.slot(*task).ok_or(*task)?, self.stopped_by_budget(task.unit).ok_or(*task)?, at)
+            }
             Record::Approved { unit } => self.approve(*unit, at),
             Record::Decomposed { unit, sub_plan } => {
                 self.decompose(*unit, sub_plan).ok_or(TaskId { unit: *unit, part: Part::Whole })?

@@ -237,8 +237,11 @@ impl Run {
             }
         }
         let unknown = self.options.agent.iter().filter(|name| !has_model(lab, name) && !self.options.wait_for_workers);
-        let unknown =
-            unknown.map(|name| format!("--agent: no worker has a runner {name:?}; add it to a worker's fanwave.toml"));
+        let unknown = unknown.map(|name| {
+            format!(
+                "--agent: no worker has a runner {name:?}; add it to a worker's fanwave.toml, and set its key there"
+            )
+        });
         unknown.chain(refusals.into_lines()).collect()
     }
 

@@ -182,8 +182,6 @@ impl Run {
             let message = format!("{failed} of {total} items failed{rest}{budget}{}", first.unwrap_or_default());
             self.fail(self.last_slot(unit), Failure::new(FailureKind::Items, message), at);
             self.slots_of(unit).collect::<Vec<_>>().into_iter().for_each(|slot| self.withdraw(slot));
-        } else if let Some(failure) = all_ended.then(|| self.stopped_by_budget(unit)).flatten() {
-            self.fail(self.last_slot(unit), failure, at);
         } else if all_ended {
             self.make_ready(self.last_slot(unit), at);
         }

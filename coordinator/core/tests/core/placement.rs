@@ -258,3 +258,26 @@ fn a_unit_that_ran_out_of_memory_beside_another_may_have_a_like_worker_to_itself
     story.complete("u1");
     assert_eq!(story.started(), ["u0@w", "u1@w", "u0@w"]);
 }
+
+fn offer(largest: WorkerSpec) -> Offer {
+    Offer { largest, arrives_in: Micros::from_secs(60), stays_for: Micros::from_secs(3600) }
+}
+
+#[test]
+fn a_unit_that_ran_out_of_memory_waits_for_no_pool_that_could_not_finish_it() {
+    let mut story = Story::on([worker("w", 2, 8)]);
+    story.core.set_offers([offer(worker("pool", 2, 64))].into_iter());
+    let run = story.submit(many("u", 1, json!({"minutes": 120})));
+    story.end("u0", Outcome::OutOfMemory { peak_bytes: 8 * GB });
+    assert_eq!(story.failure(run, "u0").kind, FailureKind::OutOfMemory);
+}
+
+#[test]
+fn the_worker_that_is_borrowed_to_list_items_can_run_them() {
+    let mut story = Story::on([]);
+    let unit = json!([{"id": "u", "items": ["a", "b"], "needs": {"gpu": true, "minutes": 5}, "run": "true"}]);
+    story.submit_with(unit, RunOptions { wait_for_workers: true, ..Default::default() });
+    let offer = offer(with_gpus(worker("pool", 4, 16), &[24.0]));
+    let wanted = story.core.workers_wanted(&offer, &mut Vec::new(), 2, |_| u64::MAX, Micros::ZERO);
+    assert_eq!(wanted.iter().map(|spec| spec.gpus.len()).collect::<Vec<_>>(), [1]);
+}

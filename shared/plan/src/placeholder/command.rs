@@ -156,6 +156,10 @@ mod tests {
             "cat >/dev/null <<-'END'\nit's\n\tEND\nprintf '<%s>' {item}",
             r#": $((1 << 2)) \' "it's"; printf '<%s>' {item}"#,
             r#"sh -c 'printf "<%s>" {item}'"#,
+            r#"sh 2>&1 -c "printf '<%s>' {item}""#,
+            r#""${SHELL_TO_USE:-sh}" -c "printf '<%s>' {item}""#,
+            r#"trap 'printf "<%s>" {item}' EXIT"#,
+            r#"printf %s "$(case a in a) printf '<%s>' {item};; esac)""#,
             r#"echo | xargs sh -c "printf %s '<{item}>'""#,
         ] {
             assert_eq!(printed(script, AWKWARD).unwrap(), format!("<{AWKWARD}>"), "{script}");
@@ -164,7 +168,12 @@ mod tests {
 
     #[test]
     fn only_a_harmless_item_reaches_text_that_is_run() {
-        for script in ["echo $(({item} + 1))", r#"eval "echo \$(({item} + 1))""#, "sh <<END\nexpr {item} + 1\nEND"] {
+        for script in [
+            "echo $(({item} + 1))",
+            r#"eval "echo \$(({item} + 1))""#,
+            "sh <<END\nexpr {item} + 1\nEND",
+            r#"sh -c "expr $(basename {item}) + 1""#,
+        ] {
             assert_eq!(printed(script, "41").unwrap(), "42\n", "{script}");
             assert!(printed(script, AWKWARD).unwrap_err().contains("run as code"), "{script}");
         }

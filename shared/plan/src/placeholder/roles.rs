@@ -1,8 +1,15 @@
 //! What a program takes a word of its command for: an argument, or code.
 
-const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "yash", "rbash", "$SHELL"];
+const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "yash", "rbash"];
 /// These hand all their words to a shell.
 const RELAYS: &[&str] = &["ssh", "eval", "watch", "parallel"];
+/// These, and the shell's own keywords, run a command that stands among their words.
+const WRAPPERS: &[&str] = &[
+    "env", "timeout", "nice", "ionice", "taskset", "stdbuf", "nohup", "setsid", "time", "sudo", "xargs", "find",
+    "exec", "command", "builtin", "sshpass", "srun", "if", "then", "elif", "else", "while", "until", "do", "!", "{",
+];
+/// An interpreter's options that take the next word for their value.
+const OPTIONS_WITH_VALUES: &[&str] = &["-W", "-X", "-I", "-r", "--require", "--import", "-d", "-l", "-t"];
 /// These hand the word after `-c` to a shell of another syntax, or with other variables.
 const RELAYS_OF_ONE_WORD: &[&str] = &["fish", "csh", "tcsh", "su", "runuser", "sg", "flock", "script"];
 /// Each with the options that take a program's text.
@@ -33,6 +40,20 @@ pub enum Role {
 /// `/usr/bin/python3.12` gives `python`.
 fn program(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}
+
+fn is_shell(word: &str) -> bool {
+    SHELLS.contains(&program(word)) || (word.starts_with('$') && (word.contains("SHELL") || word.contains("BASH")))
+}
+
+/// Whether a word after these could be a program, and is not just an argument, as in `train.py eval`.
+fn could_be_program(before: &[&str]) -> bool {
+    before.iter().find(|word| !word.contains('=')).is_none_or(|first| WRAPPERS.contains(&program(first)))
+}
+
+fn are_options(words: &[&str]) -> bool {
+    let is_value = |position: usize| position > 0 && OPTIONS_WITH_VALUES.contains(&words[position - 1]);
+    words.iter().enumerate().all(|(position, word)| word.starts_with('-') || is_value(position))
 }
 
 /// Whether `word` is the long option `option`, or short options of which that letter is the last.
@@ -67,15 +88,17 @@ impl Role {
             let takes_code = |(known, options): &(&str, &[&str])| {
                 *known == name && options.iter().any(|option| is_option(last, option))
             };
-            if RELAYS.contains(&name)
+            if (RELAYS.contains(&name) && could_be_program(&before[..position]))
                 || (RELAYS_OF_ONE_WORD.contains(&name) && (is_option(last, "c") || last == "--command"))
             {
                 return Self::RelayedShell;
-            } else if SHELLS.contains(&name) && script_follows(&before[position + 1..]) {
-                return Self::Script;
-            } else if INTERPRETERS.iter().any(takes_code)
-                && before[position + 1..].iter().all(|word| word.starts_with('-'))
+            } else if (is_shell(before[position]) && script_follows(&before[position + 1..]))
+                || (name == "trap"
+                    && could_be_program(&before[..position])
+                    && matches!(before[position + 1..], [] | ["--"]))
             {
+                return Self::Script;
+            } else if INTERPRETERS.iter().any(takes_code) && are_options(&before[position + 1..]) {
                 return Self::Code;
             }
         }
@@ -118,12 +141,31 @@ mod tests {
     #[test]
     fn a_script_is_found_behind_wrappers_and_options() {
         let role = |line: &str| Role::after(&line.split(' ').collect::<Vec<_>>());
-        for line in ["sh -c", "/bin/bash -euo pipefail -c", "env A=1 timeout 5 zsh -lc", "busybox sh -c --"] {
+        for line in [
+            "sh -c",
+            "/bin/bash -euo pipefail -c",
+            "env A=1 timeout 5 zsh -lc",
+            "busybox sh -c --",
+            "${SHELL:-sh} -c",
+            "trap",
+        ] {
             assert_eq!(role(line), Role::Script, "{line}");
         }
-        for line in ["sh -c script", "sh job.sh -c", "gcc -c", "bash -o", "python3 train.py -c"] {
+        for line in [
+            "sh -c script",
+            "sh job.sh -c",
+            "gcc -c",
+            "$CC -c",
+            "python3 train.py eval",
+            "rsync -e ssh",
+            "bash -o",
+            "python3 train.py -c",
+        ] {
             assert_eq!(role(line), Role::Argument, "{line}");
         }
-        assert_eq!([role("python3.12 -uc"), role("ssh host ls")], [Role::Code, Role::RelayedShell]);
+        assert_eq!(
+            [role("python3.12 -W ignore -uc"), role("A=1 timeout 5 ssh host ls")],
+            [Role::Code, Role::RelayedShell]
+        );
     }
 }

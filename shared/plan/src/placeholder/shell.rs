@@ -36,13 +36,33 @@ struct Frame {
     words: Vec<String>,
     word: String,
     word_has_quotes: bool,
-    /// The word being read ends a here-document.
-    reads_delimiter: bool,
+    /// Present if the word being read follows a `<` or a `>`, and so is no argument.
+    redirection: Option<Redirection>,
+    /// Inside a `case`, a `)` ends a pattern.
+    open_cases: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Redirection {
+    File,
+    HereDocument,
+    HereString,
 }
 
 impl Frame {
     fn words(&self) -> Vec<&str> {
         self.words.iter().map(String::as_str).collect()
+    }
+
+    /// Of the word being read.
+    fn role(&self) -> Role {
+        match self.redirection {
+            Some(Redirection::HereString) => Role::of_input(&self.words()),
+            Some(_) => Role::Argument,
+            // This is how a user asks for each item to be run as a command.
+            None if self.words == ["eval"] && self.word.is_empty() => Role::Argument,
+            None => Role::after(&self.words()),
+        }
     }
 }
 
@@ -75,8 +95,22 @@ impl Script {
             self.push_text("\\");
         }
         let (reference, role) = self.reference(variable)?;
+        let role = if role == Role::Argument { self.role_of_output() } else { role };
         self.push_text(&reference);
         Ok(role)
+    }
+
+    /// Inside `$(…)`, what the command's output is taken for. That may hold the value, as with `basename`.
+    fn role_of_output(&self) -> Role {
+        let role_in = |frame: &Frame| match (frame.quoting, self.documents.front()) {
+            (Quoting::Document, Some(document)) => document.role,
+            _ => frame.role(),
+        };
+        // The frame around a here-document has ended its command, and has no words.
+        match self.outer.iter().map(role_in).find(|&role| role != Role::Argument) {
+            Some(Role::Script) => Role::RelayedShell,
+            other => other.unwrap_or(Role::Argument),
+        }
     }
 
     fn reference(&self, variable: &str) -> Result<(String, Role), &'static str> {
@@ -91,9 +125,7 @@ impl Script {
                     .ok_or("it stands in a here-document whose delimiter is quoted, where no variable is read")?;
                 return Ok((bare, document.role));
             }
-            // This is how a user asks for each item to be run as a command.
-            _ if frame.words == ["eval"] && frame.word.is_empty() => Role::Argument,
-            _ => Role::after(&frame.words()),
+            _ => frame.role(),
         };
         if role == Role::Script && !frame.in_backquotes {
             let mut inner = Self::default();
@@ -168,15 +200,26 @@ impl Script {
             }
             '#' if self.frame.word.is_empty() && !self.frame.word_has_quotes => self.frame.quoting = Quoting::Comment,
             '(' if self.text.ends_with('(') => self.enter(Frame { quoting: Quoting::Arithmetic, ..Frame::default() }),
-            '<' => {
-                self.end_word();
-                self.frame.reads_delimiter = self.text.ends_with('<') && !self.text.ends_with("<<");
-            }
+            '<' | '>' => self.start_redirection(c),
             '-' if self.text.ends_with("<<") => {}
-            ' ' | '\t' | '>' => self.end_word(),
+            '&' | '|' if self.text.ends_with(['<', '>']) => {}
+            ' ' | '\t' => self.end_word(),
             ';' | '&' | '|' | '(' | ')' | '\n' => self.end_command(c),
             _ => self.frame.word.push(c),
         }
+    }
+
+    fn start_redirection(&mut self, c: char) {
+        // The 2 of `2>` is part of it.
+        if !self.frame.word_has_quotes && self.frame.word.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.frame.word.clear();
+        }
+        self.end_word();
+        self.frame.redirection = Some(match c {
+            '<' if self.text.ends_with("<<") => Redirection::HereString,
+            '<' if self.text.ends_with('<') => Redirection::HereDocument,
+            _ => Redirection::File,
+        });
     }
 
     fn end_word(&mut self) {
@@ -185,22 +228,31 @@ impl Script {
         if word.is_empty() && !has_quotes {
             return;
         }
-        if std::mem::take(&mut frame.reads_delimiter) {
-            let role = Role::of_input(&frame.words());
-            self.documents.push_back(Document { delimiter: word, expands: !has_quotes, role });
-        } else {
-            frame.words.push(word);
+        match frame.redirection.take() {
+            Some(Redirection::HereDocument) => {
+                let role = Role::of_input(&frame.words());
+                self.documents.push_back(Document { delimiter: word, expands: !has_quotes, role });
+            }
+            Some(_) => {}
+            None => {
+                if frame.words.iter().all(|before| ["then", "else", "do", "{"].contains(&before.as_str())) {
+                    frame.open_cases =
+                        (frame.open_cases + usize::from(word == "case")).saturating_sub(usize::from(word == "esac"));
+                }
+                frame.words.push(word);
+            }
         }
     }
 
     fn end_command(&mut self, c: char) {
         self.end_word();
         self.frame.words.clear();
+        self.frame.redirection = None;
         let is_in_document = self.outer.iter().any(|frame| frame.quoting == Quoting::Document);
         match c {
             '(' => self.frame.open_parentheses += 1,
             ')' if self.frame.open_parentheses > 0 => self.frame.open_parentheses -= 1,
-            ')' if !self.outer.is_empty() => self.leave(),
+            ')' if !self.outer.is_empty() && self.frame.open_cases == 0 => self.leave(),
             '\n' if !self.documents.is_empty() && !is_in_document => {
                 self.enter(Frame { quoting: Quoting::Document, ..Frame::default() })
             }

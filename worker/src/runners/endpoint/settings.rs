@@ -12,6 +12,7 @@ use super::{Api, anthropic};
 const OUTPUT_TOKENS: u32 = 8192;
 /// xAI's limit on output leaves out reasoning. This is its own default for a reply.
 const XAI_REASONING_TOKENS: u32 = 128_000;
+const OUTPUT_LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 /// The fields of an `[endpoint.NAME]` table.
 pub struct Settings {
@@ -80,8 +81,7 @@ impl Settings {
 
     /// A limit in `body` is the one that the server sees, so it is the one that a budget must set aside.
     pub(super) fn output_tokens(&self) -> u32 {
-        let in_body =
-            ["max_tokens", "max_completion_tokens"].iter().filter_map(|field| self.body.get(*field)?.as_u64());
+        let in_body = OUTPUT_LIMITS.iter().filter_map(|field| self.body.get(*field)?.as_u64());
         let in_body = in_body.max().map(|tokens| u32::try_from(tokens).unwrap_or(u32::MAX));
         in_body.or(self.max_output_tokens).unwrap_or(OUTPUT_TOKENS)
     }
@@ -97,6 +97,12 @@ impl Settings {
             self.body.get("n").is_none_or(|n| n == 1),
             "`body` cannot set `n`: one reply is used, and all are billed"
         );
+        for (field, limit) in OUTPUT_LIMITS.iter().filter_map(|&field| Some((field, self.body.get(field)?))) {
+            ensure!(
+                limit.as_u64().is_some_and(|tokens| tokens > 0),
+                "{field} in `body` must be a whole number above 0, which a budget can set aside"
+            );
+        }
         Ok(())
     }
 }

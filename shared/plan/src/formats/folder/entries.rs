@@ -34,6 +34,11 @@ impl Entry {
         self.is_folder
     }
 
+    /// Whether it has a number, and a title that could be a log's or a feature's.
+    pub fn is_taken_for_log(&self) -> bool {
+        NumberedName::of(&self.name).is_some_and(|name| name.title != "overview") && !self.is_numbered()
+    }
+
     /// Whether its name alone says that it is a sub-plan.
     pub fn is_numbered(&self) -> bool {
         NumberedName::of(&self.name).is_some_and(|name| !REPORT_TITLES.contains(&name.title.as_str()))

@@ -166,7 +166,7 @@ impl<'a> Outline<'a> {
             } else if self.entries[entry].is_numbered() || mentioned.contains(&entry) {
                 self.warnings
                     .push(format!("{name} has no row with a status or dependencies in {readme}, so it is not run"));
-            } else if !has_numbered {
+            } else if !has_numbered || self.entries[entry].is_taken_for_log() {
                 unlisted.push(entry);
             }
         }
