@@ -91,6 +91,8 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     (report.blobs, report.bytes) = ((garbage.files.len() + garbage.small.len()) as u64, garbage.bytes);
     if !policy.dry_run {
         garbage.remove(&removals, &blobs, cutoff)?;
+        // New work is refused until then.
+        blobs.reserve.refill();
     }
     Ok(report)
 }
