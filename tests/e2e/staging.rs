@@ -67,6 +67,22 @@ fn nothing_of_an_earlier_attempt_is_in_a_later_ones_folder() {
 }
 
 #[test]
+fn a_private_copy_is_taken_over_by_a_unit_with_other_inputs_beside_it() {
+    let mut rig = Rig::new();
+    rig.env.push(("FANWAVE_STAGING", "copy".into()));
+    rig.write("large", vec![b'a'; 9 << 20]);
+    ["d/a", "d/deep/b", "e"].iter().for_each(|name| rig.write(name, name));
+    let run = format!("{LIST} >> $HERE/seen; echo >> $HERE/seen; stat -c %z large >> $HERE/made");
+    rig.map(json!([
+        {"id": "one", "inputs": ["large", "d"], "run": run},
+        {"id": "two", "inputs": ["large", "d/a", "e", "one"], "run": run},
+    ]))
+    .run("", 0);
+    assert_eq!(rig.read("seen"), "./d/a ./d/deep/b ./large \n./d/a ./e ./large ./one \n");
+    assert_eq!(rig.sh("uniq made | wc -l"), "1\n");
+}
+
+#[test]
 fn a_time_reaches_units_and_results_and_is_no_part_of_what_is_reused() {
     let rig = Rig::new();
     rig.sh("echo a > in; touch -d '2001-02-03 04:05:06 UTC' in");

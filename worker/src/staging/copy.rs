@@ -1,7 +1,7 @@
 //! A copy of some inputs that one attempt has at a time. Between two attempts, whatever is not
 //! known to be unchanged is removed and made again.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -15,29 +15,57 @@ use crate::cache::{Cache, Kept, Key, Supply};
 use crate::{remove_tree, system};
 
 pub struct PrivateCopy {
-    key: Digest,
+    /// The key of its heaviest part. An attempt with that part takes it over, whatever its other parts are.
+    heaviest: Digest,
+    /// The keys of all of its parts.
+    parts: Vec<Digest>,
     layout: Layout,
     /// Of each file and link that is there, as it was when last known to be right.
-    signatures: HashMap<Vec<u8>, Signature>,
+    signatures: BTreeMap<Vec<u8>, Signature>,
     /// Where it is now.
     root: PathBuf,
 }
 
 impl PrivateCopy {
     /// Makes the empty folder `root` hold the parts.
-    pub fn at(root: &Path, parts: &[Part<'_>], cache: &Cache, supply: Supply<'_>) -> io::Result<Self> {
-        let key = Digest::of(&parts.iter().flat_map(|part| part.key.hash).collect::<Vec<_>>());
-        let spare = cache.shelf().take_any::<Self>(|known| matches!(known, Key::Copy(own, _) if own == key));
-        let mut copy = match spare.and_then(Arc::into_inner).filter(|spare| spare.move_to(root)) {
-            Some(spare) => Self { root: root.into(), ..spare },
-            None => {
-                let mut layout = Layout::default();
-                parts.iter().try_for_each(|part| (part.layout)().map(|more| layout.extend(more)))?;
-                Self { key, layout, signatures: HashMap::new(), root: root.into() }
-            }
+    pub fn at(
+        root: &Path,
+        parts: &[Part<'_>],
+        heaviest: Digest,
+        cache: &Cache,
+        supply: Supply<'_>,
+    ) -> io::Result<Self> {
+        let spare = cache.shelf().take_any::<Self>(|known| matches!(known, Key::Copy(own, _) if own == heaviest));
+        let root = root.to_owned();
+        let mut copy = match spare.and_then(Arc::into_inner).filter(|spare| spare.move_to(&root)) {
+            Some(spare) => Self { root, ..spare },
+            None => Self { heaviest, parts: Vec::new(), layout: Layout::default(), signatures: BTreeMap::new(), root },
         };
+        if !copy.parts.iter().eq(parts.iter().map(|part| &part.key)) {
+            copy.change_to(parts)?;
+        }
         copy.complete(cache, supply)?;
         Ok(copy)
+    }
+
+    /// Removes whatever these parts do not have alike.
+    fn change_to(&mut self, parts: &[Part<'_>]) -> io::Result<()> {
+        let mut layout = Layout::default();
+        parts.iter().try_for_each(|part| (part.layout)().map(|more| layout.extend(more)))?;
+        for (path, old) in self.layout.iter().rev().filter(|(path, _)| !path.is_empty()) {
+            // A folder gets its stamp again anyway, unless the new one has none.
+            let has_its_stamp =
+                |new: &Placed| new.stamp == old.stamp || (matches!(new.thing, Thing::Folder) && new.stamp.is_some());
+            if !layout.get(path).is_some_and(|new| new.thing.meaning() == old.thing.meaning() && has_its_stamp(new)) {
+                remove_tree(&paths::under(&self.root, path))?;
+                self.signatures.remove(path);
+                if matches!(old.thing, Thing::Folder) {
+                    self.signatures.extract_if(paths::inside(path), |_, _| true).for_each(drop);
+                }
+            }
+        }
+        (self.layout, self.parts) = (layout, parts.iter().map(|part| part.key).collect());
+        Ok(())
     }
 
     /// Removes it if it cannot be moved.
@@ -68,7 +96,7 @@ impl PrivateCopy {
             cache.shelf().make_room(bytes);
             let spare = cache.new_path("copy")?;
             fs::rename(std::mem::replace(&mut self.root, spare), &self.root)?;
-            cache.shelf().put(Key::Copy(self.key, fastrand::u64(..)), Arc::new(self), bytes);
+            cache.shelf().put(Key::Copy(self.heaviest, fastrand::u64(..)), Arc::new(self), bytes);
         }
         Ok(())
     }

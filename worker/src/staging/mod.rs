@@ -131,7 +131,9 @@ impl Stager {
     }
 
     fn write(&self, light: &Layout, heavy: &[Part<'_>], root: &Path, supply: Supply<'_>) -> io::Result<Tenancy> {
-        let copy = (!heavy.is_empty()).then(|| PrivateCopy::at(root, heavy, &self.cache, supply)).transpose()?;
+        let weight = |key: &Digest| self.weights.lock().expect("no holder panics").get(key).copied();
+        let heaviest = heavy.iter().map(|part| part.key).max_by_key(weight);
+        let copy = heaviest.map(|heaviest| PrivateCopy::at(root, heavy, heaviest, &self.cache, supply)).transpose()?;
         self.cache.write(light, root, supply)?;
         Ok(Tenancy { view: root.into(), layers: Vec::new(), copy })
     }
