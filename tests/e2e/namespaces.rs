@@ -153,7 +153,9 @@ fn a_coordinators_full_disk_is_a_named_error_that_corrupts_nothing() {
         .call("run map.json")
         .exits(1)
         .says("[disk-full]");
-    rig.map(json!([{"id": "a", "run": "echo >> $HERE/ran; $HOLD; echo 1"}, {"id": "b", "deps": ["a"], "outputs": ["o"], "run": "cp a o"}]));
+    // The space that is set aside would be enough to finish so short a run.
+    let last = "until [ -e $HERE/finish -o ! -d $HERE ]; do sleep 0.05; done; cp a o";
+    rig.map(json!([{"id": "a", "run": "echo >> $HERE/ran; $HOLD; echo 1"}, {"id": "b", "deps": ["a"], "outputs": ["o"], "run": last}]));
     let run = rig.start("run map.json --out out");
     rig.await_file("ran");
     disk.fill();
@@ -163,6 +165,7 @@ fn a_coordinators_full_disk_is_a_named_error_that_corrupts_nothing() {
     rig.coordinator = None;
     disk.clear();
     rig.start_coordinator();
+    rig.write("finish", "");
     run.wait().exits(0);
     assert_eq!([rig.read("ran"), rig.read("out/o")], ["\n", "1\n"]);
 }
