@@ -20,6 +20,13 @@ fn way(lab: &Lab) -> anyhow::Result<String> {
     Ok(report.split_once("given by ").and_then(|(_, rest)| rest.lines().next()).context("doctor names no way")?.into())
 }
 
+/// The other ways have no target.
+fn verdict_for_overlays(way: &str, what: &str, figure: f64, most: f64) {
+    if way.contains("overlay") {
+        verdict(what, figure, AtMost(most));
+    }
+}
+
 /// Of the disk that the lab is on. A reflink takes no room.
 fn gigabytes_used(lab: &Lab) -> anyhow::Result<f64> {
     let used =
@@ -38,12 +45,13 @@ pub fn large_input(options: &Options) -> anyhow::Result<()> {
     output(&mut lab.command("run empty.json"))?;
     let seconds = lab.json("run map.json")?["seconds"].as_f64().context("the run has no time")?;
     let copies = ((gigabytes_used(&lab)? - expected) / 2.0).max(0.0);
+    let way = way(&lab)?;
     let floor = timed(Command::new("cp").args(["-a", "data", "copy"]).current_dir(lab.path()))?;
     heading(
-        format_args!("{ATTEMPTS} attempts on one cached input of 2 GB, by {}", way(&lab)?),
-        format_args!("seconds: all attempts {seconds:.2}, one cp -a {floor:.2}"),
+        format_args!("{ATTEMPTS} attempts on one cached input of 2 GB, by {way}"),
+        format_args!("seconds: all attempts {seconds:.2}, one cp -a {floor:.2}; copies on the disk: {copies:.1}"),
     );
-    verdict("copies on the disk", copies, AtMost(0.05));
+    verdict_for_overlays(&way, "copies on the disk", copies, 0.05);
     Ok(())
 }
 
@@ -61,11 +69,12 @@ pub fn many_inputs(options: &Options) -> anyhow::Result<()> {
     output(&mut lab.command("run map.json"))?;
     let starts = std::fs::read_to_string(&clock)?.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
     let ours = median(starts.windows(2).map(|pair| pair[1] - pair[0]).collect());
+    let way = way(&lab)?;
     let floor = timed(Command::new("cp").args(["-a", "data", "copy"]).current_dir(lab.path()))?;
     heading(
-        format_args!("Starting a task with a cached input of {FILES} files, by {}", way(&lab)?),
+        format_args!("Starting a task with a cached input of {FILES} files, by {way}"),
         format_args!("seconds: fanwave {ours:.3}, cp -a {floor:.2}"),
     );
-    verdict("seconds", ours, AtMost(0.1));
+    verdict_for_overlays(&way, "seconds", ours, 0.1);
     Ok(())
 }
