@@ -19,12 +19,16 @@ pub(super) fn held_by(pids: &[Pid]) -> u64 {
     let resident: Vec<u64> = processes.iter().map(resident_bytes).collect();
     let may_share = resident.iter().filter(|&&bytes| bytes > SLIGHT).count() > 1;
     let files: HashMap<u64, u64> = processes.iter().flat_map(open_files_in_memory).collect();
-    let mut total = files.values().sum();
+    let (mut total, mut shares) = (files.values().sum::<u64>(), Vec::new());
     for (process, resident) in processes.iter().zip(resident) {
-        let divided = (resident > SLIGHT && (may_share || !files.is_empty())).then(|| share_of(process, &files));
-        total += divided.flatten().unwrap_or(resident);
+        if resident > SLIGHT && (may_share || !files.is_empty()) {
+            shares.push((process, share_of(process, &files).unwrap_or(resident)));
+        } else {
+            total += resident;
+        }
     }
-    total
+    // A process that has ended meanwhile has left its share to those that were read after it.
+    total + shares.into_iter().map(|(process, share)| share.min(resident_bytes(process))).sum::<u64>()
 }
 
 fn resident_bytes(process: &Process) -> u64 {
