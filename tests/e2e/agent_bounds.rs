@@ -42,7 +42,7 @@ fn writes_in_a_checkout_with(rig: &Rig, server: &Scripted, files: &[(&str, Strin
 }
 
 /// The pause gives an agent time to notice the settings that have come back.
-const LOOK_AT_THE_CHECKOUT: &str = "sleep 2; git status --porcelain | grep -v seen.txt | tee seen.txt; echo seen | tee -a seen.txt; touch ../files/work/done";
+const LOOK_AT_THE_CHECKOUT: &str = "sleep 2; git status --porcelain | grep -v seen.txt | tee seen.txt; echo seen | tee -a seen.txt; touch \"$FANWAVE_IO/done\"";
 
 #[test]
 #[ignore = "needs root and the agents' CLIs"]
