@@ -12,6 +12,7 @@ mod own_command;
 mod recipe_store;
 mod show;
 mod submit;
+mod views;
 
 use clap::Parser;
 

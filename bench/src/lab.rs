@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Context;
+use fanwave_proto::WorkerState;
 use serde_json::{Value, json};
 
 use crate::Options;
@@ -62,7 +64,14 @@ impl Lab {
     }
 
     pub fn await_workers(&self, count: usize) -> anyhow::Result<()> {
-        until(|| output(&mut self.command("workers")).is_ok_and(|table| table.matches("online").count() == count))
+        until(|| self.online_workers().is_ok_and(|online| online == count))
+    }
+
+    fn online_workers(&self) -> anyhow::Result<usize> {
+        let listed = self.json("workers")?;
+        let workers = listed["workers"].as_array().context("no workers are listed")?;
+        let states = workers.iter().filter_map(|worker| worker["state"].as_str()?.parse::<WorkerState>().ok());
+        Ok(states.filter(|&state| state == WorkerState::Online).count())
     }
 
     pub fn path(&self) -> &Path {

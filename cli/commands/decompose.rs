@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use fanwave_core::{Estimates, Run, RunId, RunOptions, WorkerSpec};
+use fanwave_core::{Estimates, FailureKind, Run, RunId, RunOptions, WorkerSpec};
 use fanwave_plan::{Speed, UnitMap, UnitSpec, UnitType, cores, gb};
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ use crate::lab::Lab;
 use crate::map_file::Checked;
 use crate::show::{self, note};
 use crate::submit::{self, Answer, Errand, Job, Orders};
+use crate::views;
 
 const OUTPUT: &str = "map.json";
 /// How many kinds of worker the model is told about.
@@ -126,10 +127,10 @@ async fn write_map(
 
 fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose) -> Result<Checked, Fault> {
     let why = answer.unit.error.clone().unwrap_or_default();
-    let text = match (&answer.text, answer.unit.failure.as_deref()) {
+    let text = match (&answer.text, views::failure_kind(&answer.unit)) {
         (Some(text), _) => text,
-        (None, Some("budget")) => return Err(Fault::Budget(why)),
-        (None, Some("schema")) if why.contains("at /units/") => return Err(Fault::Malformed(why)),
+        (None, Some(FailureKind::Budget)) => return Err(Fault::Budget(why)),
+        (None, Some(FailureKind::Schema)) if why.contains("at /units/") => return Err(Fault::Malformed(why)),
         (None, _) => return Err(Fault::NoPlan(why)),
     };
     if serde_json::from_str::<Value>(text).is_ok_and(|map| map["units"] == json!([])) {

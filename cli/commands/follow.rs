@@ -15,10 +15,11 @@ use crate::show::progress::tally;
 use crate::show::report::Report;
 use crate::show::{self, note, table};
 use crate::submit::{self, Orders, background};
+use crate::views::run_state;
 
 /// What to say of an embedded run that nothing is running.
 pub fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
-    if summary.state == RunState::InProgress.to_string() && run.is_embedded() && !background::is_attended(run) {
+    if run_state(summary) == RunState::InProgress && run.is_embedded() && !background::is_attended(run) {
         summary.held_up = Some(format!("its process has stopped; `fanwave watch {}` resumes it", run.id));
         summary.eta_seconds = None;
     }

@@ -11,7 +11,7 @@ use fanwave_plan::{
     CriticalPath, ItemGlob, Items, Micros, Needs, Plan, Resources, Runner, UnitType, bytes_from_gb, limits,
     millicores_from_cores, text,
 };
-use fanwave_proto::{Client, v1};
+use fanwave_proto::{Client, WorkerState, v1};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{ROWS, rows_left_out};
@@ -90,7 +90,7 @@ impl LabFile {
             })
         };
         let takes_work =
-            |worker: &Described| worker.state.as_ref().is_none_or(|state| state.eq_ignore_ascii_case("online"));
+            |worker: &Described| worker.state.as_ref().is_none_or(|state| state.parse() == Ok(WorkerState::Online));
         self.workers.into_iter().filter(takes_work).map(spec).collect()
     }
 }
@@ -270,11 +270,9 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
             usage: None,
             ..views::progress(run, *finish)
         };
-        let (units, planned_critical_path) = (
-            order.iter().map(|&unit| v1::UnitView { usage: None, ..views::unit(run, unit) }).collect(),
-            as_view(&planned.units, views::planned_seconds(&planned)),
-        );
-        let report = Report { summary, critical_path, planned_critical_path, units, ..Report::default() };
+        let units = order.iter().map(|&unit| v1::UnitView { usage: None, ..views::unit(run, unit) }.into()).collect();
+        let planned_critical_path = as_view(&planned.units, views::planned_seconds(&planned));
+        let report = Report { critical_path, planned_critical_path, units, ..Report::new(summary) };
         return Ok(show::print_json(&Printed { lower_bound_seconds: bound.time.seconds(), report })?);
     }
     let row = |&id: &_| {

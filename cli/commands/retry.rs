@@ -83,7 +83,7 @@ fn redo_for_changed_variables(job: &mut Job, earlier: &Inherited, is_embedded: b
 
 /// An ended run's submission, and if asked its map.
 async fn recall(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission, String)> {
-    if Report::of(run, false).await?.state() == RunState::InProgress {
+    if Report::of(run, false).await?.state == RunState::InProgress {
         bail!("run {0} has not ended; `fanwave watch {0}` follows it, and `fanwave cancel {0}` stops it", run.id());
     }
     let submission = run.client().get_submission(run.run()).await?.into_inner();

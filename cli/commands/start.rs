@@ -39,10 +39,7 @@ pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
 fn nothing_to_do(global: &Global, args: &Run, why: &anyhow::Error) -> anyhow::Result<Exit> {
     let branch = submit::branch_of_finished_plan(&map_file::folder_of(&args.map.file), args.reads.repo.as_deref())?;
     let unmerged = branch.as_ref().map(|branch| format!(" Their work is on the branch {branch}, which is not merged."));
-    let mut report = Report {
-        summary: v1::RunSummary { state: RunState::Completed.to_string(), ..Default::default() },
-        ..Report::default()
-    };
+    let mut report = Report::new(v1::RunSummary { state: RunState::Completed.to_string(), ..Default::default() });
     report.written.branches.extend(branch);
     let closing = format!("Done: {why}.{}", unmerged.unwrap_or_default());
     if global.json { show::print_json(&report) } else { show::print(closing) }?;

@@ -42,7 +42,7 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
 
 async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Written, u32)> {
     // Asked first, as results that appear after the listing have not been fetched.
-    let has_ended = Report::of(run, false).await?.state() != RunState::InProgress;
+    let has_ended = Report::of(run, false).await?.state != RunState::InProgress;
     let (outputs, unfinished) = deliver::list(run, args.name.as_deref().unwrap_or_default()).await?;
     let is_all = args.name.is_none() && !outputs.is_empty();
     let orders = Orders::load(&run.folder).unwrap_or_default();

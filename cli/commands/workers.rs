@@ -1,10 +1,12 @@
 //! `workers`, `drain` and `resume`.
 
+use fanwave_core::GpuKind;
 use fanwave_proto::v1;
 
 use crate::args::Global;
 use crate::lab::Lab;
 use crate::show::{self, table};
+use crate::views;
 
 pub async fn list(global: &Global) -> anyhow::Result<()> {
     print(global, Lab::required(global)?, None).await
@@ -50,9 +52,11 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
 fn row(worker: v1::WorkerView) -> [String; 11] {
     let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
     let free = worker.free.unwrap_or_default();
-    let gpus = worker.gpus.iter().map(|gpu| match gpu.kind.as_str() {
+    let gpus = worker.gpus.iter().map(|gpu| match views::gpu_kind(gpu) {
         _ if gpu.vram_gb == 0.0 => format!("{} of unknown size", gpu.name),
-        "integrated" => format!("{} {} of RAM", gpu.name, of(gpu.free_vram_gb.min(free.ram_gb), gpu.vram_gb)),
+        Some(GpuKind::Integrated) => {
+            format!("{} {} of RAM", gpu.name, of(gpu.free_vram_gb.min(free.ram_gb), gpu.vram_gb))
+        }
         _ => format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)),
     });
     [

@@ -13,6 +13,7 @@ use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
+use crate::views;
 
 /// An ended embedded run is read into memory, so only the latest few are kept open.
 const KEPT_OPEN: usize = 3;
@@ -112,13 +113,13 @@ impl Answers {
             "run" => {
                 let mut report = Report::of(run, false).await?;
                 follow::stopped(&run.folder, &mut report.summary);
-                if run.lab.is_hosted() && report.state() == RunState::InProgress {
+                if run.lab.is_hosted() && report.state == RunState::InProgress {
                     // It may be resumed, and this would go on showing its store as it was.
                     self.forget(run);
                 }
-                let role = client.identify(v1::Nothing {}).await?.into_inner().role;
-                let units: Vec<Value> = report.units.iter().map(|unit| json!({"id": unit.id, "view": unit})).collect();
-                json!({"summary": report.summary, "critical_path": report.critical_path, "units": units, "may_steer": role != Role::Viewer.to_string()})
+                let role = views::role(&client.identify(v1::Nothing {}).await?.into_inner());
+                let units: Vec<Value> = report.views().map(|unit| json!({"id": unit.id, "view": unit})).collect();
+                json!({"summary": report.summary, "critical_path": report.critical_path, "units": units, "may_steer": role != Some(Role::Viewer)})
             }
             "graph" => json!(client.get_graph(run.run()).await?.into_inner()),
             "timeline" => json!(client.get_timeline(run.run()).await?.into_inner()),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use fanwave_core::RunState;
+use fanwave_core::{RunState, UnitState};
 use fanwave_plan::Micros;
 use fanwave_proto::{digest, v1};
 use serde::{Serialize, Serializer};
@@ -13,13 +13,16 @@ use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
 use crate::submit::Orders;
 use crate::submit::deliver::Written;
+use crate::views::{self, ReportedUnit};
 
 const LOGS_SHOWN: usize = 20;
 const TAIL_LINES: usize = 10;
 const TAIL_BYTES: usize = 2000;
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Report {
+    #[serde(skip)]
+    pub state: RunState,
     #[serde(flatten)]
     pub summary: v1::RunSummary,
     pub critical_path: v1::Path,
@@ -28,43 +31,68 @@ pub struct Report {
     #[serde(flatten)]
     pub written: Written,
     #[serde(serialize_with = "by_id")]
-    pub units: Vec<v1::UnitView>,
+    pub units: Vec<ReportedUnit>,
     /// The plan directory of a run that failed, which `run` resumes and `retry` does not.
     #[serde(skip)]
     pub plan_folder: Option<std::path::PathBuf>,
 }
 
-fn by_id<S: Serializer>(units: &[v1::UnitView], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(units.iter().map(|unit| (&unit.id, unit)))
+fn by_id<S: Serializer>(units: &[ReportedUnit], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(units.iter().map(|unit| (&unit.view.id, &unit.view)))
 }
 
 impl Report {
+    /// A report with no units and no paths.
+    pub fn new(summary: v1::RunSummary) -> Self {
+        Self {
+            state: views::run_state(&summary),
+            summary,
+            critical_path: v1::Path::default(),
+            planned_critical_path: v1::Path::default(),
+            written: Written::default(),
+            units: Vec::new(),
+            plan_folder: None,
+        }
+    }
+
     pub async fn of(run: &Handle, everything: bool) -> anyhow::Result<Self> {
         let mut pages = run.client().report(v1::ReportRequest { run: Some(run.run()), everything }).await?.into_inner();
-        let mut report = Self::default();
+        let mut report = Self::new(v1::RunSummary::default());
         while let Some(page) = pages.message().await? {
-            for (path, more) in [
-                (&mut report.critical_path, page.critical_path),
-                (&mut report.planned_critical_path, page.planned_path),
-            ] {
-                match (more, &page.summary) {
-                    (Some(head), Some(_)) => *path = head,
-                    (more, _) => path.units.extend(more.into_iter().flat_map(|more| more.units)),
-                }
-            }
-            report.summary = page.summary.unwrap_or(report.summary);
-            report.units.extend(page.units);
+            report.add_page(page);
         }
-        for unit in report.units.iter_mut().filter(|unit| unit.log.is_some()).take(LOGS_SHOWN) {
-            let log = digest::decode(&unit.log.take().unwrap_or_default())?;
-            // The log of a `local_only` unit is only on the machine that submitted it.
-            unit.log_tail = run.with_blobs(move |blobs| Ok(blobs.bytes(log)?)).await.ok().map(|log| tail(&log));
-        }
-        if report.state() == RunState::Failed {
+        report.fetch_log_tails(run).await?;
+        if report.state == RunState::Failed {
             report.plan_folder =
                 Orders::load(&run.folder).filter(|orders| orders.is_plan_folder).map(|orders| orders.dir);
         }
         Ok(report)
+    }
+
+    /// The page with the summary starts the paths, and later pages add to their units.
+    fn add_page(&mut self, page: v1::ReportPage) {
+        let critical_path = page.critical_path.unwrap_or_default();
+        let planned_path = page.planned_path.unwrap_or_default();
+        if let Some(summary) = page.summary {
+            self.state = views::run_state(&summary);
+            self.summary = summary;
+            self.critical_path = critical_path;
+            self.planned_critical_path = planned_path;
+        } else {
+            self.critical_path.units.extend(critical_path.units);
+            self.planned_critical_path.units.extend(planned_path.units);
+        }
+        self.units.extend(page.units.into_iter().map(ReportedUnit::from));
+    }
+
+    async fn fetch_log_tails(&mut self, run: &Handle) -> anyhow::Result<()> {
+        let units = self.units.iter_mut().map(|unit| &mut unit.view);
+        for unit in units.filter(|unit| unit.log.is_some()).take(LOGS_SHOWN) {
+            let log = digest::decode(&unit.log.take().unwrap_or_default())?;
+            // The log of a `local_only` unit is only on the machine that submitted it.
+            unit.log_tail = run.with_blobs(move |blobs| Ok(blobs.bytes(log)?)).await.ok().map(|log| tail(&log));
+        }
+        Ok(())
     }
 
     /// Waits for a lab that has gone away.
@@ -77,16 +105,16 @@ impl Report {
         }
     }
 
-    pub fn state(&self) -> RunState {
-        self.summary.state.parse().unwrap_or(RunState::Failed)
-    }
-
     pub fn exit(&self) -> Exit {
-        if matches!(self.state(), RunState::Failed | RunState::Cancelled) { Exit::Failed } else { Exit::Done }
+        if matches!(self.state, RunState::Failed | RunState::Cancelled) { Exit::Failed } else { Exit::Done }
     }
 
-    fn in_state<'a>(&'a self, state: &'a str) -> impl Iterator<Item = &'a v1::UnitView> {
-        self.units.iter().filter(move |unit| unit.state == state)
+    pub fn views(&self) -> impl Iterator<Item = &v1::UnitView> {
+        self.units.iter().map(|unit| &unit.view)
+    }
+
+    fn in_state(&self, state: UnitState) -> impl Iterator<Item = &v1::UnitView> {
+        self.units.iter().filter(move |unit| unit.state == Some(state)).map(|unit| &unit.view)
     }
 
     /// What `status` prints: the waves and the units, then the summary.
@@ -112,7 +140,7 @@ impl Report {
         let mut parts = vec![wave_lines(&self.summary).collect::<Vec<_>>().join("\n")];
         parts.extend(
             (!self.units.is_empty())
-                .then(|| table(["WAVE", "UNIT", "STATE", "WORKER", "TIME", ""], self.units.iter().map(row))),
+                .then(|| table(["WAVE", "UNIT", "STATE", "WORKER", "TIME", ""], self.views().map(row))),
         );
         parts.push(self.closing());
         parts.join("\n\n")
@@ -128,7 +156,7 @@ impl Report {
     /// What `each` ends with if items failed. Its one unit has completed all the same.
     pub fn failed_items(&self) -> String {
         let mut text = format!("Run {} ended with failures: {}\n", self.summary.run, headline(&self.summary));
-        self.units.iter().try_for_each(|unit| write_failure(&mut text, unit)).expect("a string takes any text");
+        self.views().try_for_each(|unit| write_failure(&mut text, unit)).expect("a string takes any text");
         text + &format!("`fanwave retry {}` redoes only those.", self.summary.run)
     }
 
@@ -154,24 +182,24 @@ impl Report {
         let (summary, counts) = (&self.summary, self.summary.counts.unwrap_or_default());
         writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
         summary.held_up.iter().try_for_each(|why| writeln!(out, "Held up: {why}"))?;
-        self.units.iter().try_for_each(|unit| write_failure(out, unit))?;
-        if let Some(more @ 1..) = (counts.failed as usize).checked_sub(self.in_state("failed").count()) {
+        self.views().try_for_each(|unit| write_failure(out, unit))?;
+        if let Some(more @ 1..) = (counts.failed as usize).checked_sub(self.in_state(UnitState::Failed).count()) {
             writeln!(out, "{} more failed; `fanwave status {} --json` has them all", count(more, "unit"), summary.run)?;
         }
         for (label, state, total) in
-            [("Blocked", "blocked", counts.blocked), ("Cancelled", "cancelled", counts.cancelled)]
+            [("Blocked", UnitState::Blocked, counts.blocked), ("Cancelled", UnitState::Cancelled, counts.cancelled)]
         {
-            if total > 0 && self.state() != RunState::InProgress {
+            if total > 0 && self.state != RunState::InProgress {
                 writeln!(out, "{label}: {}", some(self.in_state(state).map(|unit| &unit.id), total as usize))?;
             }
         }
-        let unverified: Vec<_> = self.units.iter().filter(|unit| unit.unverified).map(|unit| &unit.id).collect();
+        let unverified: Vec<_> = self.views().filter(|unit| unit.unverified).map(|unit| &unit.id).collect();
         if !unverified.is_empty() {
             writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
         }
         out.push_str(&self.notes_and_outputs());
         summary.usage.iter().try_for_each(|used| writeln!(out, "Models: {}", usage(used)))?;
-        let actual = if self.state() == RunState::InProgress { "expected" } else { "actual" };
+        let actual = if self.state == RunState::InProgress { "expected" } else { "actual" };
         for (label, path) in [("planned", &self.planned_critical_path), (actual, &self.critical_path)]
             .into_iter()
             .filter(|(_, path)| path.length > 0)
@@ -183,7 +211,7 @@ impl Report {
         }
         if let Some(folder) = &self.plan_folder {
             writeln!(out, "`fanwave run {}` redoes only what did not complete.", folder.display())?;
-        } else if self.state() == RunState::Failed {
+        } else if self.state == RunState::Failed {
             writeln!(out, "`fanwave retry {}` redoes only what did not complete.", summary.run)?;
         }
         Ok(())

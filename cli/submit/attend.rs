@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, bail};
 use fanwave_core::RunState;
-use fanwave_proto::{Ticket, v1};
+use fanwave_proto::{Role, Ticket, v1};
 use fanwave_worker::{Worker, system};
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
@@ -22,6 +22,7 @@ use crate::home::RunFolder;
 use crate::lab::{Handle, Lab};
 use crate::show::report::Report;
 use crate::show::{self, note};
+use crate::views;
 
 pub struct Submitter {
     pub run: Handle,
@@ -40,9 +41,9 @@ impl Submitter {
         let embedded = ticket.is_none();
         let mut lab = ticket.map_or_else(|| Lab::host(folder, false), |ticket| Ok(Lab::remote(ticket)))?;
         if !embedded && !folder.orders().exists() {
-            let role = lab.client.identify(v1::Nothing {}).await?.into_inner().role;
-            if role != fanwave_proto::Role::Client.to_string() {
-                bail!("a {role} ticket cannot submit runs; that needs one from `fanwave invite client`");
+            let identity = lab.client.identify(v1::Nothing {}).await?.into_inner();
+            if views::role(&identity) != Some(Role::Client) {
+                bail!("a {} ticket cannot submit runs; that needs one from `fanwave invite client`", identity.role);
             }
         }
         let keeper = orders.is_plan_folder.then(|| Keeper::take(&orders)).transpose()?;
@@ -93,7 +94,7 @@ impl Submitter {
                         return Ok(Exit::Interrupted); } };
         let mut destination = writing.await??;
         let is_retry = !self.orders.author(id).starts_chain(id);
-        if is_retry && Report::eventually(&self.run, false).await?.state() == RunState::Completed {
+        if is_retry && Report::eventually(&self.run, false).await?.state == RunState::Completed {
             let remove = move |blobs: &dyn fanwave_blobs::Source| {
                 destination.remove_other_results(blobs);
                 Ok(destination)
@@ -154,7 +155,7 @@ async fn close(run: &Handle, orders: &Orders, written: Written, all_written: boo
     let is_unseen = background::is_this_process() && (orders.each_allows.is_some() || written.is_empty());
     let report = Report::eventually(run, json).await?;
     // A retry would take over what the models have answered, so `gc` must spare it.
-    let holds_paid_work = report.state() != RunState::Completed && report.summary.usage.is_some();
+    let holds_paid_work = report.state != RunState::Completed && report.summary.usage.is_some();
     let remote = run.lab.blobs();
     let marking = (all_written && !is_unseen && !holds_paid_work).then(|| {
         let asked = run.run();
@@ -192,17 +193,18 @@ pub async fn print_closing(
 
 async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow::Result<()> {
     let printed = async {
-        if report.state() == RunState::Completed && !background::is_this_process() {
-            let (outputs, _) = deliver::list(run, &report.units.first().context("the run has no unit")?.id).await?;
+        if report.state == RunState::Completed && !background::is_this_process() {
+            let (outputs, _) =
+                deliver::list(run, &report.units.first().context("the run has no unit")?.view.id).await?;
             let stdout = outputs.into_iter().filter(|output| !output.declared).collect();
             run.with_blobs(move |blobs| deliver::to_stdout(stdout, blobs)).await?;
         }
         anyhow::Ok(io::stdout().flush()?)
     };
     let printed = printed.await;
-    if has_failures && report.state() == RunState::Completed {
+    if has_failures && report.state == RunState::Completed {
         note(report.failed_items());
-    } else if report.state() != RunState::Completed {
+    } else if report.state != RunState::Completed {
         note(report.closing().trim_end());
         return printed;
     }

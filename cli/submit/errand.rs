@@ -74,6 +74,6 @@ impl<'a> Errand<'a> {
         if interrupt.is_cancelled() {
             bail!(Interrupted);
         }
-        Ok(Answer { unit: report.units.pop().unwrap_or_default(), text })
+        Ok(Answer { unit: report.units.pop().unwrap_or_default().view, text })
     }
 }

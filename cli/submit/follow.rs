@@ -8,6 +8,7 @@ use super::background;
 use crate::exit::is_unreachable;
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::Progress;
+use crate::views;
 
 /// What a run's submitter is told.
 pub struct Duties {
@@ -81,16 +82,16 @@ impl Follower {
                     .flat_map(|unit| &unit.results)
                     .for_each(|result| _ = results.send(result.clone()));
             }
-            let is_live = update.summary.as_ref().map(|summary| summary.state == RunState::InProgress.to_string());
+            let state = update.summary.as_ref().map(views::run_state);
             // Without a submitter in this process, a hosted lab is only the store of a stopped run.
             let is_stopped = self.duties.is_none() && run.lab.is_hosted();
             if let Some(progress) = &self.progress {
                 progress.show(v1::Update { summary: update.summary.filter(|_| !is_stopped), ..update });
             }
-            match is_live {
-                Some(false) => return Ok(true),
-                Some(true) if is_stopped => break,
-                _ => {}
+            match state {
+                Some(RunState::InProgress) if is_stopped => break,
+                Some(RunState::InProgress) | None => {}
+                Some(_) => return Ok(true),
             }
         }
         Ok(false)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use fanwave_core::RunState;
+use fanwave_core::{RunState, UnitState};
 use fanwave_plan::{PlanFolder, Row, text};
 use fanwave_proto::v1;
 
@@ -18,6 +18,7 @@ use crate::exit::is_unreachable;
 use crate::lab::Handle;
 use crate::map_file;
 use crate::show::report::Report;
+use crate::views::ReportedUnit;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
@@ -38,7 +39,7 @@ pub struct Keeper {
     _lock: File,
 }
 
-type Units<'a> = HashMap<&'a str, &'a v1::UnitView>;
+type Units<'a> = HashMap<&'a str, &'a ReportedUnit>;
 
 impl Keeper {
     pub fn take(orders: &Orders) -> anyhow::Result<Self> {
@@ -56,7 +57,7 @@ impl Keeper {
         let mut shown = Vec::new();
         loop {
             let report = Report::eventually(&run, true).await?;
-            let has_ended = report.state() != RunState::InProgress;
+            let has_ended = report.state != RunState::InProgress;
             if report.units != shown || has_ended {
                 match self.update(&run, &report).await {
                     Err(error) if is_unreachable(&error) => {}
@@ -71,12 +72,11 @@ impl Keeper {
 
     /// A row's commits are in the repository before its files are written, and those before it says so.
     async fn update(&mut self, run: &Handle, report: &Report) -> anyhow::Result<()> {
-        let units: Units<'_> = report.units.iter().map(|unit| (unit.id.as_str(), unit)).collect();
+        let units: Units<'_> = report.units.iter().map(|unit| (unit.view.id.as_str(), unit)).collect();
         while self.write_files(run, &units).await? {}
+        let is_live = report.state == RunState::InProgress;
         for folder in map_file::read_folder(&self.dir)?.with_deeper().into_iter().rev() {
-            if let Some(text) =
-                folder.with_statuses(|row| status_of(row, folder, &units, report.state() == RunState::InProgress))
-            {
+            if let Some(text) = folder.with_statuses(|row| status_of(row, folder, &units, is_live).map(Into::into)) {
                 let readme = self.dir.join(&folder.readme);
                 replace(&readme, &text).with_context(|| format!("cannot write {}", readme.display()))?;
             }
@@ -89,14 +89,14 @@ impl Keeper {
     async fn write_files(&mut self, run: &Handle, units: &Units<'_>) -> anyhow::Result<bool> {
         let (plan, mut outputs, mut results) = (map_file::read_folder(&self.dir)?, Vec::new(), Vec::new());
         for row in plan.with_deeper().into_iter().flat_map(|folder| &folder.rows) {
-            let Some(unit) = units.get(row.id().as_str()) else { continue };
+            let Some(ReportedUnit { state, view: unit }) = units.get(row.id().as_str()) else { continue };
             let deeper =
                 unit.plan_folder.as_deref().filter(|_| row.deeper.is_none() && !self.done.contains(row.path.as_str()));
             if let Some(folder) = deeper {
                 self.record(run, row, Milestone::Decomposed, unit.changes_before_sub_plan.as_deref()).await?;
                 outputs.push(v1::Output { name: row.path.to_string(), ..folder.clone() });
             }
-            if unit.state == "completed" && !self.done.contains(row.result().as_str()) {
+            if *state == Some(UnitState::Completed) && !self.done.contains(row.result().as_str()) {
                 self.record(run, row, Milestone::Completed, unit.results.iter().find(|result| result.is_branch))
                     .await?;
                 let result =
@@ -139,32 +139,33 @@ impl Keeper {
 }
 
 /// `None` for a row that is not part of the run.
-fn status_of(row: &Row, folder: &PlanFolder, units: &Units<'_>, is_live: bool) -> Option<&'static str> {
-    let unit = units.get(row.id().as_str())?;
-    // A deeper folder that was there from the start is under way while any of its rows is.
-    let inner: Vec<&str> = row
-        .deeper
-        .iter()
-        .flat_map(|deeper| deeper.rows.iter().filter_map(|row| status_of(row, deeper, units, is_live)))
-        .collect();
-    let is_done = |&dep: &usize| is_completed(&folder.rows[dep], units);
-    Some(match unit.state.as_str() {
-        "completed" => "completed",
-        state if state == "failed" || inner.contains(&"failed") => "failed",
-        state
-            if is_live
-                && (state == "in-progress" || inner.contains(&"in-progress") || inner.contains(&"completed")) =>
-        {
-            "in-progress"
-        }
-        "blocked" if inner.iter().all(|status| *status == "blocked") => "blocked",
-        _ if row.deps.iter().all(is_done) => "pending",
-        _ => "blocked",
+fn status_of(row: &Row, folder: &PlanFolder, units: &Units<'_>, is_live: bool) -> Option<UnitState> {
+    use UnitState::{Blocked, Completed, Failed, InProgress, Pending};
+
+    let own = units.get(row.id().as_str())?.state;
+    let inner: Vec<UnitState> = match &row.deeper {
+        Some(deeper) => deeper.rows.iter().filter_map(|row| status_of(row, deeper, units, is_live)).collect(),
+        None => Vec::new(),
+    };
+    // A deeper folder that was there from the start is under way as soon as any of its rows is.
+    let has_started = own == Some(InProgress) || inner.contains(&InProgress) || inner.contains(&Completed);
+    Some(if own == Some(Completed) {
+        Completed
+    } else if own == Some(Failed) || inner.contains(&Failed) {
+        Failed
+    } else if is_live && has_started {
+        InProgress
+    } else if own == Some(Blocked) && inner.iter().all(|&status| status == Blocked) {
+        Blocked
+    } else if row.deps.iter().all(|&dep| is_completed(&folder.rows[dep], units)) {
+        Pending
+    } else {
+        Blocked
     })
 }
 
 fn is_completed(row: &Row, units: &Units<'_>) -> bool {
-    units.get(row.id().as_str()).map_or(row.is_completed, |unit| unit.state == "completed")
+    units.get(row.id().as_str()).map_or(row.is_completed, |unit| unit.state == Some(UnitState::Completed))
 }
 
 /// Whole, and with the encoding and the permissions that the file has.

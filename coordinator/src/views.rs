@@ -2,7 +2,7 @@
 
 use fanwave_core::{Core, Counts, ItemProgress, Part, Presence, Run, RunState, TaskState, UnitState, Waiting, Worker};
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, Resources, UnitId, cores, gb};
-use fanwave_proto::{digest, v1};
+use fanwave_proto::{WorkerState, digest, v1};
 
 use crate::engine::{Engine, RunData};
 use crate::store::RunRow;
@@ -190,7 +190,7 @@ impl Engine {
                 capabilities: spec.capabilities.clone(),
                 pool: spec.pool.as_ref().map(ToString::to_string),
                 runners: spec.runners.iter().map(Into::into).collect(),
-                state: state.into(),
+                state: state.to_string(),
                 reason: reason.map(Into::into),
                 version: session.map(|session| session.version.clone()).unwrap_or_default(),
                 free: Some(amounts(if worker.presence() == Presence::Offline {
@@ -270,13 +270,23 @@ fn amounts(resources: Resources) -> v1::Amounts {
     v1::Amounts { cpu: cores(resources.millicores), ram_gb: gb(resources.ram_bytes), disk_gb: gb(resources.disk_bytes) }
 }
 
-pub(crate) fn worker_state(worker: &Worker) -> (&'static str, Option<&str>) {
-    match (worker.presence(), worker.set_aside_for(), &worker.load().paused) {
-        (Presence::Offline, ..) => ("offline", None),
-        (Presence::Silent | Presence::Awaited, ..) => ("unreachable", Some("it keeps its units until its lease ends")),
-        _ if worker.is_drained() => (if worker.attempts().next().is_some() { "draining" } else { "drained" }, None),
-        (_, Some(why), _) => ("set-aside", Some(why)),
-        (_, _, Some(why)) => ("paused", Some(why)),
-        _ => ("online", None),
+/// With the reason why it takes no work, where there is one to give.
+pub(crate) fn worker_state(worker: &Worker) -> (WorkerState, Option<&str>) {
+    match worker.presence() {
+        Presence::Offline => return (WorkerState::Offline, None),
+        Presence::Silent | Presence::Awaited => {
+            return (WorkerState::Unreachable, Some("it keeps its units until its lease ends"));
+        }
+        Presence::Online | Presence::Joining => {}
+    }
+    if worker.is_drained() {
+        let is_busy = worker.attempts().next().is_some();
+        (if is_busy { WorkerState::Draining } else { WorkerState::Drained }, None)
+    } else if let Some(why) = worker.set_aside_for() {
+        (WorkerState::SetAside, Some(why))
+    } else if let Some(why) = &worker.load().paused {
+        (WorkerState::Paused, Some(why))
+    } else {
+        (WorkerState::Online, None)
     }
 }

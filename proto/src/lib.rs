@@ -5,10 +5,12 @@ mod dial;
 mod ticket;
 pub mod tls;
 pub mod transfer;
+mod worker_state;
 
 pub use convert::{Malformed, digest};
 pub use dial::{Address, Client, Io, describe, http2, is_transient};
 pub use ticket::{Fingerprint, Role, Secret, Ticket, TicketError, random};
+pub use worker_state::WorkerState;
 
 /// The messages and services of `fanwave.proto`.
 pub mod v1 {

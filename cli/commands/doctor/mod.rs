@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use fanwave_plan::{Resources, gb, size};
-use fanwave_proto::{Role, Ticket, VERSION, v1};
+use fanwave_proto::{Role, Ticket, VERSION, WorkerState, v1};
 use fanwave_worker::git::Git;
 use fanwave_worker::{Preference, Way};
 use serde::Serialize;
@@ -17,6 +17,7 @@ use crate::home::{self, Home};
 use crate::lab::Lab;
 use crate::show::{self, count, some, table};
 use crate::submit::Orders;
+use crate::views;
 
 const CLOCK_ERROR: Duration = Duration::from_secs(5);
 const LEAST_DISK: u64 = 1 << 30;
@@ -143,7 +144,7 @@ fn versions(coordinator: &v1::Identity, workers: &[v1::WorkerView]) -> anyhow::R
 }
 
 fn online(workers: &[v1::WorkerView]) -> anyhow::Result<String> {
-    let online = workers.iter().filter(|worker| worker.state == "online").count();
+    let online = workers.iter().filter(|worker| views::worker_state(worker) == Some(WorkerState::Online)).count();
     ensure!(online > 0 || workers.is_empty(), "none of {} is online", count(workers.len(), "worker"));
     Ok(if online == 0 {
         "none yet, so a run needs a pool or --wait-for-workers".into()

@@ -166,7 +166,7 @@ impl Engine {
             .take(RUNS)
             .for_each(|run| add_waves(&mut tally, BY_RUN, Some(&run.id.to_string()), run));
         for (_, worker) in self.core.lab().iter().filter(|(_, worker)| worker.spec().shared) {
-            tally.add("fanwave.workers", &[("state", views::worker_state(worker).0)], 1.0);
+            tally.add("fanwave.workers", &[("state", views::worker_state(worker).0.into())], 1.0);
             if worker.presence() == Presence::Online {
                 let (name, load) = ("fanwave.lab.capacity", worker.load());
                 let uses = [("booked", worker.booked()), ("outside", load.outside), ("free", worker.free())];
