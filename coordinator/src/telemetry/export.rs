@@ -1,6 +1,7 @@
 //! Sending spans and metrics from a thread of their own, so that no collector can hold up a run.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use opentelemetry::metrics::MeterProvider;
@@ -29,6 +30,7 @@ const METRICS_EVERY: Duration = Duration::from_secs(5);
 const PATIENCE: [Duration; 2] = [Duration::from_millis(400), Duration::from_secs(2)];
 const LONGEST_CLOSE: Duration = Duration::from_secs(10);
 
+/// May block, so it is never called on a thread that runs async tasks.
 pub type Sampler = Arc<dyn Fn() -> Vec<Sample> + Send + Sync>;
 
 #[derive(Clone, Copy, Default)]
@@ -192,26 +194,47 @@ fn meters(
     }
     let provider = SdkMeterProvider::builder().with_reader(reader.build()).with_resource(resource.clone()).build();
     let meter = provider.meter("fanwave");
+    let collection = Arc::new(Mutex::new(Collection::new(metrics, sampler.clone())));
     for metric in metrics {
-        let sampler = sampler.clone();
+        let collection = collection.clone();
         let observe = move |observer: &dyn opentelemetry::metrics::AsyncInstrument<f64>| {
-            for Sample { labels, value, .. } in sampler().into_iter().filter(|sample| sample.name == metric.name) {
-                observer.observe(
-                    value,
-                    &labels.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect::<Vec<_>>(),
-                );
+            let samples = collection.lock().expect("no holder panics").take(metric);
+            for Sample { labels, value, .. } in samples {
+                let labels: Vec<_> = labels.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect();
+                observer.observe(value, &labels);
             }
         };
-        match metric.is_counter {
-            true => drop(
-                meter.f64_observable_counter(metric.name).with_description(metric.help).with_callback(observe).build(),
-            ),
-            false => drop(
-                meter.f64_observable_gauge(metric.name).with_description(metric.help).with_callback(observe).build(),
-            ),
+        if metric.is_counter {
+            meter.f64_observable_counter(metric.name).with_description(metric.help).with_callback(observe).build();
+        } else {
+            meter.f64_observable_gauge(metric.name).with_description(metric.help).with_callback(observe).build();
         }
     }
     provider
+}
+
+/// Shares one call of the sampler among the metrics of a collection. The library calls back once
+/// for each metric, so a metric that asks a second time marks the start of the next collection.
+struct Collection {
+    metrics: &'static [Metric],
+    sampler: Sampler,
+    untaken: HashMap<&'static str, Vec<Sample>>,
+}
+
+impl Collection {
+    fn new(metrics: &'static [Metric], sampler: Sampler) -> Self {
+        Self { metrics, sampler, untaken: HashMap::new() }
+    }
+
+    fn take(&mut self, metric: &Metric) -> Vec<Sample> {
+        if !self.untaken.contains_key(metric.name) {
+            self.untaken = self.metrics.iter().map(|metric| (metric.name, Vec::new())).collect();
+            for sample in (self.sampler)() {
+                self.untaken.entry(sample.name).or_default().push(sample);
+            }
+        }
+        self.untaken.remove(metric.name).unwrap_or_default()
+    }
 }
 
 /// The reader has a plain thread, and the exporter's sockets need a runtime.
@@ -232,5 +255,27 @@ impl PushMetricExporter for OnRuntime {
 
     fn temporality(&self) -> Temporality {
         self.0.temporality()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+    use crate::telemetry::metrics::WORKER;
+
+    #[test]
+    fn the_sampler_is_called_once_for_each_collection() {
+        let calls = AtomicU32::new(0);
+        let count_calls = move || {
+            let value = f64::from(calls.fetch_add(1, Ordering::Relaxed) + 1);
+            vec![Sample { name: WORKER[1].name, labels: Vec::new(), value }]
+        };
+        let mut collection = Collection::new(WORKER, Arc::new(count_calls));
+        for call in [1.0, 2.0, 3.0] {
+            let samples = WORKER.iter().flat_map(|metric| collection.take(metric));
+            assert_eq!(samples.map(|sample| sample.value).collect::<Vec<_>>(), [call]);
+        }
     }
 }
