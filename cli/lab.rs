@@ -1,4 +1,4 @@
-//! The client's hold on a coordinator: a lab's, or an embedded run's in this or another process.
+//! The client's connection to a coordinator: a lab's, or an embedded run's in this or another process.
 
 use std::fs::File;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::home::{self, Home, RunFolder};
 const SOCKET: &str = "socket";
 
 /// How long a transfer waits for a coordinator that has gone away.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TRANSFER_WAIT: Duration = Duration::from_secs(60);
 
 pub const REDIAL: Duration = Duration::from_millis(200);
 
@@ -94,7 +94,7 @@ impl Lab {
     }
 
     pub fn blobs(&self) -> Remote {
-        Remote::new(self.client.clone(), if self.embedded.is_some() { Duration::ZERO } else { PATIENCE })
+        Remote::new(self.client.clone(), if self.embedded.is_some() { Duration::ZERO } else { TRANSFER_WAIT })
     }
 
     pub async fn close(self) -> anyhow::Result<()> {
@@ -135,7 +135,7 @@ impl Handle {
         Ok(Self { lab, folder: home.run(id) })
     }
 
-    /// Another hold on the same run, for as long as this one keeps its lab.
+    /// Another handle on the same run. It works only while this one keeps its lab open.
     pub fn share(&self) -> Self {
         Self {
             lab: Lab {
@@ -171,8 +171,8 @@ impl Handle {
         Ok(())
     }
 
-    /// An embedded run's host exits when the run ends, perhaps in the middle of `ask`, which is
-    /// then put to the store.
+    /// An embedded run's host exits when the run ends, perhaps in the middle of `ask`. In that case
+    /// this opens the run's store and asks again.
     pub async fn ask<T>(&mut self, ask: impl AsyncFn(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
         match ask(self).await {
             Err(error) if is_unreachable(&error) && self.lab.embedded.is_some() && !self.lab.is_hosted() => {
@@ -192,7 +192,8 @@ impl Handle {
         T: Send + 'static,
         W: FnOnce(&dyn Source) -> anyhow::Result<T> + Send + 'static,
     {
-        let (vault, remote) = (self.folder.vault(), self.lab.blobs());
+        let vault = self.folder.vault();
+        let remote = self.lab.blobs();
         async move { tokio::task::spawn_blocking(move || work(&Layered(vec![&vault, &remote]))).await? }
     }
 }

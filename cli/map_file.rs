@@ -30,7 +30,7 @@ pub enum Form {
 
 /// Where a plan's files are, if not where they would be looked for.
 #[derive(Clone, Copy, Default)]
-pub struct Surroundings<'a> {
+pub struct LoadOptions<'a> {
     pub dir: Option<&'a Path>,
     pub repo: Option<&'a Path>,
     /// Keep a plan directory's completed rows.
@@ -39,14 +39,14 @@ pub struct Surroundings<'a> {
 
 /// The problems of one file, a line for each, as compilers print them.
 #[derive(Debug)]
-pub struct Faulty {
+pub struct FileProblems {
     file: String,
     pub problems: Problems,
 }
 
-impl std::error::Error for Faulty {}
+impl std::error::Error for FileProblems {}
 
-impl std::fmt::Display for Faulty {
+impl std::fmt::Display for FileProblems {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         for problem in &self.problems.errors {
             let place = problem.place.filter(|_| !self.file.is_empty());
@@ -60,8 +60,8 @@ impl std::fmt::Display for Faulty {
     }
 }
 
-fn faults_in(file: &Path) -> impl Fn(Problems) -> anyhow::Error {
-    |problems| anyhow!(Faulty { file: file.display().to_string(), problems })
+fn problems_in(file: &Path) -> impl Fn(Problems) -> anyhow::Error {
+    |problems| anyhow!(FileProblems { file: file.display().to_string(), problems })
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +79,7 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
 }
 
 pub fn read_folder(folder: &Path) -> anyhow::Result<PlanFolder> {
-    PlanFolder::read(folder, "").map_err(|FolderError { file, problems }| faults_in(&file)(problems))
+    PlanFolder::read(folder, "").map_err(|FolderError { file, problems }| problems_in(&file)(problems))
 }
 
 /// The folder that a plan's inputs are in by default.
@@ -93,7 +93,7 @@ pub fn folder_of(file: &Path) -> PathBuf {
 impl Checked {
     /// `file` is empty for a map that no person wrote.
     pub fn new(map: UnitMap, file: &Path, thresholds: Thresholds) -> anyhow::Result<Self> {
-        let plan = map.check(Links::Follow, &thresholds).map_err(faults_in(file))?;
+        let plan = map.check(Links::Follow, &thresholds).map_err(problems_in(file))?;
         Ok(Self { plan, map, thresholds, form: Form::Map })
     }
 
@@ -101,9 +101,9 @@ impl Checked {
         Self::new(UnitMap::from_units(None, &[], &[unit]), Path::new(""), Thresholds::default())
     }
 
-    pub fn load(args: &MapFile, around: Surroundings<'_>) -> anyhow::Result<Self> {
+    pub fn load(args: &MapFile, options: LoadOptions<'_>) -> anyhow::Result<Self> {
         let recipes = recipe_store::load()?;
-        let (map, form) = lower(&args.file, &recipes, around)?;
+        let (map, form) = lower(&args.file, &recipes, options)?;
         let file = if matches!(form, Form::Map) { &args.file } else { Path::new("") };
         let checked = Self { form, ..Self::new(map, file, recipes.plan_defaults)? };
         match &args.apply_patch {
@@ -115,42 +115,43 @@ impl Checked {
     pub fn patched(&self, patch: &str, file: &Path) -> anyhow::Result<Self> {
         self.require_map()?;
         let (map, plan) =
-            self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds).map_err(faults_in(file))?;
+            self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds).map_err(problems_in(file))?;
         Ok(Self { map, plan, thresholds: self.thresholds.clone(), form: Form::Map })
     }
 
     pub fn require_map(&self) -> anyhow::Result<()> {
-        matches!(self.form, Form::Map)
-            .then_some(())
-            .context("only a unit map can be reviewed or patched; `plan --json` prints any plan as one")
+        if !matches!(self.form, Form::Map) {
+            bail!("only a unit map can be reviewed or patched; `plan --json` prints any plan as one");
+        }
+        Ok(())
     }
 }
 
-fn lower(file: &Path, recipes: &Recipes, around: Surroundings<'_>) -> anyhow::Result<(UnitMap, Form)> {
-    let dir = around.dir.map_or_else(|| folder_of(file), Into::into);
+fn lower(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Result<(UnitMap, Form)> {
+    let dir = options.dir.map_or_else(|| folder_of(file), Into::into);
     if file.is_dir() || PlanFolder::is_readme(file) {
-        if around.dir.is_some() {
+        if options.dir.is_some() {
             bail!("--dir does not apply to a plan directory, whose inputs are its own files");
         }
-        let (folder, in_repository) =
-            (read_folder(&dir)?, around.repo.is_some() || Repository::around(&dir)?.is_some());
-        return Ok((folder.lower(in_repository, around.with_completed).ok_or(NothingLeft)?, Form::Folder(folder)));
+        let folder = read_folder(&dir)?;
+        let in_repository = options.repo.is_some() || Repository::around(&dir)?.is_some();
+        return Ok((folder.lower(in_repository, options.with_completed).ok_or(NothingLeft)?, Form::Folder(folder)));
     }
     let text = read(file)?;
     let is_markdown =
         file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md") || end.eq_ignore_ascii_case("markdown"));
     let (card, steps) = match Format::of(&text, is_markdown) {
         Format::Map => return Ok((UnitMap::new(text), Form::Map)),
-        Format::Contracts => return Ok((lower_contracts(&text).map_err(faults_in(file))?, Form::Contracts)),
-        Format::Steps => (Card::default(), Steps::read(&text).map_err(faults_in(file))?),
+        Format::Contracts => return Ok((lower_contracts(&text).map_err(problems_in(file))?, Form::Contracts)),
+        Format::Steps => (Card::default(), Steps::read(&text).map_err(problems_in(file))?),
         Format::Card => {
-            let card = Card::read(&text).map_err(faults_in(file))?;
+            let card = Card::read(&text).map_err(problems_in(file))?;
             let steps = recipes.steps_for(&card).ok_or_else(|| NoRecipe(card.kind().unwrap_or_default()))?;
             (card, steps.map_err(|why| anyhow!("{}: {why}", file.display()))?)
         }
     };
     let named = steps.paths().chain(card.paths().iter().map(Path::new)).find(|path| path.is_absolute());
-    let holder = around.repo.or(named).or(steps.is_about_code().then_some(&dir));
+    let holder = options.repo.or(named).or(steps.is_about_code().then_some(&dir));
     let repository = holder.map(Repository::around).transpose()?.flatten().map(|repository| repository.root);
     Ok((steps.lower(&card, recipes, &dir, repository.is_some()), Form::Steps(steps, repository)))
 }

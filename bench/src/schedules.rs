@@ -66,7 +66,7 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
     (logs.iter().sum::<f64>() / logs.len() as f64).exp()
 }
 
-fn judge(figures: &[(&Workload, f64)], target: f64) {
+fn print_verdicts(figures: &[(&Workload, f64)], target: f64) {
     verdict("geometric mean", mean(figures.iter().map(|(_, figure)| *figure)), AtMost(target));
     let with_gpus =
         figures.iter().filter(|(workload, _)| workload.units.iter().any(|unit| unit["needs"]["gpu"] == true));
@@ -83,7 +83,7 @@ pub fn forecasts(options: &Options) -> anyhow::Result<()> {
     let rows: Vec<_> =
         workloads.iter().map(|one| format!("{:.3}     {:.3}     {}", one.forecast, one.baseline, one.name)).collect();
     heading("Workloads in forecast, ÷ lower bound", format_args!("forecast  baseline\n  {}", rows.join("\n  ")));
-    judge(&workloads.iter().map(|workload| (workload, workload.forecast)).collect::<Vec<_>>(), 1.07);
+    print_verdicts(&workloads.iter().map(|workload| (workload, workload.forecast)).collect::<Vec<_>>(), 1.07);
     Ok(())
 }
 
@@ -130,7 +130,7 @@ pub fn live(options: &Options) -> anyhow::Result<()> {
         "Workloads live, ÷ lower bound, one run each",
         format_args!("forecast  live   wrong estimates  HyperQueue\n  {}", rows.join("\n  ")),
     );
-    judge(&done.iter().map(|(workload, figures)| (*workload, figures[0])).collect::<Vec<_>>(), 1.09);
+    print_verdicts(&done.iter().map(|(workload, figures)| (*workload, figures[0])).collect::<Vec<_>>(), 1.09);
     let misses = done.iter().map(|(workload, figures)| (figures[0] / workload.forecast - 1.0).abs() * 100.0);
     verdict("% between a live run and its forecast, at worst", misses.fold(f64::NAN, f64::max), AtMost(3.0));
     verdict("geometric mean with wrong estimates", mean(done.iter().map(|(_, figures)| figures[1])), AtMost(1.16));

@@ -17,7 +17,7 @@ use crate::home::Home;
 use crate::lab::Lab;
 use crate::map_file::Checked;
 use crate::show::{self, note};
-use crate::submit::{self, Answer, Errand, Job, Orders};
+use crate::submit::{self, Answer, Job, ModelCaller, Orders};
 use crate::views;
 
 const OUTPUT: &str = "map.json";
@@ -45,11 +45,11 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
     } else if let Some(input) = args.input.iter().find(|input| !orders.dir.join(input).exists()) {
         bail!("--input: {} does not hold {input:?}", orders.dir.display());
     }
-    let mut errand = Errand::new(global, &args.models);
-    let mut checked =
-        write_map(&mut errand, &args, &orders, &lab(global, &args.capacity, args.models.agent.clone()).await?).await?;
+    let mut caller = ModelCaller::new(global, &args.models);
+    let workers = lab(global, &args.capacity, args.models.agent.clone()).await?;
+    let mut checked = write_map(&mut caller, &args, &orders, &workers).await?;
     if args.review && review::gate(&checked).is_err() {
-        checked = review::review(&mut errand, checked).await?;
+        checked = review::review(&mut caller, checked).await?;
     }
     let text = format!("{:#}\n", serde_json::from_str::<Value>(checked.map.text())?);
     match &args.save {
@@ -59,12 +59,16 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
         None => show::print(&text)?,
     }
     if !args.run {
-        return args.save.map_or(Ok(()), |_| plan::print(checked, false, global.json, false)).map(|()| Exit::Done);
-    } else if !args.review {
+        if args.save.is_some() {
+            plan::print(checked, false, global.json, false)?;
+        }
+        return Ok(Exit::Done);
+    }
+    if !args.review {
         review::gate(&checked)?;
     }
     let mut job =
-        Job::new(checked, &format!("{:.60}", args.goal), orders, &args.submit).with_models(&args.models, errand.budget);
+        Job::new(checked, &format!("{:.60}", args.goal), orders, &args.submit).with_models(&args.models, caller.budget);
     job.submission.by_a_model = true;
     submit::run(global, job, args.submit.detach, None).await
 }
@@ -79,12 +83,13 @@ async fn lab(global: &Global, capacity: &Capacity, agent: Option<String>) -> any
 fn describe(worker: &WorkerSpec) -> String {
     let runners = worker.runners.iter().map(|runner| json!({"kind": runner.kind, "types": runner.types, "speed": runner.speed, "capabilities": runner.capabilities}));
     let vram: Vec<f64> = worker.gpus.iter().map(|gpu| gb(gpu.vram_bytes)).collect();
-    let (cpu, ram) = (cores(worker.total.millicores), gb(worker.total.ram_bytes).floor());
+    let cpu = cores(worker.total.millicores);
+    let ram = gb(worker.total.ram_bytes).floor();
     json!({"cpu": cpu, "ram_gb": ram, "gpus_vram_gb": vram, "capabilities": worker.capabilities, "runners": runners.collect::<Vec<_>>()}).to_string()
 }
 
 async fn write_map(
-    errand: &mut Errand<'_>,
+    caller: &mut ModelCaller<'_>,
     args: &Decompose,
     orders: &Orders,
     lab: &[WorkerSpec],
@@ -111,7 +116,7 @@ async fn write_map(
             schemas: Some([(OUTPUT.to_owned(), schema.clone())].into()),
             ..UnitSpec::default()
         };
-        let answer = errand.ask(unit, &[]).await?;
+        let answer = caller.ask(unit, &[]).await?;
         match check(&answer, orders, lab, args) {
             Ok(checked) => return Ok(checked),
             Err(fault) if repairs_left == 0 || matches!(fault, Fault::Budget(_)) => bail!(fault),

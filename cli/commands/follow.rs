@@ -34,7 +34,8 @@ pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
 
 /// The newest `limit` of the lab's runs and this user's embedded ones.
 pub async fn runs(global: &Global, limit: u32) -> anyhow::Result<v1::Runs> {
-    let (home, request) = (Home::find()?, v1::ListRunsRequest { limit });
+    let home = Home::find()?;
+    let request = v1::ListRunsRequest { limit };
     let mut has_more = false;
     let mut runs = Vec::new();
     if let Some(ticket) = home.ticket(global, false)? {
@@ -63,7 +64,8 @@ pub async fn list(global: &Global, limit: u32) -> anyhow::Result<()> {
     let row = |run: &v1::RunSummary| {
         let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
         let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));
-        let (age, took) = (format!("{} ago", Micros::from(age)), Micros::from_seconds(run.seconds).to_string());
+        let age = format!("{} ago", Micros::from(age));
+        let took = Micros::from_seconds(run.seconds).to_string();
         [run.run.clone(), run.state.clone(), run.user.clone(), run.title.clone(), age, took, progress]
     };
     if global.json {
@@ -80,7 +82,8 @@ pub async fn list(global: &Global, limit: u32) -> anyhow::Result<()> {
 
 pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
     let mut run = Handle::open(global, name).await?;
-    let (interrupt, id) = (submit::interrupts()?, run.id());
+    let interrupt = submit::interrupts()?;
+    let id = run.id();
     let watching = async {
         if run.lab.embedded.is_none() {
             // An unreachable lab is reported before a submitter is left waiting for it.

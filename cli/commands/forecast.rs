@@ -18,7 +18,7 @@ use super::plan::{ROWS, rows_left_out};
 use crate::args::{self, Global};
 use crate::home::{self, Home};
 use crate::lab::Lab;
-use crate::map_file::{self, Checked, Surroundings};
+use crate::map_file::{self, Checked, LoadOptions};
 use crate::show::report::Report;
 use crate::show::{self, chain, table};
 use crate::submit::Orders;
@@ -73,10 +73,8 @@ impl LabFile {
                 vram_bytes: bytes_from_gb(gpu.vram_gb),
                 kind: gpu.kind,
             };
-            let (gpus, capabilities) = (
-                worker.gpus.into_iter().flatten().enumerate().map(gpu).collect(),
-                worker.capabilities.unwrap_or_default(),
-            );
+            let gpus = worker.gpus.into_iter().flatten().enumerate().map(gpu).collect();
+            let capabilities = worker.capabilities.unwrap_or_default();
             Ok(WorkerSpec {
                 surroundings: 0,
                 name: worker.name.into(),
@@ -98,12 +96,10 @@ impl LabFile {
 pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<()> {
     let home = Home::find()?;
     let Checked { mut plan, form, .. } =
-        Checked::load(&args.map, Surroundings { dir: args.dir.as_deref(), ..Default::default() })?;
+        Checked::load(&args.map, LoadOptions { dir: args.dir.as_deref(), ..Default::default() })?;
     let dir = args.dir.clone().unwrap_or_else(|| map_file::folder_of(&args.map.file));
-    if let Some(checkout) = Repository::for_plan(&plan, &dir, form.repository())?
-        .map(|repository| repository.outline(&plan))
-        .transpose()?
-        .flatten()
+    if let Some(repository) = Repository::for_plan(&plan, &dir, form.repository())?
+        && let Some(checkout) = repository.outline(&plan)?
     {
         plan.bind(&checkout);
     }
@@ -121,10 +117,10 @@ pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<(
     let mut notes = count_items(&plan, &dir, &mut estimates);
     notes.extend(assume_runners(&plan, &mut lab, args.agent.as_deref()));
     let guessed: Vec<_> = plan.ids().filter(|&unit| !estimates.per_task(unit).known).collect();
-    let names = || show::some(guessed.iter().map(|&unit| &plan[unit].id), guessed.len());
-    notes.extend(
-        (!guessed.is_empty()).then(|| format!("{}: no minutes are stated or known, so the times are guesses", names())),
-    );
+    if !guessed.is_empty() {
+        let names = show::some(guessed.iter().map(|&unit| &plan[unit].id), guessed.len());
+        notes.push(format!("{names}: no minutes are stated or known, so the times are guesses"));
+    }
     let mut run =
         Run::new(RUN, plan, RunOptions { cap_cpu: embedded, agent: args.agent, ..Default::default() }, estimates, &lab);
     let refusals = run.refusals(&lab);
@@ -147,7 +143,8 @@ pub async fn online_workers(client: &mut Client) -> anyhow::Result<Vec<WorkerSpe
 
 async fn live(mut client: Client, plan: &Arc<Plan>) -> anyhow::Result<(Vec<WorkerSpec>, Estimates)> {
     let lab = online_workers(&mut client).await?;
-    let (runtime, plan) = (tokio::runtime::Handle::current(), plan.clone());
+    let runtime = tokio::runtime::Handle::current();
+    let plan = plan.clone();
     let recall = move |keys: &[u64]| {
         let mut known = Vec::new();
         for keys in keys.chunks(KEYS_PER_CALL) {
@@ -175,7 +172,9 @@ fn remembered(home: &Home, plan: &Plan) -> anyhow::Result<Estimates> {
 /// A map can be forecast before any model is set up.
 fn assume_runners(plan: &Plan, lab: &mut [WorkerSpec], agent: Option<&str>) -> Option<String> {
     let models = || plan.units.iter().filter(|unit| unit.is_model()).map(|unit| &unit.settings);
-    models().next().filter(|_| lab.iter().all(|worker| worker.runners.is_empty()))?;
+    if models().next().is_none() || lab.iter().any(|worker| !worker.runners.is_empty()) {
+        return None;
+    }
     let capabilities: HashSet<&String> = models().flat_map(|settings| &settings.needs.capabilities).collect();
     let of_no_worker =
         capabilities.into_iter().filter(|name| lab.iter().all(|worker| !worker.capabilities.contains(name)));
@@ -257,7 +256,9 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         #[serde(flatten)]
         report: Report,
     }
-    let (plan, path, planned) = (&run.plan, run.actual_path(), CriticalPath::of(&run.plan));
+    let plan = &run.plan;
+    let path = run.actual_path();
+    let planned = CriticalPath::of(plan);
     let as_view =
         |units: &[_], seconds| v1::Path { units: views::names(plan, units), seconds, length: units.len() as u32 };
     let critical_path = as_view(&path, Some(run.time_on(&path).seconds()));
@@ -276,9 +277,8 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         return Ok(show::print_json(&Printed { lower_bound_seconds: bound.time.seconds(), report })?);
     }
     let row = |&id: &_| {
-        let (unit, time) =
-            (views::unit(run, id), |seconds: Option<f64>| Micros::from_seconds(seconds.unwrap_or(0.0)).to_string());
-        let (machine, runner_up) = (unit.worker.unwrap_or_default(), unit.runner_up.unwrap_or_else(|| "-".into()));
+        let unit = views::unit(run, id);
+        let time = |seconds: Option<f64>| Micros::from_seconds(seconds.unwrap_or(0.0)).to_string();
         [
             unit.wave.to_string(),
             unit.id,
@@ -287,8 +287,8 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
             unit.model.unwrap_or_default(),
             unit.model_runner_up.unwrap_or_default(),
             unit.effort.unwrap_or_default(),
-            machine,
-            runner_up,
+            unit.worker.unwrap_or_default(),
+            unit.runner_up.unwrap_or_else(|| "-".into()),
             time(unit.started),
             time(unit.ended),
         ]
@@ -298,7 +298,8 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         order.iter().take(ROWS).map(row),
     );
     let notes: String = run.notes.iter().map(|note| format!("Note: {note}\n")).collect();
-    let (left_out, chain) = (rows_left_out(order.len()), chain(&critical_path.units, path.len()));
+    let left_out = rows_left_out(order.len());
+    let chain = chain(&critical_path.units, path.len());
     Ok(show::print(format_args!(
         "{rows}\n{left_out}\nFinish: {finish}\nLower bound: {}, limited by {}\nCritical path: {chain}\n{notes}",
         bound.time, bound.limit

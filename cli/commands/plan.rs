@@ -6,19 +6,19 @@ use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, UnitId};
 
 use super::review::review;
 use crate::args::{self, Global};
-use crate::map_file::{Checked, Form, Surroundings};
+use crate::map_file::{Checked, Form, LoadOptions};
 use crate::recipe_store;
 use crate::show::{self, chain, count, some, table};
-use crate::submit::Errand;
+use crate::submit::ModelCaller;
 
 /// A person reads no more rows than this. `--json` has them all.
 pub const ROWS: usize = 200;
 const LINES: usize = 20;
 
 pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
-    let mut checked = Checked::load(&args.map, Surroundings { with_completed: true, ..Default::default() })?;
+    let mut checked = Checked::load(&args.map, LoadOptions { with_completed: true, ..Default::default() })?;
     if args.review {
-        checked = review(&mut Errand::new(global, &args.models), checked).await?;
+        checked = review(&mut ModelCaller::new(global, &args.models), checked).await?;
     }
     match (&args.save_recipe, &checked.form) {
         (Some(name), Form::Steps(steps, _)) => {
@@ -50,18 +50,19 @@ pub fn print(checked: Checked, patched: bool, json: bool, only_waves: bool) -> a
 }
 
 pub fn rows_left_out(units: usize) -> String {
-    Some(units.saturating_sub(ROWS))
-        .filter(|&more| more > 0)
-        .map(|more| format!("and {more} more; --json has them all\n"))
-        .unwrap_or_default()
+    if units > ROWS { format!("and {} more; --json has them all\n", units - ROWS) } else { String::new() }
 }
 
 fn describe(report: &Report<'_>, is_gated: bool) -> Result<String, std::fmt::Error> {
-    let (plan, mut out) = (report.plan, String::new());
+    let plan = report.plan;
+    let mut out = String::new();
     let names = |units: &[UnitId]| some(units.iter().map(|&unit| &plan[unit].id), units.len());
-    plan.ask.iter().try_for_each(|ask| writeln!(out, "{ask}\n"))?;
+    if let Some(ask) = &plan.ask {
+        writeln!(out, "{ask}\n")?;
+    }
     let row = |&id: &UnitId| {
-        let (unit, settings) = (&plan[id], &plan[id].settings);
+        let unit = &plan[id];
+        let settings = &unit.settings;
         let marks = [
             (settings.is_invalidator, "invalidator"),
             (settings.irreversible, "irreversible"),

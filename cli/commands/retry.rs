@@ -11,7 +11,7 @@ use super::start::title;
 use crate::args::{Global, MapFile, Models, Retry};
 use crate::exit::Exit;
 use crate::lab::Handle;
-use crate::map_file::{self, Checked, Surroundings};
+use crate::map_file::{self, Checked, LoadOptions};
 use crate::show::report::Report;
 use crate::submit::deliver::{self, Overwrite};
 use crate::submit::inherited::{self, Inherited};
@@ -20,9 +20,9 @@ use crate::{recipe_store, show};
 
 pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     let mut earlier = Handle::open(global, &args.run).await?;
-    let (before, stored) = earlier.ask(async |run| recall(run, args.map.is_none()).await).await?;
+    let (before, stored) = earlier.ask(async |run| earlier_submission(run, args.map.is_none()).await).await?;
     let checked = match &args.map {
-        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, Surroundings::default())?,
+        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, LoadOptions::default())?,
         None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
     };
     let earlier_orders = Orders::load(&earlier.folder);
@@ -35,17 +35,16 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     }
     show::note(format_args!("Retrying run {}, {}, in {}", earlier.id(), before.title, orders.dir.display()));
     // A budget is for one run, so a retry gets the same again unless it is given another.
-    let budget = Some(args.models.budget())
-        .filter(|budget| budget.is_set())
-        .or(before.budget.map(Into::into))
-        .unwrap_or_default();
+    let given = args.models.budget();
+    let budget = if given.is_set() { given } else { before.budget.map(Into::into).unwrap_or_default() };
     let models = Models { agent: args.models.agent.clone().or(before.agent), ..args.models.clone() };
     let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
         .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.wait_for_workers |= before.wait_for_workers;
-    (job.submission.retry_of, job.submission.redo) = (Some(before.run), args.redo);
+    job.submission.retry_of = Some(before.run);
+    job.submission.redo = args.redo;
     job.earlier_sources = Some(earlier_sources);
     redo_for_changed_variables(&mut job, &earlier_orders.inherited, earlier.folder.is_embedded());
     let Handle { lab, folder } = earlier;
@@ -64,7 +63,8 @@ async fn adopt_results(run: &Handle, orders: &Orders) -> anyhow::Result<()> {
     run.with_blobs(move |blobs| deliver::adopt(folder, &outputs, blobs)).await
 }
 
-/// A unit on this machine that names a variable is redone if that has changed. A program may read one unnamed, so that gets a note.
+/// Redoes each unit on this machine that names a changed variable. A program can read a variable that
+/// its command does not name, so the run also gets a note that lists the changed ones.
 fn redo_for_changed_variables(job: &mut Job, earlier: &Inherited, is_embedded: bool) {
     let now = Inherited::of_this_process();
     let changed = now.changed_since(earlier);
@@ -82,7 +82,7 @@ fn redo_for_changed_variables(job: &mut Job, earlier: &Inherited, is_embedded: b
 }
 
 /// An ended run's submission, and if asked its map.
-async fn recall(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission, String)> {
+async fn earlier_submission(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission, String)> {
     if Report::of(run, false).await?.state == RunState::InProgress {
         bail!("run {0} has not ended; `fanwave watch {0}` follows it, and `fanwave cancel {0}` stops it", run.id());
     }
@@ -104,10 +104,8 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
     {
         bail!("the run was not submitted from here; say where its inputs are with --dir");
     }
-    let (mut orders, before) = (
-        Orders::new(&args.submit, dir.as_deref().unwrap_or(Path::new(".")), &args.capacity)?,
-        before.unwrap_or_default(),
-    );
+    let mut orders = Orders::new(&args.submit, dir.as_deref().unwrap_or(Path::new(".")), &args.capacity)?;
+    let before = before.unwrap_or_default();
     let declared = &mut orders.declared;
     declared.millicores = declared.millicores.or(before.declared.millicores);
     declared.ram_bytes = declared.ram_bytes.or(before.declared.ram_bytes);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::map_file::Checked;
 use crate::show::note;
-use crate::submit::Errand;
+use crate::submit::ModelCaller;
 
 const OUTPUT: &str = "review.json";
 /// How often a patch that does not apply is sent back.
@@ -25,22 +25,25 @@ fn questions(plan: &Plan, advice: &Advice) -> String {
         .collect()
 }
 
-/// Models' time and money go only to a plan that is small, or that somebody has looked over.
+/// Refuses a map of model units that the advisor wants reviewed, so that no money is spent on it unread.
 pub fn gate(checked: &Checked) -> anyhow::Result<()> {
     let plan = &checked.plan;
-    let advice = (checked.require_map().is_ok() && plan.units.iter().any(Unit::is_model))
-        .then(|| Advice::on(plan, &checked.thresholds));
-    match advice.filter(Advice::required) {
-        Some(advice) => bail!(
+    if checked.require_map().is_err() || !plan.units.iter().any(Unit::is_model) {
+        return Ok(());
+    }
+    let advice = Advice::on(plan, &checked.thresholds);
+    if advice.required() {
+        bail!(
             "this map needs a review; give --review, --apply-patch PATCH, or --reviewed if you have read it{}",
             questions(plan, &advice)
-        ),
-        None => Ok(()),
+        );
     }
+    Ok(())
 }
 
 fn schema() -> Value {
-    let (text, ops) = (json!({"type": "string"}), json!({"type": "array", "items": {"type": "object"}}));
+    let text = json!({"type": "string"});
+    let ops = json!({"type": "array", "items": {"type": "object"}});
     let list = |properties: Value, required: &[&str]| json!({"type": "array", "items": {"type": "object", "properties": properties, "required": required}});
     let entry = json!({"id": text, "input": text, "output": text, "verifier": text, "atomic": {"type": "boolean"}, "why": text});
     json!({
@@ -57,7 +60,7 @@ fn schema() -> Value {
 }
 
 /// The map with the reviewer's patch, which applies whole or not at all.
-pub async fn review(errand: &mut Errand<'_>, checked: Checked) -> anyhow::Result<Checked> {
+pub async fn review(caller: &mut ModelCaller<'_>, checked: Checked) -> anyhow::Result<Checked> {
     checked.require_map()?;
     let asked = questions(&checked.plan, &Advice::on(&checked.plan, &checked.thresholds));
     let mut prompt = format!("{}{asked}", include_str!("review.md"));
@@ -73,7 +76,7 @@ pub async fn review(errand: &mut Errand<'_>, checked: Checked) -> anyhow::Result
             ..UnitSpec::default()
         };
         let answer =
-            errand.ask(unit, &[("map.json", checked.map.text())]).await?.into_text().context("the review failed")?;
+            caller.ask(unit, &[("map.json", checked.map.text())]).await?.into_text().context("the review failed")?;
         match checked.patched(&answer, Path::new("")) {
             Ok(patched) => {
                 note(describe(&serde_json::from_str(&answer)?)?.trim_end());
@@ -92,7 +95,8 @@ pub async fn review(errand: &mut Errand<'_>, checked: Checked) -> anyhow::Result
 }
 
 fn describe(review: &Value) -> Result<String, std::fmt::Error> {
-    let (mut out, text) = (String::new(), |value: &Value| value.as_str().unwrap_or("?").to_owned());
+    let mut out = String::new();
+    let text = |value: &Value| value.as_str().unwrap_or("?").to_owned();
     let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
     for entry in list(&review["granularity"]["ledger"]) {
         let verdict = if entry["atomic"] == true {

@@ -8,10 +8,10 @@ use fanwave_proto::v1;
 use super::review;
 use crate::args::{Global, Run};
 use crate::exit::Exit;
-use crate::map_file::{self, Checked, NothingLeft, Surroundings};
+use crate::map_file::{self, Checked, LoadOptions, NothingLeft};
 use crate::show;
 use crate::show::report::Report;
-use crate::submit::{self, Errand, Job, Orders};
+use crate::submit::{self, Job, ModelCaller, Orders};
 
 pub(super) fn title(file: &Path) -> String {
     file.file_name().unwrap_or_default().to_string_lossy().into()
@@ -19,20 +19,20 @@ pub(super) fn title(file: &Path) -> String {
 
 pub async fn run(global: &Global, args: Run) -> anyhow::Result<Exit> {
     let around =
-        Surroundings { dir: args.submit.dir.as_deref(), repo: args.reads.repo.as_deref(), with_completed: false };
+        LoadOptions { dir: args.submit.dir.as_deref(), repo: args.reads.repo.as_deref(), with_completed: false };
     let mut checked = match Checked::load(&args.map, around) {
         Err(error) if error.is::<NothingLeft>() => return nothing_to_do(global, &args, &error),
         loaded => loaded?,
     };
-    let mut errand = Errand::new(global, &args.models);
+    let mut caller = ModelCaller::new(global, &args.models);
     if args.review {
-        checked = review::review(&mut errand, checked).await?;
+        checked = review::review(&mut caller, checked).await?;
     } else if !args.reviewed && args.map.apply_patch.is_none() {
         review::gate(&checked)?;
     }
     let orders =
         Orders::new(&args.submit, &map_file::folder_of(&args.map.file), &args.capacity)?.reading(&args.reads)?;
-    let job = Job::new(checked, &title(&args.map.file), orders, &args.submit).with_models(&args.models, errand.budget);
+    let job = Job::new(checked, &title(&args.map.file), orders, &args.submit).with_models(&args.models, caller.budget);
     submit::run(global, job, args.submit.detach, None).await
 }
 

@@ -1,7 +1,7 @@
 //! A run's progress: bars by wave on a terminal, and plain lines in a pipe.
 
 use std::io::IsTerminal;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -65,51 +65,45 @@ pub fn wave_lines(summary: &v1::RunSummary) -> impl Iterator<Item = String> {
 
 /// Draws on a thread of its own, so that a terminal or pipe that is not being read holds up no unit.
 pub struct Progress {
-    news: Option<SyncSender<News>>,
+    messages: Option<SyncSender<Message>>,
     drawing: Option<JoinHandle<()>>,
 }
 
-enum News {
+enum Message {
     Line(String),
-    Settled(Vec<v1::UnitView>, bool),
+    Settled { units: Vec<v1::UnitView>, is_small_run: bool },
     Summary(Box<v1::RunSummary>),
 }
 
 impl Progress {
     pub fn start() -> Self {
-        let (news, received) = sync_channel(64);
-        let drawing = std::thread::spawn(move || {
-            let mut screen = Screen::new();
-            received.into_iter().for_each(|news| match news {
-                News::Line(line) => screen.say(line),
-                News::Settled(units, is_small_run) => units.iter().for_each(|unit| screen.settled(unit, is_small_run)),
-                News::Summary(summary) => screen.update(&summary),
-            });
-            screen.bar.iter().for_each(ProgressBar::finish_and_clear);
-        });
-        Self { news: Some(news), drawing: Some(drawing) }
+        let (messages, received) = sync_channel(64);
+        let drawing = std::thread::spawn(move || Screen::new().draw(received));
+        Self { messages: Some(messages), drawing: Some(drawing) }
     }
 
-    /// What cannot be shown is dropped; the closing report has it all.
-    fn tell(&self, news: News) {
-        if let Some(sender) = &self.news {
-            sender.try_send(news).ok();
+    /// Drops the message if the screen is behind. The closing report says the same things.
+    fn send(&self, message: Message) {
+        if let Some(sender) = &self.messages {
+            sender.try_send(message).ok();
         }
     }
 
     pub fn say(&self, line: String) {
-        self.tell(News::Line(line));
+        self.send(Message::Line(line));
     }
 
     pub fn show(&self, update: v1::Update) {
-        self.tell(News::Settled(update.settled, update.has_every_unit));
-        update.summary.into_iter().for_each(|summary| self.tell(News::Summary(Box::new(summary))));
+        self.send(Message::Settled { units: update.settled, is_small_run: update.has_every_unit });
+        if let Some(summary) = update.summary {
+            self.send(Message::Summary(Box::new(summary)));
+        }
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.news = None;
+        self.messages = None;
         self.drawing.take().map(JoinHandle::join);
     }
 }
@@ -125,6 +119,21 @@ impl Screen {
         let style = || ProgressStyle::with_template("{msg}").expect("the template is valid");
         let bar = std::io::stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style()));
         Self { bar, last_line: (Instant::now(), String::new()), held_up: None }
+    }
+
+    fn draw(mut self, messages: Receiver<Message>) {
+        for message in messages {
+            match message {
+                Message::Line(line) => self.say(line),
+                Message::Settled { units, is_small_run } => {
+                    units.iter().for_each(|unit| self.settled(unit, is_small_run))
+                }
+                Message::Summary(summary) => self.update(&summary),
+            }
+        }
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 
     fn say(&self, line: impl std::fmt::Display) {

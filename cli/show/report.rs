@@ -138,10 +138,9 @@ impl Report {
             ]
         };
         let mut parts = vec![wave_lines(&self.summary).collect::<Vec<_>>().join("\n")];
-        parts.extend(
-            (!self.units.is_empty())
-                .then(|| table(["WAVE", "UNIT", "STATE", "WORKER", "TIME", ""], self.views().map(row))),
-        );
+        if !self.units.is_empty() {
+            parts.push(table(["WAVE", "UNIT", "STATE", "WORKER", "TIME", ""], self.views().map(row)));
+        }
         parts.push(self.closing());
         parts.join("\n\n")
     }
@@ -179,9 +178,12 @@ impl Report {
     }
 
     fn write_closing(&self, out: &mut String) -> std::fmt::Result {
-        let (summary, counts) = (&self.summary, self.summary.counts.unwrap_or_default());
+        let summary = &self.summary;
+        let counts = summary.counts.unwrap_or_default();
         writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
-        summary.held_up.iter().try_for_each(|why| writeln!(out, "Held up: {why}"))?;
+        if let Some(why) = &summary.held_up {
+            writeln!(out, "Held up: {why}")?;
+        }
         self.views().try_for_each(|unit| write_failure(out, unit))?;
         if let Some(more @ 1..) = (counts.failed as usize).checked_sub(self.in_state(UnitState::Failed).count()) {
             writeln!(out, "{} more failed; `fanwave status {} --json` has them all", count(more, "unit"), summary.run)?;
@@ -198,7 +200,9 @@ impl Report {
             writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
         }
         out.push_str(&self.notes_and_outputs());
-        summary.usage.iter().try_for_each(|used| writeln!(out, "Models: {}", usage(used)))?;
+        if let Some(used) = &summary.usage {
+            writeln!(out, "Models: {}", usage(used))?;
+        }
         let actual = if self.state == RunState::InProgress { "expected" } else { "actual" };
         for (label, path) in [("planned", &self.planned_critical_path), (actual, &self.critical_path)]
             .into_iter()

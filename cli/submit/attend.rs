@@ -13,9 +13,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::deliver::Written;
-use super::follow::{Duties, follow};
-use super::keeper::Keeper;
+use super::follow::{SubmitterEvents, follow};
 use super::orders::{self, Orders};
+use super::plan_folder::PlanFolderWriter;
 use super::{background, deliver};
 use crate::exit::{self, Exit};
 use crate::home::RunFolder;
@@ -28,7 +28,7 @@ pub struct Submitter {
     pub run: Handle,
     pub orders: Orders,
     worker: Option<JoinHandle<anyhow::Result<()>>>,
-    keeper: Option<Keeper>,
+    plan_folder: Option<PlanFolderWriter>,
     leave: CancellationToken,
     _lock: File,
 }
@@ -46,22 +46,27 @@ impl Submitter {
                 bail!("a {} ticket cannot submit runs; that needs one from `fanwave invite client`", identity.role);
             }
         }
-        let keeper = orders.is_plan_folder.then(|| Keeper::take(&orders)).transpose()?;
-        let (run, leave) = (Handle { lab, folder: folder.clone() }, CancellationToken::new());
-        let has_work = embedded || orders.has_local_units;
-        let worker =
-            OptionFuture::from(has_work.then(|| start_worker(&run, &orders, idle, leave.clone()))).await.transpose()?;
-        Ok(Self { run, orders, worker, keeper, leave, _lock: lock })
+        let plan_folder = orders.is_plan_folder.then(|| PlanFolderWriter::lock(&orders)).transpose()?;
+        let run = Handle { lab, folder: folder.clone() };
+        let leave = CancellationToken::new();
+        let mut worker = None;
+        if embedded || orders.has_local_units {
+            worker = Some(start_worker(&run, &orders, idle, leave.clone()).await?);
+        }
+        Ok(Self { run, orders, worker, plan_folder, leave, _lock: lock })
     }
 
     pub async fn stop(self) -> anyhow::Result<()> {
         self.leave.cancel();
-        OptionFuture::from(self.worker).await.transpose()?.transpose()?;
+        if let Some(worker) = self.worker {
+            worker.await??;
+        }
         self.run.lab.close().await
     }
 
     pub async fn attend(mut self, json: bool, interrupt: &CancellationToken) -> anyhow::Result<Exit> {
-        let (id, folder) = (self.run.id(), self.run.folder.clone());
+        let id = self.run.id();
+        let folder = self.run.folder.clone();
         let place = if self.run.lab.embedded.is_some() { "this machine" } else { "the lab" };
         if self.orders.each_allows.is_none() {
             note(format_args!("Run {id} on {place}"));
@@ -73,25 +78,31 @@ impl Submitter {
             Ok(destination)
         }));
         let cancelling = cancel_on(interrupt.clone(), self.run.client(), self.run.run());
-        let (shared, needed) = (self.run.share(), CancellationToken::new());
-        let keeping = OptionFuture::from(self.keeper.as_mut().map(|keeper| keeper.keep(self.run.share())));
-        let following = futures_util::future::join(
-            follow(&mut self.run, Some(Duties { results, needed: needed.clone() })),
-            keeping,
-        );
+        let shared = self.run.share();
+        let needs_worker = CancellationToken::new();
+        let updating = OptionFuture::from(self.plan_folder.as_mut().map(|writer| writer.follow(self.run.share())));
+        let events = SubmitterEvents { results, needs_worker: needs_worker.clone() };
+        let following = futures_util::future::join(follow(&mut self.run, Some(events)), updating);
         // A sub-plan may bring the first unit that only this machine can run.
-        let joining = async {
-            needed.cancelled().await;
+        let starting_worker = async {
+            needs_worker.cancelled().await;
             if self.worker.is_none() {
                 self.worker = Some(start_worker(&shared, &self.orders, false, self.leave.clone()).await?);
             }
             std::future::pending::<anyhow::Result<Exit>>().await
         };
-        let kept = tokio::select! { (followed, kept) = following => followed.map(|()| kept)?,
-        failed = joining => return failed,
-                    error = cancelling => {
-                        note(format_args!("error: run {id} could not be cancelled, and goes on: {}", fanwave_proto::describe(&error)));
-                        return Ok(Exit::Interrupted); } };
+        let plan_folder_error = tokio::select! {
+            (followed, updated) = following => {
+                followed?;
+                updated.and_then(Result::err)
+            }
+            failed = starting_worker => return failed,
+            status = cancelling => {
+                let why = fanwave_proto::describe(&status);
+                note(format_args!("error: run {id} could not be cancelled, and goes on: {why}"));
+                return Ok(Exit::Interrupted);
+            }
+        };
         let mut destination = writing.await??;
         let is_retry = !self.orders.author(id).starts_chain(id);
         if is_retry && Report::eventually(&self.run, false).await?.state == RunState::Completed {
@@ -101,12 +112,12 @@ impl Submitter {
             };
             destination = self.run.with_blobs(remove).await?;
         }
-        let (written, trouble) = destination.finish();
-        let trouble = trouble.or(kept.and_then(Result::err));
-        let closed = close(&self.run, &self.orders, written, trouble.is_none(), json).await;
+        let (written, write_error) = destination.finish();
+        let write_error = write_error.or(plan_folder_error);
+        let closed = close(&self.run, &self.orders, written, write_error.is_none(), json).await;
         self.stop().await?;
         fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
-        match trouble {
+        match write_error {
             Some(error) => {
                 bail!("{}\nNothing is lost: `fanwave fetch {id} --out DIR` writes the results.", exit::message(&error))
             }
@@ -135,7 +146,7 @@ async fn start_worker(
     }
 }
 
-/// Ends only if the run could not be cancelled.
+/// Cancels the run on Ctrl-C. Returns only if the lab did not take that request.
 pub(super) async fn cancel_on(
     interrupt: CancellationToken,
     mut client: fanwave_proto::Client,
@@ -167,7 +178,9 @@ async fn close(run: &Handle, orders: &Orders, written: Written, all_written: boo
         std::fs::write(orders::receipt(&run.folder), serde_json::to_vec(&written)?)?;
     }
     let exit = print_closing(run, report, Some(orders), written, json).await;
-    OptionFuture::from(marking).await.transpose()?.transpose()?;
+    if let Some(marking) = marking {
+        marking.await??;
+    }
     exit
 }
 
@@ -187,8 +200,11 @@ pub async fn print_closing(
         None => show::print(report.closing()).map_err(Into::into),
         Some(_) => print_each(run, &report, failed_items > 0).await,
     };
-    // The run's outcome matters more than a reader that has left.
-    printed.or_else(|error| if exit == Exit::Done { Err(error) } else { Ok(()) }).map(|()| exit)
+    match printed {
+        Err(error) if exit == Exit::Done => Err(error),
+        // A failed run exits with its own status, even if its report could not be printed.
+        _ => Ok(exit),
+    }
 }
 
 async fn print_each(run: &Handle, report: &Report, has_failures: bool) -> anyhow::Result<()> {

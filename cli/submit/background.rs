@@ -21,7 +21,7 @@ use crate::home::{Home, RunFolder, TICKET_VARIABLE};
 use crate::lab::Lab;
 use crate::show::note;
 
-const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const POLL_EVERY: Duration = Duration::from_millis(5);
 const SAY_AFTER: Duration = Duration::from_secs(3);
 
 static IN_BACKGROUND: AtomicBool = AtomicBool::new(false);
@@ -54,14 +54,14 @@ pub async fn resume(run: &RunFolder, lab: &Address) -> anyhow::Result<()> {
     while !(is_attended(run) && (!run.is_embedded() || Lab::visit(run).await?.is_some())) {
         match child.try_wait()? {
             Some(_) if orders::receipt(run).exists() => break,
-            Some(_) => bail!("{}", last_words(run)),
-            None => tokio::time::sleep(LOOK_AGAIN).await,
+            Some(_) => bail!("{}", logged_errors(run)),
+            None => tokio::time::sleep(POLL_EVERY).await,
         }
     }
     Ok(())
 }
 
-fn last_words(run: &RunFolder) -> String {
+fn logged_errors(run: &RunFolder) -> String {
     let log = fs::read_to_string(log_path(run)).unwrap_or_default();
     let errors: Vec<&str> = log.lines().filter_map(|line| line.strip_prefix("error: ")).collect();
     if errors.is_empty() {
@@ -76,24 +76,25 @@ pub async fn written(run: &RunFolder, lab: &Address) -> anyhow::Result<Written> 
     if !run.orders().exists() {
         return Ok(Written::default());
     }
-    // The second round is for a submitter that died while the run went on.
-    for resumed in [false, true] {
-        if resumed {
-            resume(run, lab).await?;
-        }
-        let left = async {
-            while is_attended(run) {
-                tokio::time::sleep(LOOK_AGAIN).await;
-            }
-        };
-        tokio::pin!(left);
-        if tokio::time::timeout(SAY_AFTER, &mut left).await.is_err() {
-            note("The run has ended. Waiting for its submitter, another fanwave process here, to write the results.");
-            left.await;
-        }
-    }
-    let receipt = fs::read(orders::receipt(run)).ok().with_context(|| last_words(run))?;
+    wait_for_submitter(run).await;
+    // If the submitter died while the run went on, a new one writes the results.
+    resume(run, lab).await?;
+    wait_for_submitter(run).await;
+    let receipt = fs::read(orders::receipt(run)).ok().with_context(|| logged_errors(run))?;
     Ok(serde_json::from_slice(&receipt)?)
+}
+
+async fn wait_for_submitter(run: &RunFolder) {
+    let left = async {
+        while is_attended(run) {
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    };
+    tokio::pin!(left);
+    if tokio::time::timeout(SAY_AFTER, &mut left).await.is_err() {
+        note("The run has ended. Waiting for its submitter, another fanwave process here, to write the results.");
+        left.await;
+    }
 }
 
 /// The background process itself.

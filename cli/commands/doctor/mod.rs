@@ -34,7 +34,8 @@ struct Check {
 
 impl Check {
     fn new(check: impl ToString, result: anyhow::Result<String>, fix: &str) -> Self {
-        let (ok, fix) = (result.is_ok(), result.is_err().then(|| fix.into()));
+        let ok = result.is_ok();
+        let fix = result.is_err().then(|| fix.into());
         Self { check: check.to_string(), ok, fix, detail: result.unwrap_or_else(|error| exit::message(&error)) }
     }
 }
@@ -86,7 +87,8 @@ pub async fn doctor(global: &Global, args: Doctor) -> anyhow::Result<Exit> {
 }
 
 async fn lab(ticket: Ticket) -> Vec<Check> {
-    let (mut client, asked) = (Lab::remote(ticket.clone()).client, SystemTime::now());
+    let mut client = Lab::remote(ticket.clone()).client;
+    let asked = SystemTime::now();
     let identity = match client.identify(v1::Nothing {}).await.map_err(anyhow::Error::from) {
         Ok(identity) => identity.into_inner(),
         Err(error) if is_unreachable(&error) => {
@@ -118,13 +120,10 @@ async fn lab(ticket: Ticket) -> Vec<Check> {
         ),
         Check::new("clock", clock, "keep both machines' time with NTP, as with `timedatectl set-ntp true`"),
     ];
-    checks.extend((ticket.role != Role::Worker).then(|| {
-        Check::new(
-            "workers",
-            online(&workers),
-            "start `fanwave worker` on a machine; `fanwave workers` says why one takes no work",
-        )
-    }));
+    if ticket.role != Role::Worker {
+        let fix = "start `fanwave worker` on a machine; `fanwave workers` says why one takes no work";
+        checks.push(Check::new("workers", online(&workers), fix));
+    }
     checks
 }
 

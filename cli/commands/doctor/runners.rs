@@ -8,7 +8,7 @@ use crate::args::{Global, Models};
 use crate::exit::Interrupted;
 use crate::home;
 use crate::show::report::usage;
-use crate::submit::Errand;
+use crate::submit::ModelCaller;
 
 const TRIAL_MINUTES: f64 = 3.0;
 const FIX: &str = "mend its table in fanwave.toml, its key or its login; `fanwave config` prints a starter file";
@@ -31,11 +31,9 @@ pub async fn check(global: &Global, agent: Option<String>) -> anyhow::Result<Vec
             result => checks.push(Check::new(format_args!("{} {}", runner.kind, runner.name), result, FIX)),
         }
     }
-    checks.extend(
-        checks
-            .is_empty()
-            .then(|| Check::new("runners", Ok("none, so only commands run here; see `fanwave config`".into()), FIX)),
-    );
+    if checks.is_empty() {
+        checks.push(Check::new("runners", Ok("none, so only commands run here; see `fanwave config`".into()), FIX));
+    }
     Ok(checks)
 }
 
@@ -48,8 +46,8 @@ fn find_program(program: &str) -> anyhow::Result<String> {
 }
 
 async fn try_runner(global: &Global, name: &str) -> anyhow::Result<String> {
-    let (here, models) =
-        (Global { local: true, ..global.clone() }, Models { agent: Some(name.into()), ..Models::default() });
+    let here = Global { local: true, ..global.clone() };
+    let models = Models { agent: Some(name.into()), ..Models::default() };
     let unit = UnitSpec {
         id: Some("doctor".into()),
         model: Some(name.into()),
@@ -58,13 +56,11 @@ async fn try_runner(global: &Global, name: &str) -> anyhow::Result<String> {
         timeout_minutes: Some(Amount(TRIAL_MINUTES)),
         ..UnitSpec::default()
     };
-    let mut errand = Errand::new(&here, &models);
+    let mut caller = ModelCaller::new(&here, &models);
     // A rate limit is reported, where a run would wait for it to pass.
-    errand.budget.wait_micros = Some(0);
-    let answer = errand.ask(unit, &[]).await?;
-    let (took, used) = (
-        answer.unit.ended.unwrap_or(0.0) - answer.unit.started.unwrap_or(0.0),
-        answer.unit.usage.as_deref().map(usage),
-    );
+    caller.budget.wait_micros = Some(0);
+    let answer = caller.ask(unit, &[]).await?;
+    let took = answer.unit.ended.unwrap_or(0.0) - answer.unit.started.unwrap_or(0.0);
+    let used = answer.unit.usage.as_deref().map(usage);
     answer.into_text().map(|_| format!("did a small unit in {took:.1} s: {}", used.unwrap_or_default()))
 }

@@ -25,13 +25,13 @@ pub struct Repository {
 
 /// What a plan directory's earlier runs have left.
 #[derive(Default)]
-pub struct History {
+pub struct EarlierWork {
     unmerged: Vec<RowWork>,
     /// Their statuses change while a run goes, so those changes would keep its branch from merging.
     readmes: Vec<PathBuf>,
 }
 
-impl History {
+impl EarlierWork {
     pub fn of(repository: &Repository, dir: &Path, plan: &PlanFolder) -> anyhow::Result<Self> {
         let readmes = plan.with_deeper().iter().map(|folder| dir.join(&folder.readme)).collect();
         Ok(Self { unmerged: repository.unmerged_work(dir, plan)?, readmes })
@@ -45,7 +45,8 @@ impl History {
 impl Repository {
     /// The one that holds `folder`, if one does.
     pub fn around(folder: &Path) -> anyhow::Result<Option<Self>> {
-        // Were git's refusal taken for "no repository", tracked files would be written in place.
+        // This looks for `.git` itself, because git also fails in a repository that it distrusts. Taking
+        // that failure for "no repository" would let units write tracked files in place.
         if !real_path(&std::path::absolute(folder)?).ancestors().any(|folder| folder.join(".git").exists()) {
             return Ok(None);
         }
@@ -141,7 +142,7 @@ impl Repository {
     }
 
     /// Fills in the commits, and says what is sent. The same state always gives the same base.
-    pub fn snapshot(&self, plan: &Plan, checkout: &mut Checkout, history: &History) -> anyhow::Result<()> {
+    pub fn snapshot(&self, plan: &Plan, checkout: &mut Checkout, earlier: &EarlierWork) -> anyhow::Result<()> {
         checkout.head = self.head()?;
         if plan.units.iter().any(Unit::yields_changes) {
             self.check_branches_can_be_made()?;
@@ -159,7 +160,7 @@ impl Repository {
             bail!("{} has unresolved conflicts", self.root.display());
         }
         self.stage_uncommitted(&git)?;
-        for readme in history.readmes.iter().filter_map(|readme| readme.strip_prefix(&self.root).ok()?.to_str()) {
+        for readme in earlier.readmes.iter().filter_map(|readme| readme.strip_prefix(&self.root).ok()?.to_str()) {
             git.run(&["--literal-pathspecs", "reset", "--quiet", &checkout.head, "--", readme])?;
         }
         let changed = git.list(&["diff", "--cached", "--name-only", "-z", &checkout.head])?;
@@ -169,11 +170,11 @@ impl Repository {
             let tree = git.run(&["write-tree"])?;
             commit(&git, &tree, &[&checkout.head], "Record the uncommitted changes that fanwave started from")?
         };
-        checkout.base = self.take_up(&checkout.base, &history.unmerged)?;
+        checkout.base = self.take_up(&checkout.base, &earlier.unmerged)?;
         let filtered = self.filtered_files(&checkout.base)?;
         filtered.check_writers(checkout)?;
         self.announce(checkout, &changed)?;
-        row_work::announce(&history.unmerged);
+        row_work::announce(&earlier.unmerged);
         filtered.announce();
         self.announce_submodules(&checkout.base)
     }

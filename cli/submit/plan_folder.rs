@@ -1,4 +1,4 @@
-//! Keeping a plan directory true while it runs: result files, deeper folders and Status cells.
+//! Updating a plan directory while it runs: its result files, its deeper folders and its Status cells.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -20,7 +20,7 @@ use crate::map_file;
 use crate::show::report::Report;
 use crate::views::ReportedUnit;
 
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// For a plan directory whose rows are all completed: the branch with their work, if the checkout lacks it.
 pub fn branch_of_finished_plan(dir: &Path, repo: Option<&Path>) -> anyhow::Result<Option<String>> {
@@ -30,30 +30,32 @@ pub fn branch_of_finished_plan(dir: &Path, repo: Option<&Path>) -> anyhow::Resul
     if work.is_empty() { Ok(None) } else { repository.branch_with(&work).map(Some) }
 }
 
-pub struct Keeper {
+pub struct PlanFolderWriter {
     dir: PathBuf,
     /// The repository, and the commit that the run started from.
     start: Option<(PathBuf, String)>,
     /// The paths that have been written.
-    done: HashSet<String>,
+    written: HashSet<String>,
     _lock: File,
 }
 
 type Units<'a> = HashMap<&'a str, &'a ReportedUnit>;
 
-impl Keeper {
-    pub fn take(orders: &Orders) -> anyhow::Result<Self> {
+impl PlanFolderWriter {
+    /// Fails if another run is writing to the directory.
+    pub fn lock(orders: &Orders) -> anyhow::Result<Self> {
         let dir = &orders.dir;
         let lock = File::open(dir)?;
         if lock.try_lock().is_err() {
             bail!("another run is working on {}; `fanwave status` lists the runs", dir.display());
         }
         let start = orders.repository.clone().zip(orders.base.clone());
-        Ok(Self { dir: dir.into(), start, done: HashSet::new(), _lock: lock })
+        Ok(Self { dir: dir.into(), start, written: HashSet::new(), _lock: lock })
     }
 
-    /// Until the run has ended. A fault, such as a readme that is being edited, counts only if it lasts until then.
-    pub async fn keep(&mut self, run: Handle) -> anyhow::Result<()> {
+    /// Updates the directory until the run has ended. An update can fail for a passing reason, such as
+    /// a readme that is being edited, so only a failure of the last one is returned.
+    pub async fn follow(&mut self, run: Handle) -> anyhow::Result<()> {
         let mut shown = Vec::new();
         loop {
             let report = Report::eventually(&run, true).await?;
@@ -66,11 +68,12 @@ impl Keeper {
                     Err(_) => {}
                 }
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_EVERY).await;
         }
     }
 
-    /// A row's commits are in the repository before its files are written, and those before it says so.
+    /// Records a row's commits first, then writes its files, and changes its Status cell last, so that
+    /// the cell never claims work that a crash has lost.
     async fn update(&mut self, run: &Handle, report: &Report) -> anyhow::Result<()> {
         let units: Units<'_> = report.units.iter().map(|unit| (unit.view.id.as_str(), unit)).collect();
         while self.write_files(run, &units).await? {}
@@ -84,40 +87,47 @@ impl Keeper {
         Ok(())
     }
 
-    /// Says whether it wrote any, as a new folder has rows of its own. The paths come from the
-    /// tables, and never from the lab.
+    /// Returns whether it wrote anything. A new deeper folder has rows of its own, so the caller then
+    /// calls it again. Every path comes from the directory's tables, and none from the lab.
     async fn write_files(&mut self, run: &Handle, units: &Units<'_>) -> anyhow::Result<bool> {
-        let (plan, mut outputs, mut results) = (map_file::read_folder(&self.dir)?, Vec::new(), Vec::new());
+        let plan = map_file::read_folder(&self.dir)?;
+        let mut folders = Vec::new();
+        let mut results = Vec::new();
         for row in plan.with_deeper().into_iter().flat_map(|folder| &folder.rows) {
             let Some(ReportedUnit { state, view: unit }) = units.get(row.id().as_str()) else { continue };
-            let deeper =
-                unit.plan_folder.as_deref().filter(|_| row.deeper.is_none() && !self.done.contains(row.path.as_str()));
-            if let Some(folder) = deeper {
+            if let Some(folder) = unit.plan_folder.as_deref()
+                && row.deeper.is_none()
+                && !self.written.contains(row.path.as_str())
+            {
                 self.record(run, row, Milestone::Decomposed, unit.changes_before_sub_plan.as_deref()).await?;
-                outputs.push(v1::Output { name: row.path.to_string(), ..folder.clone() });
+                folders.push(v1::Output { name: row.path.to_string(), ..folder.clone() });
             }
-            if *state == Some(UnitState::Completed) && !self.done.contains(row.result().as_str()) {
-                self.record(run, row, Milestone::Completed, unit.results.iter().find(|result| result.is_branch))
-                    .await?;
-                let result =
-                    deliver::list(run, &row.result()).await?.0.into_iter().next().context("the lab lists no result")?;
+            if *state == Some(UnitState::Completed) && !self.written.contains(row.result().as_str()) {
+                let branch = unit.results.iter().find(|result| result.is_branch);
+                self.record(run, row, Milestone::Completed, branch).await?;
+                let (listed, _) = deliver::list(run, &row.result()).await?;
+                let result = listed.into_iter().next().context("the lab lists no result")?;
                 results.push(v1::Output { name: row.result().into(), is_branch: false, ..result });
             }
         }
-        let names: Vec<String> = outputs.iter().chain(&results).map(|output| output.name.clone()).collect();
-        let author = Author::unknown(run.id());
-        for (files, overwrite) in [(outputs, Overwrite::None), (results, Overwrite::Any)] {
-            let folder = ResultFolder::new(deliver::History::unsaved(&self.dir), author, overwrite, None);
-            let mut destination = Destination::new(Some(folder), None);
-            let write = move |blobs: &dyn fanwave_blobs::Source| {
-                destination.write(&files, blobs);
-                destination.finish().1.map_or(Ok(()), Err)
-            };
-            run.with_blobs(write).await?;
-        }
+        let names: Vec<String> = folders.iter().chain(&results).map(|output| output.name.clone()).collect();
+        self.write(run, folders, Overwrite::None).await?;
+        self.write(run, results, Overwrite::Any).await?;
         let wrote = !names.is_empty();
-        self.done.extend(names);
+        self.written.extend(names);
         Ok(wrote)
+    }
+
+    async fn write(&self, run: &Handle, outputs: Vec<v1::Output>, overwrite: Overwrite) -> anyhow::Result<()> {
+        let history = deliver::History::unsaved(&self.dir);
+        let folder = ResultFolder::new(history, Author::unknown(run.id()), overwrite, None);
+        let mut destination = Destination::new(Some(folder), None);
+        let write = move |blobs: &dyn fanwave_blobs::Source| {
+            destination.write(&outputs, blobs);
+            let (_, error) = destination.finish();
+            error.map_or(Ok(()), Err)
+        };
+        run.with_blobs(write).await
     }
 
     async fn record(
@@ -127,8 +137,10 @@ impl Keeper {
         milestone: Milestone,
         changes: Option<&v1::Output>,
     ) -> anyhow::Result<()> {
-        let Some(((root, start), changes)) = self.start.clone().zip(changes.cloned()) else { return Ok(()) };
-        let (dir, name) = (self.dir.clone(), RowName::of(&self.dir, row));
+        let Some((root, start)) = self.start.clone() else { return Ok(()) };
+        let Some(changes) = changes.cloned() else { return Ok(()) };
+        let dir = self.dir.clone();
+        let name = RowName::of(&dir, row);
         let recorded = run.with_blobs(move |blobs| {
             let mut bundle = tempfile::NamedTempFile::new()?;
             deliver::copy_whole(&changes, blobs, bundle.as_file_mut())?;
@@ -168,7 +180,7 @@ fn is_completed(row: &Row, units: &Units<'_>) -> bool {
     units.get(row.id().as_str()).map_or(row.is_completed, |unit| unit.state == Some(UnitState::Completed))
 }
 
-/// Whole, and with the encoding and the permissions that the file has.
+/// Replaces the file in one step, and keeps its encoding and its permissions.
 fn replace(file: &Path, text: &str) -> anyhow::Result<()> {
     let file = file.canonicalize()?;
     let mut new =
