@@ -105,7 +105,10 @@ impl Checked {
         let recipes = recipe_store::load()?;
         let (map, form) = lower(&args.file, &recipes, options)?;
         let file = if matches!(form, Form::Map) { &args.file } else { Path::new("") };
-        let checked = Self { form, ..Self::new(map, file, recipes.plan_defaults)? };
+        let mut checked = Self { form, ..Self::new(map, file, recipes.plan_defaults)? };
+        if let Form::Folder(folder) = &checked.form {
+            checked.plan.warnings.extend(folder.with_deeper().iter().flat_map(|folder| folder.warnings.clone()));
+        }
         match &args.apply_patch {
             None => Ok(checked),
             Some(file) => checked.patched(&read(file)?, file),

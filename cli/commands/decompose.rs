@@ -1,6 +1,5 @@
 //! `decompose`: a model writes a unit map, which is checked and sent back until it is sound.
 
-use std::fmt::Write as _;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use crate::home::Home;
 use crate::lab::Lab;
 use crate::map_file::Checked;
 use crate::show::{self, note};
-use crate::submit::{self, Answer, Job, ModelCaller, Orders};
+use crate::submit::{self, Answer, Job, ModelCaller, Orders, Rejection};
 use crate::views;
 
 const OUTPUT: &str = "map.json";
@@ -96,7 +95,7 @@ async fn write_map(
 ) -> anyhow::Result<Checked> {
     let workers: std::collections::BTreeSet<String> = lab.iter().map(describe).collect();
     let workers = workers.into_iter().take(WORKERS_TOLD).collect::<Vec<_>>().join("\n");
-    let mut prompt = format!(
+    let prompt = format!(
         "{}\nThe goal: {}\n\nThe files: {}\n\nThe lab's workers:\n{workers}",
         include_str!("decompose.md"),
         args.goal,
@@ -105,29 +104,26 @@ async fn write_map(
     // An empty plan is told apart here, so the schema lets it through.
     let mut schema = fanwave_plan::schema();
     schema["properties"]["units"].as_object_mut().map(|units| units.remove("minItems"));
-    for repairs_left in (0..=args.repairs).rev() {
-        note("Asking for a plan.");
-        let unit = UnitSpec {
-            id: Some("decompose".into()),
-            unit_type: Some(UnitType::Reasoning),
-            speed: Some(Speed::Frontier),
-            prompt: Some(prompt.clone()),
-            outputs: Some(vec![OUTPUT.into()]),
-            schemas: Some([(OUTPUT.to_owned(), schema.clone())].into()),
-            ..UnitSpec::default()
-        };
-        let answer = caller.ask(unit, &[]).await?;
-        match check(&answer, orders, lab, args) {
-            Ok(checked) => return Ok(checked),
-            Err(fault) if repairs_left == 0 || matches!(fault, Fault::Budget(_)) => bail!(fault),
-            Err(fault) => write!(
-                prompt,
-                "\n\nAn earlier answer was:\n\n{}\n\nMend this, and leave out no unit: {fault}",
-                answer.text.unwrap_or_default()
-            )?,
+    let unit = UnitSpec {
+        id: Some("decompose".into()),
+        unit_type: Some(UnitType::Reasoning),
+        speed: Some(Speed::Frontier),
+        prompt: Some(prompt),
+        outputs: Some(vec![OUTPUT.into()]),
+        schemas: Some([(OUTPUT.to_owned(), schema)].into()),
+        ..UnitSpec::default()
+    };
+    let accept = |answer: Answer| match check(&answer, orders, lab, args) {
+        Ok(checked) => Ok(Ok(checked)),
+        Err(fault @ Fault::Budget(_)) => bail!(fault),
+        Err(fault) => {
+            let earlier = answer.text.unwrap_or_default();
+            let feedback =
+                format!("\n\nAn earlier answer was:\n\n{earlier}\n\nMend this, and leave out no unit: {fault}");
+            Ok(Err(Rejection { feedback, error: fault.into() }))
         }
-    }
-    unreachable!("the last round returns")
+    };
+    caller.ask_with_repairs("a plan", unit, &[], args.repairs, accept).await
 }
 
 fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose) -> Result<Checked, Fault> {

@@ -34,7 +34,6 @@ pub fn print(checked: Checked, patched: bool, json: bool, only_waves: bool) -> a
     // The process is about to exit, and freeing a large plan piece by piece takes a while.
     let Checked { map, plan, thresholds, form } = Box::leak(Box::new(checked));
     let folders = if let Form::Folder(folder) = &*form { folder.with_deeper() } else { Vec::new() };
-    plan.warnings.extend(folders.iter().flat_map(|folder| folder.warnings.clone()));
     let advice = Advice::on(plan, thresholds);
     let mut report = Report::new(map, plan, &advice, patched);
     let completed = folders.iter().flat_map(|folder| &folder.rows).filter(|row| row.is_completed);

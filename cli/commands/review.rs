@@ -3,17 +3,17 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use fanwave_plan::{Advice, Plan, Speed, Unit, UnitSpec, UnitType};
 use serde_json::{Value, json};
 
 use crate::map_file::Checked;
 use crate::show::note;
-use crate::submit::ModelCaller;
+use crate::submit::{Answer, ModelCaller, Rejection};
 
 const OUTPUT: &str = "review.json";
 /// How often a patch that does not apply is sent back.
-const REPAIRS: usize = 2;
+const REPAIRS: u8 = 2;
 const QUESTIONS: usize = 20;
 
 fn questions(plan: &Plan, advice: &Advice) -> String {
@@ -63,35 +63,33 @@ fn schema() -> Value {
 pub async fn review(caller: &mut ModelCaller<'_>, checked: Checked) -> anyhow::Result<Checked> {
     checked.require_map()?;
     let asked = questions(&checked.plan, &Advice::on(&checked.plan, &checked.thresholds));
-    let mut prompt = format!("{}{asked}", include_str!("review.md"));
-    for repairs_left in (0..=REPAIRS).rev() {
-        note("Asking for a review.");
-        let unit = UnitSpec {
-            id: Some("review".into()),
-            unit_type: Some(UnitType::Review),
-            speed: Some(Speed::Frontier),
-            prompt: Some(prompt.clone()),
-            outputs: Some(vec![OUTPUT.into()]),
-            schemas: Some([(OUTPUT.to_owned(), schema())].into()),
-            ..UnitSpec::default()
-        };
-        let answer =
-            caller.ask(unit, &[("map.json", checked.map.text())]).await?.into_text().context("the review failed")?;
-        match checked.patched(&answer, Path::new("")) {
-            Ok(patched) => {
-                note(describe(&serde_json::from_str(&answer)?)?.trim_end());
-                return Ok(patched);
-            }
-            Err(error) if repairs_left == 0 => {
-                bail!("the reviewer's patch does not apply, so none of it was:\n{error}")
-            }
-            Err(error) => write!(
-                prompt,
-                "\n\nAn earlier review was:\n\n{answer}\n\nIts patch does not apply. Mend that:\n\n{error}"
-            )?,
+    let unit = UnitSpec {
+        id: Some("review".into()),
+        unit_type: Some(UnitType::Review),
+        speed: Some(Speed::Frontier),
+        prompt: Some(format!("{}{asked}", include_str!("review.md"))),
+        outputs: Some(vec![OUTPUT.into()]),
+        schemas: Some([(OUTPUT.to_owned(), schema())].into()),
+        ..UnitSpec::default()
+    };
+    let files = [("map.json", checked.map.text())];
+    caller.ask_with_repairs("a review", unit, &files, REPAIRS, |answer| apply(answer, &checked)).await
+}
+
+fn apply(answer: Answer, checked: &Checked) -> anyhow::Result<Result<Checked, Rejection>> {
+    let review = answer.into_text().context("the review failed")?;
+    match checked.patched(&review, Path::new("")) {
+        Ok(patched) => {
+            note(describe(&serde_json::from_str(&review)?)?.trim_end());
+            Ok(Ok(patched))
         }
+        Err(error) => Ok(Err(Rejection {
+            feedback: format!(
+                "\n\nAn earlier review was:\n\n{review}\n\nIts patch does not apply. Mend that:\n\n{error}"
+            ),
+            error: anyhow!("the reviewer's patch does not apply, so none of it was:\n{error}"),
+        })),
     }
-    unreachable!("the last round returns")
 }
 
 fn describe(review: &Value) -> Result<String, std::fmt::Error> {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::deliver::Written;
+use super::deliver::{History, Written};
 use super::follow::{SubmitterEvents, follow};
 use super::orders::{self, Orders};
 use super::plan_folder::PlanFolderWriter;
@@ -64,7 +64,8 @@ impl Submitter {
         self.run.lab.close().await
     }
 
-    pub async fn attend(mut self, json: bool, interrupt: &CancellationToken) -> anyhow::Result<Exit> {
+    /// `history` is that of the folder that the results go to.
+    pub async fn attend(mut self, history: History, json: bool, interrupt: &CancellationToken) -> anyhow::Result<Exit> {
         let id = self.run.id();
         let folder = self.run.folder.clone();
         let place = if self.run.lab.embedded.is_some() { "this machine" } else { "the lab" };
@@ -72,7 +73,7 @@ impl Submitter {
             note(format_args!("Run {id} on {place}"));
         }
         let (results, to_write) = mpsc::unbounded_channel();
-        let mut destination = self.orders.destination(&folder);
+        let mut destination = self.orders.destination(id, history);
         let writing = tokio::spawn(self.run.with_blobs(move |blobs| {
             destination.write_as_they_come(to_write, blobs);
             Ok(destination)
@@ -104,8 +105,9 @@ impl Submitter {
             }
         };
         let mut destination = writing.await??;
+        let report = Report::eventually(&self.run, json).await?;
         let is_retry = !self.orders.author(id).starts_chain(id);
-        if is_retry && Report::eventually(&self.run, false).await?.state == RunState::Completed {
+        if is_retry && report.state == RunState::Completed {
             let remove = move |blobs: &dyn fanwave_blobs::Source| {
                 destination.remove_other_results(blobs);
                 Ok(destination)
@@ -114,7 +116,7 @@ impl Submitter {
         }
         let (written, write_error) = destination.finish();
         let write_error = write_error.or(plan_folder_error);
-        let closed = close(&self.run, &self.orders, written, write_error.is_none(), json).await;
+        let closed = close(&self.run, report, &self.orders, written, write_error.is_none(), json).await;
         self.stop().await?;
         fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
         match write_error {
@@ -161,10 +163,16 @@ pub(super) async fn cancel_on(
 }
 
 /// Notes that the submitter's part is done, and prints the report.
-async fn close(run: &Handle, orders: &Orders, written: Written, all_written: bool, json: bool) -> anyhow::Result<Exit> {
+async fn close(
+    run: &Handle,
+    report: Report,
+    orders: &Orders,
+    written: Written,
+    all_written: bool,
+    json: bool,
+) -> anyhow::Result<Exit> {
     // In the background nobody sees a standard output, so `each` has not delivered its result.
     let is_unseen = background::is_this_process() && (orders.each_allows.is_some() || written.is_empty());
-    let report = Report::eventually(run, json).await?;
     // A retry would take over what the models have answered, so `gc` must spare it.
     let holds_paid_work = report.state != RunState::Completed && report.summary.usage.is_some();
     let remote = run.lab.blobs();

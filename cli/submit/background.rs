@@ -105,5 +105,6 @@ pub async fn attend(global: &Global, id: &str) -> anyhow::Result<Exit> {
     let run = home.run(id.parse().map_err(anyhow::Error::msg)?);
     let orders = Orders::load(&run).context("the run was not submitted from here")?;
     let submitter = Submitter::start(&run, home.ticket(global, false)?, orders, false).await?;
-    submitter.attend(false, &CancellationToken::new()).await
+    let history = submitter.orders.history(&run);
+    submitter.attend(history, false, &CancellationToken::new()).await
 }

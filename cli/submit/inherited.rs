@@ -1,6 +1,7 @@
 //! The variables that units on this machine inherit, remembered so that a retry can tell which have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use fanwave_plan::{Unit, variables};
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,12 @@ use serde::{Deserialize, Serialize};
 pub struct Inherited(BTreeMap<String, String>);
 
 impl Inherited {
-    pub fn of_this_process() -> Self {
+    pub fn of_this_process() -> &'static Self {
+        static HASHED: LazyLock<Inherited> = LazyLock::new(Inherited::hash_variables);
+        &HASHED
+    }
+
+    fn hash_variables() -> Self {
         let mut hashes = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();
@@ -26,7 +32,10 @@ impl Inherited {
 
     /// The names of those that were set, changed or unset since `earlier`. None if that was not recorded.
     pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> BTreeSet<&'a str> {
-        let names = self.0.keys().chain(earlier.0.keys()).filter(|_| !earlier.0.is_empty());
+        if earlier.0.is_empty() {
+            return BTreeSet::new();
+        }
+        let names = self.0.keys().chain(earlier.0.keys());
         names.filter(|&name| self.0.get(name) != earlier.0.get(name)).map(String::as_str).collect()
     }
 }

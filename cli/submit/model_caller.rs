@@ -8,11 +8,12 @@ use fanwave_proto::v1;
 
 use super::attend::cancel_on;
 use super::follow::await_end_as_submitter;
-use super::{Job, Orders, deliver, interrupts, orders, prepare_and_submit};
+use super::{Accepted, Job, Orders, deliver, interrupts, orders, prepare_and_submit};
 use crate::args::{Capacity, Global, Models, Submit};
 use crate::exit::Interrupted;
 use crate::lab::Handle;
 use crate::map_file::Checked;
+use crate::show::note;
 use crate::show::report::Report;
 
 pub struct ModelCaller<'a> {
@@ -26,6 +27,14 @@ pub struct Answer {
     pub unit: v1::UnitView,
     /// Its one output, if it completed.
     pub text: Option<String>,
+}
+
+/// Why an answer goes back to the model.
+pub struct Rejection {
+    /// Is added to the prompt for the next call.
+    pub feedback: String,
+    /// Is returned if no repair is left.
+    pub error: anyhow::Error,
 }
 
 impl Answer {
@@ -48,7 +57,9 @@ impl<'a> ModelCaller<'a> {
         }
         let inputs = (!files.is_empty()).then(|| files.iter().map(|(name, _)| (*name).into()).collect());
         let job = self.job(UnitSpec { inputs, ..unit }, folder.path())?;
-        let Some(mut submitter) = prepare_and_submit(self.global, job, false, None, &interrupt).await? else {
+        let Some(Accepted { mut submitter, .. }) =
+            prepare_and_submit(self.global, job, false, None, &interrupt).await?
+        else {
             bail!(Interrupted)
         };
         let cancelling = cancel_on(interrupt.clone(), submitter.run.client(), submitter.run.run());
@@ -68,6 +79,26 @@ impl<'a> ModelCaller<'a> {
             bail!(Interrupted);
         }
         Ok(Answer { unit: report.units.pop().unwrap_or_default().view, text })
+    }
+
+    /// Asks for `what` until `check` takes the answer, and sends it back at most `repairs` times.
+    pub async fn ask_with_repairs<T>(
+        &mut self,
+        what: &str,
+        mut unit: UnitSpec,
+        files: &[(&str, &str)],
+        mut repairs: u8,
+        check: impl Fn(Answer) -> anyhow::Result<Result<T, Rejection>>,
+    ) -> anyhow::Result<T> {
+        loop {
+            note(format_args!("Asking for {what}."));
+            match check(self.ask(unit.clone(), files).await?)? {
+                Ok(accepted) => return Ok(accepted),
+                Err(rejection) if repairs == 0 => return Err(rejection.error),
+                Err(rejection) => unit.prompt.get_or_insert_default().push_str(&rejection.feedback),
+            }
+            repairs -= 1;
+        }
     }
 
     fn job(&self, unit: UnitSpec, folder: &Path) -> anyhow::Result<Job> {

@@ -98,10 +98,10 @@ impl Orders {
         }
     }
 
-    pub fn destination(&self, run: &RunFolder) -> Destination {
+    pub fn destination(&self, run: RunId, history: History) -> Destination {
         let takes_files = !self.is_plan_folder || self.out.is_some();
         let overwrite = if self.overwrite { Overwrite::UnlessEditedMeanwhile } else { Overwrite::None };
-        let folder = takes_files.then(|| self.result_folder(run.id, self.history(run), overwrite));
+        let folder = takes_files.then(|| self.result_folder(run, history, overwrite));
         Destination::new(folder, self.repository.clone())
     }
 
