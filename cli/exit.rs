@@ -27,6 +27,12 @@ pub struct AfterStart(String);
 #[error("interrupted")]
 pub struct Interrupted;
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "there is no recipe for a card of the kind {0:?}; write a step plan by the schema on standard output, and see `plan --save-recipe`"
+)]
+pub struct NoRecipe(pub String);
+
 impl AfterStart {
     pub fn from(error: anyhow::Error, run: RunId) -> anyhow::Error {
         if is_broken_pipe(&error) { error } else { Self(format!("run {run}: {}", message(&error))).into() }
@@ -64,7 +70,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     }
     let (exit, lead) = match is_unreachable(error) {
         true => (Exit::Unreachable, "cannot reach the lab: "),
-        false if error.is::<crate::map_file::NoRecipe>() => (Exit::NoRecipe, ""),
+        false if error.is::<NoRecipe>() => (Exit::NoRecipe, ""),
         false if error.is::<AfterStart>() => (Exit::Failed, ""),
         false => (Exit::Refused, ""),
     };

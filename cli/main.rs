@@ -10,8 +10,11 @@ mod map_file;
 mod mcp;
 mod own_command;
 mod recipe_store;
+mod repository;
+mod run_list;
 mod show;
 mod submit;
+mod text_file;
 mod views;
 
 use clap::Parser;

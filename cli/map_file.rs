@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use fanwave_plan::{
     Card, FolderError, Format, Links, Plan, PlanFolder, Problems, Recipes, Steps, Thresholds, UnitMap, lower_contracts,
-    text,
 };
 
 use crate::args::MapFile;
-use crate::recipe_store;
-use crate::submit::repository::Repository;
+use crate::exit::NoRecipe;
+use crate::repository::Repository;
+use crate::{recipe_store, text_file};
 
 pub struct Checked {
     pub map: UnitMap,
@@ -65,18 +65,8 @@ fn problems_in(file: &Path) -> impl Fn(Problems) -> anyhow::Error {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "there is no recipe for a card of the kind {0:?}; write a step plan by the schema on standard output, and see `plan --save-recipe`"
-)]
-pub struct NoRecipe(String);
-
-#[derive(Debug, thiserror::Error)]
 #[error("every sub-plan is completed, so there is nothing to do")]
 pub struct NothingLeft;
-
-pub fn read(path: &Path) -> anyhow::Result<String> {
-    text::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
 
 pub fn read_folder(folder: &Path) -> anyhow::Result<PlanFolder> {
     PlanFolder::read(folder, "").map_err(|FolderError { file, problems }| problems_in(&file)(problems))
@@ -111,7 +101,7 @@ impl Checked {
         }
         match &args.apply_patch {
             None => Ok(checked),
-            Some(file) => checked.patched(&read(file)?, file),
+            Some(file) => checked.patched(&text_file::read(file)?, file),
         }
     }
 
@@ -140,7 +130,7 @@ fn lower(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Re
         let in_repository = options.repo.is_some() || Repository::around(&dir)?.is_some();
         return Ok((folder.lower(in_repository, options.with_completed).ok_or(NothingLeft)?, Form::Folder(folder)));
     }
-    let text = read(file)?;
+    let text = text_file::read(file)?;
     let is_markdown =
         file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md") || end.eq_ignore_ascii_case("markdown"));
     let (card, steps) = match Format::of(&text, is_markdown) {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use fanwave_plan::{Recipes, Steps, real_path};
 
-use crate::map_file;
+use crate::text_file;
 
 fn path() -> Option<PathBuf> {
     let given = std::env::var_os("DECOMPOSE_RECIPES").filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -18,7 +18,7 @@ fn path() -> Option<PathBuf> {
 
 pub fn load() -> anyhow::Result<Recipes> {
     let Some(path) = path().filter(|path| path.exists()) else { return Ok(Recipes::default()) };
-    Recipes::read(&map_file::read(&path)?).map_err(|why| anyhow!("{}: {why}", path.display()))
+    Recipes::read(&text_file::read(&path)?).map_err(|why| anyhow!("{}: {why}", path.display()))
 }
 
 /// Other writers wait for the lock, and readers see the old file or the new one.
@@ -29,7 +29,7 @@ pub fn save(name: &str, steps: &Steps) -> anyhow::Result<PathBuf> {
         fs::create_dir_all(folder)?;
         let lock = File::options().append(true).create(true).open(path.with_added_extension("lock"))?;
         lock.lock()?;
-        let text = if path.exists() { map_file::read(&path)? } else { "{}".into() };
+        let text = if path.exists() { text_file::read(&path)? } else { "{}".into() };
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(Recipes::with_candidate(&text, name, steps).map_err(anyhow::Error::msg)?.as_bytes())?;
         file.as_file().sync_all()?;

@@ -10,9 +10,10 @@ use fanwave_plan::{
 
 use crate::args::{Capacity, Each, EachItems, Global};
 use crate::exit::Exit;
-use crate::map_file::{self, Checked};
+use crate::map_file::Checked;
 use crate::show::note;
 use crate::submit::{self, Job, Orders};
+use crate::text_file;
 
 pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
     let mut orders = Orders {
@@ -77,7 +78,7 @@ fn items(args: &EachItems, dir: &Path) -> anyhow::Result<Option<Items>> {
         return Ok(Some(Items::Glob { glob, from: Some(from.into()) }));
     }
     let Some(file) = &args.lines else { return Ok(args.range.map(|range| Items::Range { range })) };
-    let list = map_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;
+    let list = text_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;
     Ok(Some(text::lines(&list).map(String::from).collect::<Vec<_>>())
         .filter(|lines| !lines.is_empty())
         .map(Items::List))

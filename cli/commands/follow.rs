@@ -2,65 +2,26 @@
 
 use std::time::{Duration, SystemTime};
 
-use fanwave_coordinator::{Journal, views};
-use fanwave_core::RunState;
 use fanwave_plan::Micros;
 use fanwave_proto::{Address, v1};
 
 use crate::args::{Global, Why};
 use crate::exit::{AfterStart, Exit};
-use crate::home::{Home, RunFolder};
-use crate::lab::{Handle, Lab};
+use crate::lab::Handle;
+use crate::run_list;
 use crate::show::progress::tally;
-use crate::show::report::Report;
 use crate::show::{self, note, table};
-use crate::submit::{self, Orders, background};
-use crate::views::run_state;
-
-/// What to say of an embedded run that nothing is running.
-pub fn stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
-    if run_state(summary) == RunState::InProgress && run.is_embedded() && !background::is_attended(run) {
-        summary.held_up = Some(format!("its process has stopped; `fanwave watch {}` resumes it", run.id));
-        summary.eta_seconds = None;
-    }
-}
+use crate::submit::{self, Orders, Report, background};
 
 pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
     let mut run = Handle::open(global, name).await?;
     let mut report = run.ask(async |run| Report::of(run, global.json && !global.brief).await).await?;
-    stopped(&run.folder, &mut report.summary);
+    run_list::mark_if_stopped(&run.folder, &mut report.summary);
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }
 
-/// The newest `limit` of the lab's runs and this user's embedded ones.
-pub async fn runs(global: &Global, limit: u32) -> anyhow::Result<v1::Runs> {
-    let home = Home::find()?;
-    let request = v1::ListRunsRequest { limit };
-    let mut has_more = false;
-    let mut runs = Vec::new();
-    if let Some(ticket) = home.ticket(global, false)? {
-        v1::Runs { runs, has_more } = Lab::remote(ticket).client.list_runs(request).await?.into_inner();
-    }
-    for run in home.runs().into_iter().filter(RunFolder::is_embedded).take(limit as usize + 1) {
-        let live =
-            async { Lab::visit(&run).await.ok()??.client.list_runs(request).await.ok()?.into_inner().runs.pop() };
-        let summary = match live.await {
-            Some(summary) => Some(summary),
-            None => Journal::new(run.store().journal).runs(1)?.first().map(views::stored_summary),
-        };
-        runs.extend(summary.map(|mut summary| {
-            stopped(&run, &mut summary);
-            summary
-        }));
-    }
-    runs.sort_by(|a, b| b.submitted.total_cmp(&a.submitted));
-    has_more |= runs.len() > limit as usize;
-    runs.truncate(limit as usize);
-    Ok(v1::Runs { runs, has_more })
-}
-
 pub async fn list(global: &Global, limit: u32) -> anyhow::Result<()> {
-    let listed = runs(global, limit).await?;
+    let listed = run_list::newest(global, limit).await?;
     let row = |run: &v1::RunSummary| {
         let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
         let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));

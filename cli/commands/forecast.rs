@@ -19,10 +19,9 @@ use crate::args::{self, Global};
 use crate::home::{self, Home};
 use crate::lab::Lab;
 use crate::map_file::{self, Checked, LoadOptions};
-use crate::show::report::Report;
+use crate::repository::Repository;
 use crate::show::{self, chain, table};
-use crate::submit::Orders;
-use crate::submit::repository::Repository;
+use crate::submit::{Orders, Report};
 
 const RUN: RunId = RunId(0);
 const KEYS_PER_CALL: usize = 50_000;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use fanwave_plan::text;
 
-use crate::map_file;
+use crate::text_file;
 
 const MOST_HOSTS: usize = 10_000;
 
@@ -27,7 +27,7 @@ pub fn read(file: &Path) -> anyhow::Result<Vec<Login>> {
 }
 
 fn add_file(file: &Path, logins: &mut Vec<Login>, may_include: bool) -> anyhow::Result<()> {
-    for line in text::lines(&map_file::read(file)?).map(str::trim) {
+    for line in text::lines(&text_file::read(file)?).map(str::trim) {
         if line == ".." && may_include {
             add_file(&parallels_own_file()?, logins, false)?;
             continue;

@@ -12,10 +12,9 @@ use crate::args::{Global, MapFile, Models, Retry};
 use crate::exit::Exit;
 use crate::lab::Handle;
 use crate::map_file::{self, Checked, LoadOptions};
-use crate::show::report::Report;
 use crate::submit::deliver::{self, Overwrite};
 use crate::submit::inherited::{self, Inherited};
-use crate::submit::{self, Job, Orders};
+use crate::submit::{self, Job, Orders, Report};
 use crate::{recipe_store, show};
 
 pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {

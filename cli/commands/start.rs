@@ -10,8 +10,7 @@ use crate::args::{Global, Run};
 use crate::exit::Exit;
 use crate::map_file::{self, Checked, LoadOptions, NothingLeft};
 use crate::show;
-use crate::show::report::Report;
-use crate::submit::{self, Job, ModelCaller, Orders};
+use crate::submit::{self, Job, ModelCaller, Orders, Report};
 
 pub(super) fn title(file: &Path) -> String {
     file.file_name().unwrap_or_default().to_string_lossy().into()

@@ -11,10 +11,9 @@ use serde_json::json;
 use crate::args::{Debug, Fetch, Global, TaskName};
 use crate::exit::{AfterStart, Exit, is_unreachable};
 use crate::lab::{Handle, Lab};
-use crate::show::report::Report;
 use crate::show::{self, count, note};
 use crate::submit::deliver::{self, DEFAULT_OUT, Destination, History, Overwrite, Written};
-use crate::submit::{self, Orders, background};
+use crate::submit::{self, Orders, Report, background};
 
 pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
     let mut run = Handle::open(global, &args.run).await?;

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::args::{Global, TaskName};
-use crate::commands::follow;
 use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
 use crate::lab::{Handle, Lab};
-use crate::show::report::Report;
+use crate::run_list;
+use crate::submit::Report;
 use crate::views;
 
 /// An ended embedded run is read into memory, so only the latest few are kept open.
@@ -70,7 +70,7 @@ impl Answers {
 
     pub async fn answer(&self, topic: &str, asked: &Question) -> anyhow::Result<Value> {
         match topic {
-            "runs" => return Ok(json!(follow::runs(&self.global, crate::args::RUNS_LISTED).await?.runs)),
+            "runs" => return Ok(json!(run_list::newest(&self.global, crate::args::RUNS_LISTED).await?.runs)),
             "lab" => return Ok(json!(self.workers().await?)),
             _ => {}
         }
@@ -112,7 +112,7 @@ impl Answers {
         Ok(match topic {
             "run" => {
                 let mut report = Report::of(run, false).await?;
-                follow::stopped(&run.folder, &mut report.summary);
+                run_list::mark_if_stopped(&run.folder, &mut report.summary);
                 if run.lab.is_hosted() && report.state == RunState::InProgress {
                     // It may be resumed, and this would go on showing its store as it was.
                     self.forget(run);

@@ -7,7 +7,7 @@ use fanwave_proto::v1;
 use serde_json::json;
 
 use crate::lab::Handle;
-use crate::show::report::Report;
+use crate::submit::Report;
 
 pub async fn trace(run: &Handle) -> anyhow::Result<Vec<u8>> {
     let (mut pages, mut by_worker) =

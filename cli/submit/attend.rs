@@ -16,11 +16,11 @@ use super::deliver::{History, Written};
 use super::follow::{SubmitterEvents, follow};
 use super::orders::{self, Orders};
 use super::plan_folder::PlanFolderWriter;
-use super::{background, deliver};
+use super::{Report, background, deliver};
+use crate::args::Global;
 use crate::exit::{self, Exit};
-use crate::home::RunFolder;
+use crate::home::{Home, RunFolder};
 use crate::lab::{Handle, Lab};
-use crate::show::report::Report;
 use crate::show::{self, note};
 use crate::views;
 
@@ -127,6 +127,17 @@ impl Submitter {
             None => closed,
         }
     }
+}
+
+/// All that a background submitter does.
+pub async fn attend_in_background(global: &Global, id: &str) -> anyhow::Result<Exit> {
+    background::enter();
+    let home = Home::find()?;
+    let run = home.run(id.parse().map_err(anyhow::Error::msg)?);
+    let orders = Orders::load(&run).context("the run was not submitted from here")?;
+    let submitter = Submitter::start(&run, home.ticket(global, false)?, orders, false).await?;
+    let history = submitter.orders.history(&run);
+    submitter.attend(history, false, &CancellationToken::new()).await
 }
 
 /// Returns once the worker has joined the lab.

@@ -10,14 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use fanwave_proto::Address;
 use fanwave_worker::system;
-use tokio_util::sync::CancellationToken;
 
-use super::Submitter;
 use super::deliver::Written;
-use super::orders::{self, Orders};
-use crate::args::Global;
-use crate::exit::Exit;
-use crate::home::{Home, RunFolder, TICKET_VARIABLE};
+use super::orders;
+use crate::home::{RunFolder, TICKET_VARIABLE};
 use crate::lab::Lab;
 use crate::show::note;
 
@@ -28,6 +24,12 @@ static IN_BACKGROUND: AtomicBool = AtomicBool::new(false);
 
 pub fn is_this_process() -> bool {
     IN_BACKGROUND.load(Ordering::Relaxed)
+}
+
+/// Makes this process a background submitter, which no terminal's signals reach.
+pub fn enter() {
+    IN_BACKGROUND.store(true, Ordering::Relaxed);
+    rustix::process::setsid().ok();
 }
 
 pub fn is_attended(run: &RunFolder) -> bool {
@@ -95,16 +97,4 @@ async fn wait_for_submitter(run: &RunFolder) {
         note("The run has ended. Waiting for its submitter, another fanwave process here, to write the results.");
         left.await;
     }
-}
-
-/// The background process itself.
-pub async fn attend(global: &Global, id: &str) -> anyhow::Result<Exit> {
-    IN_BACKGROUND.store(true, Ordering::Relaxed);
-    rustix::process::setsid().ok();
-    let home = Home::find()?;
-    let run = home.run(id.parse().map_err(anyhow::Error::msg)?);
-    let orders = Orders::load(&run).context("the run was not submitted from here")?;
-    let submitter = Submitter::start(&run, home.ticket(global, false)?, orders, false).await?;
-    let history = submitter.orders.history(&run);
-    submitter.attend(history, false, &CancellationToken::new()).await
 }

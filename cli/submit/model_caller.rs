@@ -8,13 +8,12 @@ use fanwave_proto::v1;
 
 use super::attend::cancel_on;
 use super::follow::await_end_as_submitter;
-use super::{Accepted, Job, Orders, deliver, interrupts, orders, prepare_and_submit};
+use super::{Accepted, Job, Orders, Report, deliver, interrupts, orders, prepare_and_submit};
 use crate::args::{Capacity, Global, Models, Submit};
 use crate::exit::Interrupted;
 use crate::lab::Handle;
 use crate::map_file::Checked;
 use crate::show::note;
-use crate::show::report::Report;
 
 pub struct ModelCaller<'a> {
     pub global: &'a Global,

@@ -1,24 +1,22 @@
 //! Updating a plan directory while it runs: its result files, its deeper folders and its Status cells.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use fanwave_core::{RunState, UnitState};
-use fanwave_plan::{PlanFolder, Row, text};
+use fanwave_plan::{PlanFolder, Row};
 use fanwave_proto::v1;
 
-use super::Orders;
 use super::deliver::{self, Author, Destination, Overwrite, ResultFolder};
-use super::repository::{Milestone, Repository, RowName};
+use super::{Orders, Report};
 use crate::exit::is_unreachable;
 use crate::lab::Handle;
-use crate::map_file;
-use crate::show::report::Report;
+use crate::repository::{Milestone, Repository, RowName};
 use crate::views::ReportedUnit;
+use crate::{map_file, text_file};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
@@ -81,7 +79,7 @@ impl PlanFolderWriter {
         for folder in map_file::read_folder(&self.dir)?.with_deeper().into_iter().rev() {
             if let Some(text) = folder.with_statuses(|row| status_of(row, folder, &units, is_live).map(Into::into)) {
                 let readme = self.dir.join(&folder.readme);
-                replace(&readme, &text).with_context(|| format!("cannot write {}", readme.display()))?;
+                text_file::replace(&readme, &text).with_context(|| format!("cannot write {}", readme.display()))?;
             }
         }
         Ok(())
@@ -178,15 +176,4 @@ fn status_of(row: &Row, folder: &PlanFolder, units: &Units<'_>, is_live: bool) -
 
 fn is_completed(row: &Row, units: &Units<'_>) -> bool {
     units.get(row.id().as_str()).map_or(row.is_completed, |unit| unit.state == Some(UnitState::Completed))
-}
-
-/// Replaces the file in one step, and keeps its encoding and its permissions.
-fn replace(file: &Path, text: &str) -> anyhow::Result<()> {
-    let file = file.canonicalize()?;
-    let mut new =
-        tempfile::Builder::new().prefix(".fanwave-").tempfile_in(file.parent().context("it has no folder")?)?;
-    new.write_all(&text::encode_like(&fs::read(&file)?, text))?;
-    new.as_file().set_permissions(file.metadata()?.permissions())?;
-    new.as_file().sync_all()?;
-    Ok(new.persist(&file).map(drop)?)
 }

@@ -7,7 +7,7 @@ use super::Check;
 use crate::args::{Global, Models};
 use crate::exit::Interrupted;
 use crate::home;
-use crate::show::report::usage;
+use crate::show::usage;
 use crate::submit::ModelCaller;
 
 const TRIAL_MINUTES: f64 = 3.0;

@@ -17,8 +17,8 @@ use tokio::sync::mpsc;
 pub use folder::{Overwrite, ResultFolder};
 pub use history::{Author, Delivery, History};
 
-use super::repository::Repository;
 use crate::lab::Handle;
+use crate::repository::Repository;
 use crate::show;
 
 pub const DEFAULT_OUT: &str = "fanwave-out";

@@ -20,8 +20,8 @@ use selection::Selector;
 pub use sent::SentSources;
 
 use super::Orders;
-use super::repository::Repository;
 use crate::home::RunFolder;
+use crate::repository::Repository;
 
 const MISSING_SHOWN: usize = 20;
 const NOTES_KEPT: usize = 20;

@@ -1,11 +1,9 @@
 //! What an input or output is. Its content and its stamps are kept apart, so that a file that has
 //! only been touched is still the same file.
 
-use std::io;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Manifest, Source, Stamp};
+use crate::{Digest, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,15 +74,6 @@ impl Artifact {
     pub fn own_blobs(self) -> impl Iterator<Item = Digest> {
         let stamps = if let Stamps::OfFolder(list) = self.stamps { Some(list) } else { None };
         [self.digest()].into_iter().chain(stamps)
-    }
-
-    /// Every blob that the artifact consists of.
-    pub fn blobs(self, source: &dyn Source) -> io::Result<Vec<Digest>> {
-        let mut blobs: Vec<Digest> = self.own_blobs().collect();
-        if self.is_folder() {
-            blobs.extend(Manifest::decode(&source.bytes(self.digest())?)?.blobs());
-        }
-        Ok(blobs)
     }
 }
 

@@ -194,6 +194,17 @@ impl Manifest {
     }
 }
 
+impl Artifact {
+    /// Every blob that the artifact consists of.
+    pub fn blobs(self, source: &dyn Source) -> io::Result<Vec<Digest>> {
+        let mut blobs: Vec<Digest> = self.own_blobs().collect();
+        if self.is_folder() {
+            blobs.extend(Manifest::decode(&source.bytes(self.digest())?)?.blobs());
+        }
+        Ok(blobs)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

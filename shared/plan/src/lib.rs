@@ -6,9 +6,11 @@
 mod advisor;
 mod check;
 mod checkout;
+mod command;
 mod critical;
 mod formats;
 mod items;
+mod json;
 pub mod limits;
 mod map;
 pub mod names;
@@ -19,23 +21,25 @@ mod problem;
 mod runnable;
 mod runner;
 mod schemas;
-mod shapes;
+mod shape_rule;
+mod spec;
 mod spend;
 mod sub_plan;
 pub mod text;
+mod thresholds;
 mod time;
 pub mod variables;
 mod vocabulary;
 
-pub use advisor::{Advice, Reason, Thresholds};
+pub use advisor::{Advice, Reason};
 pub use check::{Age, Links, real_path};
 pub use checkout::{Checkout, Tree};
+pub use command::Command;
 pub use critical::{CriticalPath, Measure};
 pub use formats::{
     Card, FolderError, Format, PlanFolder, RESULT_SUFFIX, Recipes, Row, StepKind, Steps, lower_contracts,
 };
 pub use items::{ItemGlob, Items};
-pub use map::spec::{Amount, Command, Count, NeedsSpec, Tally, UnitSpec};
 pub use map::{Report, UnitMap, schema};
 pub use needs::{GpuNeed, Needs, Resources, bytes_from_gb, cores, gb, millicores_from_cores, size};
 pub use placeholder::{CommandLine, Invocation, Item, Template};
@@ -43,9 +47,11 @@ pub use plan::{Clause, Input, Origin, Plan, Settings, Unit, UnitId};
 pub use problem::{Place, Problem, Problems};
 pub use runner::{Price, Runner, Unfit, Wants};
 pub use schemas::Schema;
-pub use shapes::ShapeRule;
+pub use shape_rule::ShapeRule;
+pub use spec::{Amount, Count, NeedsSpec, Tally, UnitSpec};
 pub use spend::{Budget, Overrun, Spend};
 pub use sub_plan::{Graft, SubPlan};
+pub use thresholds::Thresholds;
 pub use time::Micros;
 pub use vocabulary::{Effort, Importance, PoolKind, RunnerKind, Shape, Speed, UnitType, Worktree};
 

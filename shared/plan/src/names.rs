@@ -8,6 +8,9 @@ use crate::{Name, limits};
 /// The name of an input that is the map's whole folder.
 pub const WHOLE_FOLDER: &str = ".";
 
+/// What [`is_id`] asks for, in the words of an error message.
+pub(crate) const ID_RULE: &str = "must be 1 to 200 letters, digits, `_`, `.` or `-`";
+
 pub fn is_id(text: &str) -> bool {
     (1..=limits::ID_BYTES).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-'))

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use schemars::JsonSchema;
 
-use super::json;
 use crate::problem::Collector;
-use crate::{Clause, Name, names};
+use crate::{Clause, Name, json, names};
 
 #[derive(JsonSchema)]
 #[schemars(untagged, rename = "Clauses")]
@@ -41,7 +40,7 @@ pub fn read<'t>(value: &'t str, problems: &mut Collector<'t>) -> Vec<(Clause, &'
     let mut clauses = Vec::new();
     for (at, text) in given {
         let id = match json::parse::<Name>(at) {
-            Ok(id) if !names::is_id(&id) => Err(format!("the clause id {id:?} {}", crate::check::ID_RULE)),
+            Ok(id) if !names::is_id(&id) => Err(format!("the clause id {id:?} {}", names::ID_RULE)),
             Ok(id) if !seen.insert(id.clone()) => Err(format!("the clause {id:?} is given twice")),
             Ok(id) => Ok(id),
             Err(_) => Err("a clause needs an id that is a string".to_owned()),

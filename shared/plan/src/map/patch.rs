@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::json::{self, Field};
-use super::unit;
+use crate::json::{self, Field};
 use crate::problem::Collector;
+use crate::spec::read;
 use crate::{Links, Name, Plan, Problems, Speed, Thresholds, UnitMap, UnitSpec, UnitType, names};
 
 const ENVELOPE: &[&str] = &["patch", "granularity", "reframe", "mistakes", "reasons"];
@@ -148,7 +148,7 @@ impl<'t> Patcher<'t> {
     }
 
     fn child(&mut self, entry: &Entry<'t>, parent: &UnitSpec, object: &'t str) -> Option<UnitSpec> {
-        let own = unit::read(object, &mut self.problems)?.spec;
+        let own = read::unit(object, &mut self.problems)?.spec;
         let step = parent.parent_id.clone().unwrap_or_else(|| id_of(parent));
         let Some(id) = own.id.clone() else { return self.fault(entry, object, "a child has no id") };
         let number = id.strip_prefix(step.as_str()).and_then(|rest| rest.strip_prefix('.'));
@@ -230,7 +230,7 @@ impl<'t> Patcher<'t> {
     fn needs(&mut self, entry: &Entry<'t>) -> Option<()> {
         let index = self.unit(entry, "id")?;
         let object = self.required(entry, "needs")?;
-        let changes = unit::read_needs(object, entry.subject.as_deref(), &mut self.problems);
+        let changes = read::needs(object, entry.subject.as_deref(), &mut self.problems);
         let needs = self.units[index].needs.get_or_insert_default();
         *needs = overlay(needs, &changes);
         Some(())

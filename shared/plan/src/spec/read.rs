@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::json::{self, Field};
+use crate::json::{self, Field};
 use crate::problem::Collector;
 use crate::{Name, NeedsSpec, UnitSpec, limits};
 
@@ -25,7 +25,7 @@ fn field_names<T: JsonSchema>() -> Vec<String> {
     properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect()
 }
 
-pub fn read<'t>(object: &'t str, problems: &mut Collector<'t>) -> Option<ReadUnit> {
+pub fn unit<'t>(object: &'t str, problems: &mut Collector<'t>) -> Option<ReadUnit> {
     if !object.starts_with('{') {
         problems.add(None, object, "a unit must be an object");
         return None;
@@ -46,7 +46,7 @@ pub fn read<'t>(object: &'t str, problems: &mut Collector<'t>) -> Option<ReadUni
     Some(unit)
 }
 
-pub fn read_needs<'t>(object: &'t str, unit: Option<&str>, problems: &mut Collector<'t>) -> NeedsSpec {
+pub fn needs<'t>(object: &'t str, unit: Option<&str>, problems: &mut Collector<'t>) -> NeedsSpec {
     let fields = fields_of(object, &NEEDS_FIELDS, "needs: ", unit, problems);
     sound_fields(&fields, "needs.", unit, problems).0
 }
@@ -57,7 +57,7 @@ fn salvage<'t>(object: &'t str, problems: &mut Collector<'t>) -> ReadUnit {
     let mut fields = fields_of(object, &UNIT_FIELDS, "", id, problems);
     let needs = fields.extract_if(.., |field| field.name == "needs").next();
     let (spec, faulty): (UnitSpec, _) = sound_fields(&fields, "", id, problems);
-    ReadUnit { spec: UnitSpec { needs: needs.map(|needs| read_needs(needs.value, id, problems)), ..spec }, faulty }
+    ReadUnit { spec: UnitSpec { needs: needs.map(|field| self::needs(field.value, id, problems)), ..spec }, faulty }
 }
 
 fn fields_of<'t>(

@@ -1,14 +1,16 @@
 //! A unit as a map spells it. The reader, the JSON Schema and patches all use these types.
 
+pub(crate) mod read;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::de::{self, IgnoredAny, SeqAccess, Unexpected};
+use serde::de::{self, IgnoredAny, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
-use crate::{Importance, Items, Name, Shape, Speed, UnitType, Worktree};
+use crate::{Command, Importance, Items, Name, Shape, Speed, UnitType, Worktree};
 
 /// One piece of work. With `run` it is a command unit, and needs only `id` besides. Without, it is
 /// a model unit, and needs `type`, `speed`, `clause_ids`, `inputs`, `outputs`, `deps`, `paths`
@@ -129,45 +131,6 @@ pub struct NeedsSpec {
     pub local_only: Option<bool>,
     /// Names that the worker, or a model unit's runner, must declare.
     pub capabilities: Option<Vec<String>>,
-}
-
-/// A string for `sh -c`, or a program and its arguments.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Command {
-    Shell(#[schemars(with = "String")] Box<str>),
-    Argv(#[schemars(with = "Vec<String>")] Box<[Name]>),
-}
-
-impl Command {
-    pub fn argv(&self) -> Vec<&str> {
-        match self {
-            Self::Shell(script) => vec!["sh", "-c", script],
-            Self::Argv(words) => words.iter().map(Name::as_str).collect(),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Command {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Command;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string, or a list of strings")
-            }
-
-            fn visit_str<E>(self, script: &str) -> Result<Command, E> {
-                Ok(Command::Shell(script.into()))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<Command, A::Error> {
-                Deserialize::deserialize(de::value::SeqAccessDeserializer::new(words)).map(Command::Argv)
-            }
-        }
-        deserializer.deserialize_any(Visitor)
-    }
 }
 
 /// A number that is 0 or more.

@@ -2,37 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::{Plan, Shape, Thresholds, Unit, UnitType};
-
-/// The rule that decided a shape.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ShapeRule {
-    Hint,
-    Alone,
-    Items,
-    ManyReadOnly,
-    PlainPrompts,
-    Writers,
-    WritersAcrossSteps,
-    Delegated,
-    SmallGroup,
-}
-
-impl ShapeRule {
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::Hint => "set by dispatch_hint",
-            Self::Alone => "one piece of work",
-            Self::Items => "a command with items",
-            Self::ManyReadOnly => "many like pieces that write no paths",
-            Self::PlainPrompts => "several prompts that need no tools",
-            Self::Writers => "the step's units write separate paths",
-            Self::WritersAcrossSteps => "several steps write paths in this wave",
-            Self::Delegated => "enough pieces for one agent to delegate",
-            Self::SmallGroup => "too few pieces to group",
-        }
-    }
-}
+use crate::{Plan, Shape, ShapeRule, Thresholds, Unit, UnitType};
 
 /// What the rules ask about the units of one step in one wave.
 #[derive(Clone, Copy, Default)]
@@ -82,7 +52,7 @@ impl Group {
     }
 }
 
-pub(crate) fn assign(plan: &mut Plan, thresholds: &Thresholds) {
+pub(super) fn assign(plan: &mut Plan, thresholds: &Thresholds) {
     let mut groups: HashMap<(u32, &str), Group> = HashMap::default();
     for unit in plan.units.iter().filter(|unit| unit.settings.parent.is_some()) {
         let group = groups.entry((unit.wave, unit.step())).or_default();

@@ -7,12 +7,12 @@ use fanwave_plan::Micros;
 use fanwave_proto::{digest, v1};
 use serde::{Serialize, Serializer};
 
-use super::progress::{headline, wave_lines};
-use super::{chain, count, some, table};
+use super::Orders;
+use super::deliver::Written;
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
-use crate::submit::Orders;
-use crate::submit::deliver::Written;
+use crate::show::progress::{headline, wave_lines};
+use crate::show::{chain, count, some, table, usage};
 use crate::views::{self, ReportedUnit};
 
 const LOGS_SHOWN: usize = 20;
@@ -220,20 +220,6 @@ impl Report {
         }
         Ok(())
     }
-}
-
-/// `3 calls, 1200 tokens in and 80 out, $0.0048`.
-pub fn usage(used: &v1::Usage) -> String {
-    let tokens =
-        used.input_tokens.zip(used.output_tokens).map(|(input, output)| format!("{input} tokens in and {output} out"));
-    let cost =
-        used.cost_usd.map(|dollars| format!("${dollars:.*}", if dollars == 0.0 || dollars >= 1.0 { 2 } else { 4 }));
-    format!(
-        "{}, {}, {}",
-        count(used.calls, "call"),
-        tokens.as_deref().unwrap_or("tokens unknown"),
-        cost.as_deref().unwrap_or("cost unknown")
-    )
 }
 
 fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {
