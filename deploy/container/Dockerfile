@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/container/Dockerfile -t fanwave:0.1.0 .
 # Units run in this image, so build on it with the programs that they need.
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.100-bookworm AS build
 COPY . /source
 RUN cargo install --locked --path /source --root /installed
 

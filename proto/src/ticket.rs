@@ -96,7 +96,7 @@ pub enum TicketError {
 impl Ticket {
     /// The line to hand to the ticket's holder. It contains the secret.
     pub fn reveal(&self) -> String {
-        Self::line_of(postcard::to_stdvec(self).expect("a vector grows as needed"))
+        Self::line_of(postcard::to_vec(self).expect("a vector grows as needed"))
     }
 
     /// Wraps a ticket's encoded fields with the prefix and a checksum.

@@ -156,11 +156,11 @@ impl Git {
     pub fn changes(&self, diff: &[&str]) -> io::Result<Vec<Change>> {
         let flags = ["--raw", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=none"];
         let fields = self.list(&[&diff[..1], &flags, &diff[1..]].concat())?;
-        let change = |pair: &[String]| match pair[0].split(' ').collect::<Vec<_>>()[..] {
+        let change = |pair: &[String; 2]| match pair[0].split(' ').collect::<Vec<_>>()[..] {
             [_, mode, _, object, _] => Ok(Change { path: pair[1].clone(), mode: mode.into(), object: object.into() }),
             _ => Err(io::Error::other(format!("git {} printed {:?}", diff[0], pair[0]))),
         };
-        fields.chunks_exact(2).map(change).collect()
+        fields.as_chunks::<2>().0.iter().map(change).collect()
     }
 
     /// The path and the commit of each submodule in `commit`.
@@ -176,7 +176,8 @@ impl Git {
     pub fn staged_filters<'a>(&self, paths: impl Iterator<Item = &'a str>) -> io::Result<BTreeMap<String, String>> {
         let answer = self.feed(&["check-attr", "--cached", "--stdin", "-z", "filter"], &with_nuls(paths))?;
         let fields: Vec<&str> = answer.split_terminator('\0').collect();
-        let named = fields.chunks_exact(3).filter(|entry| !["unspecified", "unset", "set", ""].contains(&entry[2]));
+        let named =
+            fields.as_chunks::<3>().0.iter().filter(|entry| !["unspecified", "unset", "set", ""].contains(&entry[2]));
         Ok(named.map(|entry| (entry[0].to_owned(), entry[2].to_owned())).collect())
     }
 

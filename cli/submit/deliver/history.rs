@@ -78,8 +78,9 @@ pub struct History {
     unsaved: Vec<u8>,
 }
 
-fn encode(value: &impl Serialize, to: Vec<u8>) -> Vec<u8> {
-    postcard::to_extend(value, to).expect("a vector grows as needed")
+fn encode(value: &impl Serialize, mut to: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, &mut to).expect("a vector grows as needed");
+    to
 }
 
 fn after_header(bytes: &[u8]) -> Option<(Header, &[u8])> {

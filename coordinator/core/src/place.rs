@@ -43,7 +43,7 @@ pub(crate) struct Ask<'a> {
     /// It has been passed over for too long, and nothing is kept from it.
     pub overdue: bool,
     /// Workers that made its inputs.
-    pub holders: SmallVec<[WorkerId; 4]>,
+    pub holders: SmallVec<WorkerId, 4>,
     /// The worker that the rest of its group has gone to.
     pub only: Option<WorkerId>,
 }
@@ -147,8 +147,8 @@ impl Placer<'_> {
     /// The smallest worker that takes the task, or with `scale_up` the largest, and the next best.
     pub fn choose(&self, candidates: &mut Candidates, ask: &Ask<'_>) -> Result<Choice, Gap> {
         let (needs, mut gap) = (&ask.demand.needs, None);
-        let mut best: SmallVec<[(Preference, WorkerId, Devices); 3]> = SmallVec::new();
-        let mut ruled_out: SmallVec<[usize; 16]> = SmallVec::new();
+        let mut best: SmallVec<(Preference, WorkerId, Devices), 3> = SmallVec::new();
+        let mut ruled_out: SmallVec<usize, 16> = SmallVec::new();
         for rank in candidates.maybe.ones() {
             let id = self.lab.at_rank(rank);
             if ask.only.is_some_and(|only| only != id) {

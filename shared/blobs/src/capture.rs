@@ -120,7 +120,7 @@ impl Packer<'_> {
 
     fn add_member(&mut self, path: &[u8], file: PathBuf, bytes: &[u8], executable: bool) -> FileNode {
         let packed = Some((self.manifest.packs.len() as u32, self.members.len() as u32));
-        self.pack = pack::append(std::mem::take(&mut self.pack), &pack::Member { executable, content: bytes });
+        pack::append(&mut self.pack, &pack::Member { executable, content: bytes });
         self.members.push((file, executable));
         if pack::ends_after(path, bytes.len() as u64, self.pack.len()) {
             self.end_pack();

@@ -70,7 +70,7 @@ impl Layout {
 
     /// Equal for layouts that give the same files with the same stamps.
     pub fn fingerprint(&self) -> Digest {
-        Digest::of(&postcard::to_stdvec(self).expect("a vector grows as needed"))
+        Digest::of(&postcard::to_vec(self).expect("a vector grows as needed"))
     }
 
     /// Puts something at `path`, in place of what was there. Folders are merged.

@@ -1,7 +1,7 @@
 //! What is at a path, found without reading any file or following any link.
 
 use std::collections::HashSet;
-use std::fs::{self, FileType};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ pub struct Listing {
     pub(crate) found: Vec<Found>,
 }
 
-fn kind_of(file: &Path, kind: FileType) -> io::Result<Kind> {
+fn kind_of(file: &Path, kind: walkdir::FileType) -> io::Result<Kind> {
     Ok(if kind.is_symlink() {
         Kind::Link(fs::read_link(file).map_err(at(file))?.into_os_string().into_vec())
     } else if kind.is_dir() {
@@ -53,7 +53,7 @@ impl Listing {
     pub fn read(boundary: Boundary<'_>, name: &[u8], mut keeps: impl FnMut(&[u8], bool) -> bool) -> io::Result<Self> {
         let real = boundary.resolve(name)?;
         let root = paths::under(boundary.folder(), &real);
-        let metadata = if real.is_empty() { root.metadata() } else { root.symlink_metadata() };
+        let metadata = if real.is_empty() { walkdir::metadata(&root) } else { walkdir::symlink_metadata(&root) };
         let kind = kind_of(&root, metadata.map_err(at(&root))?.file_type())?;
         let path_of = |entry: &walkdir::DirEntry| paths::relative(entry.path(), &root).unwrap_or_default().to_vec();
         let mut found = Vec::new();

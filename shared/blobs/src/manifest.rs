@@ -68,7 +68,7 @@ fn malformed() -> io::Error {
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, vec![VERSION]).expect("a vector grows as needed")
+    postcard::to_vec(&(VERSION, value)).expect("a vector grows as needed")
 }
 
 fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

@@ -24,8 +24,8 @@ fn as_bytes<S: serde::Serializer>(content: &&[u8], serializer: S) -> Result<S::O
     serializer.serialize_bytes(content)
 }
 
-pub(crate) fn append(pack: Vec<u8>, member: &Member<'_>) -> Vec<u8> {
-    postcard::to_io(member, pack).expect("a vector grows as needed")
+pub(crate) fn append(pack: &mut Vec<u8>, member: &Member<'_>) {
+    postcard::to_extend(member, pack).expect("a vector grows as needed");
 }
 
 /// Whether a pack ends after this file. That depends on the file's own name and size, so a change

@@ -99,7 +99,7 @@ impl Source for Parcel {
                 let mut bytes = Vec::with_capacity(digest.size as usize);
                 for (path, executable) in members {
                     let content = &std::fs::read(path).map_err(at(path))?;
-                    bytes = pack::append(bytes, &pack::Member { executable: *executable, content });
+                    pack::append(&mut bytes, &pack::Member { executable: *executable, content });
                 }
                 receive(digest, &mut &bytes[..])
             }

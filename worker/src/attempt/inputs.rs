@@ -22,7 +22,7 @@ const MEMO_BYTES: u64 = 128 << 20;
 
 /// Names something that is worked out from `value`, and from blobs of this size in all.
 pub fn key_of(value: &impl serde::Serialize, size: u64) -> Digest {
-    Digest { size, ..Digest::of(&postcard::to_stdvec(value).expect("a vector grows as needed")) }
+    Digest { size, ..Digest::of(&postcard::to_vec(value).expect("a vector grows as needed")) }
 }
 
 impl Memo {

@@ -13,7 +13,7 @@ use super::inputs::{Inputs, Staged};
 use super::parts::is_only_the_list;
 
 fn add(hasher: &mut blake3::Hasher, value: &impl serde::Serialize) {
-    hasher.update(&postcard::to_stdvec(value).expect("a vector grows as needed"));
+    hasher.update(&postcard::to_vec(value).expect("a vector grows as needed"));
 }
 
 fn add_whole(hasher: &mut blake3::Hasher, input: &Staged) {

@@ -29,7 +29,7 @@ pub fn surroundings(inherited: &[(OsString, OsString)]) -> u64 {
     let counted = inherited.iter().filter(|(name, _)| counts(&name.to_string_lossy()));
     let sorted: BTreeSet<_> = counted.map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let all =
-        postcard::to_stdvec(&(std::env::consts::OS, std::env::consts::ARCH, sorted)).expect("a vector grows as needed");
+        postcard::to_vec(&(std::env::consts::OS, std::env::consts::ARCH, sorted)).expect("a vector grows as needed");
     u64::from_le_bytes(*blake3::hash(&all).as_bytes().first_chunk().expect("a hash is longer"))
 }
 

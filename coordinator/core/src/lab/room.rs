@@ -39,7 +39,7 @@ pub enum Shortage {
 }
 
 /// Positions in a worker's list of GPUs.
-pub(crate) type Devices = SmallVec<[u16; 8]>;
+pub(crate) type Devices = SmallVec<u16, 8>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
@@ -47,7 +47,7 @@ pub(crate) struct Usage {
     /// The part of `booked` that attempts with GPUs hold.
     pub beside_gpus: Resources,
     pub attempts: u32,
-    vram_bytes: SmallVec<[u64; 4]>,
+    vram_bytes: SmallVec<u64, 4>,
     /// The places taken of each of the worker's runners.
     runner_places: Vec<u64>,
 }
@@ -82,7 +82,7 @@ impl Lab {
 impl Usage {
     pub fn of<'a>(spec: &WorkerSpec, bookings: impl Iterator<Item = &'a Booking>) -> Self {
         let mut usage = Self {
-            vram_bytes: smallvec::smallvec![0; spec.gpus.len()],
+            vram_bytes: spec.gpus.iter().map(|_| 0).collect(),
             runner_places: vec![0; spec.runners.len()],
             ..Self::default()
         };

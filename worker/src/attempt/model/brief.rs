@@ -132,7 +132,7 @@ impl Task<'_> {
             format!(
                 "`{}`",
                 Some(path.strip_prefix(from).unwrap_or(&path))
-                    .filter(|path| *path != "")
+                    .filter(|path| !path.is_empty())
                     .unwrap_or(Path::new("."))
                     .display()
             )
