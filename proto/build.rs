@@ -66,7 +66,7 @@ const SPARSE: &[(&str, &[&str])] = &[
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for file in ["fanwave.proto", "models.proto", "pictures.proto", "views.proto", "work.proto"] {
+    for file in ["fanwave.proto", "models.proto", "pictures.proto", "task.proto", "views.proto", "work.proto"] {
         println!("cargo::rerun-if-changed={file}");
     }
     let descriptors = protox::compile(["fanwave.proto"], ["."])?;
@@ -94,9 +94,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for boxed in [
         "ToWorker.message.start",
         "FromWorker.message.hello",
-        "Assignment.brief",
-        "Assignment.worktree",
-        "Completed.sub_plan",
+        "Assignment.work.model",
+        "Assignment.work.judge",
+        "Completed.results.sub_plan",
+        "Completed.legacy_sub_plan",
         "UnitView.plan_folder",
         "UnitView.changes_before_sub_plan",
         "UnitView.usage",

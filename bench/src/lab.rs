@@ -59,6 +59,13 @@ impl Lab {
         Ok(())
     }
 
+    pub fn coordinator_peak_megabytes(&self) -> anyhow::Result<f64> {
+        self.coordinator
+            .as_ref()
+            .and_then(|coordinator| coordinator.megabytes("VmHWM"))
+            .context("the coordinator has ended")
+    }
+
     pub fn invite(&self, role: &str) -> anyhow::Result<String> {
         output(&mut self.command(&format!("invite {role} --state lab")))
     }

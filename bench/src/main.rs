@@ -2,12 +2,14 @@
 
 mod dispatch;
 mod hyperqueue;
+mod items;
 mod lab;
 mod measure;
 mod prompts;
 mod scale;
 mod schedules;
 mod staging;
+mod stand_in;
 mod telemetry;
 mod transfer;
 
@@ -37,6 +39,12 @@ pub struct Options {
     /// How many workloads run live at once
     #[arg(long, default_value_t = 1)]
     parallel: usize,
+    /// How many items the unit of `items` has
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(1..))]
+    items: u32,
+    /// The items of `items` print nothing
+    #[arg(long)]
+    silent_items: bool,
     /// For the generated inputs
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -53,6 +61,7 @@ enum Benchmark {
     Plan,
     Core,
     Million,
+    Items,
     BigFile,
     SmallFiles,
     LargeInput,
@@ -78,6 +87,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Plan => scale::plan,
             Benchmark::Core => scale::core,
             Benchmark::Million => scale::million,
+            Benchmark::Items => items::run,
             Benchmark::BigFile => transfer::big_file,
             Benchmark::SmallFiles => transfer::small_files,
             Benchmark::LargeInput => staging::large_input,

@@ -10,9 +10,13 @@ pub const NO_OP: &str = "/bin/true";
 
 pub type Trial<'a> = &'a mut dyn FnMut() -> anyhow::Result<f64>;
 
-pub fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(values: Vec<f64>) -> f64 {
+    percentile(values, 50)
+}
+
+pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[(values.len() * percent / 100).min(values.len() - 1)]
 }
 
 /// Runs the trials in turn, round after round, so that a slow spell of the machine's hits them alike.

@@ -7,16 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use fanwave_core::{Estimates, Gpu, Run, RunId, RunOptions, RunState, WorkerSpec, forecast};
 use fanwave_plan::{Links, Resources, Thresholds, UnitMap};
-use fanwave_proto::v1::{from_worker, to_worker};
-use fanwave_proto::{Address, PROTOCOLS, v1};
+use fanwave_proto::v1;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::Options;
 use crate::lab::Lab;
 use crate::measure::Target::{AtLeast, AtMost};
 use crate::measure::{NO_OP, heading, median, medians, output, timed, timed_with_memory, until, verdict};
+use crate::stand_in::{self, Answer, Redial, Script};
 
 const MILLION: usize = 1_000_000;
 const WAVE: usize = 20_000;
@@ -134,47 +133,13 @@ pub fn core(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A worker that reports every unit as completed without running it.
-async fn pretend(address: Address, number: u64) -> anyhow::Result<()> {
-    let (outbox, notes) = tokio::sync::mpsc::unbounded_channel();
-    let send = |message| outbox.send(v1::FromWorker { message: Some(message) }).ok().context("the stream has closed");
-    let capacity = Some(v1::Capacity {
-        total: Some(v1::Resources { millicores: 1000 << (number % 4), ..Default::default() }),
-        gpus: Vec::new(),
-    });
-    let (name, protocol) = (format!("w{number}"), *PROTOCOLS.end());
-    let hello = v1::Hello {
-        oldest_protocol: protocol,
-        newest_protocol: protocol,
-        name,
-        capacity,
-        shared: true,
-        home: number,
-        session: 1,
-        dial: 1,
-        ..Default::default()
-    };
-    send(from_worker::Message::Hello(Box::new(hello)))?;
-    let mut orders = address.client().work(UnboundedReceiverStream::new(notes)).await?.into_inner();
-    while let Some(order) = orders.message().await? {
-        match order.message {
-            Some(to_worker::Message::Start(assignment)) => {
-                let outcome = Some(v1::result::Outcome::Completed(v1::Completed {
-                    sub_plan: None,
-                    results: vec![v1::Artifact::default()],
-                    items: 0,
-                }));
-                send(from_worker::Message::Result(v1::Result {
-                    attempt: assignment.attempt.unwrap_or_default().id,
-                    outcome,
-                    ..Default::default()
-                }))?;
-            }
-            Some(to_worker::Message::Ping(_)) => send(from_worker::Message::Load(v1::Load::default()))?,
-            _ => {}
-        }
+/// Completes every unit with no output.
+struct Silent;
+
+impl Script for Silent {
+    fn answer(&self, _: &v1::Assignment) -> Answer {
+        stand_in::printed(Vec::new())
     }
-    Ok(())
 }
 
 pub fn million(options: &Options) -> anyhow::Result<()> {
@@ -186,19 +151,12 @@ pub fn million(options: &Options) -> anyhow::Result<()> {
         layered(MILLION, options.seed, |_, _, _| ())
             .chain([json!({"id": "hold", "irreversible": true, "run": [NO_OP]})]),
     )?;
-    let (address, runtime) = (
-        Address::Lab(lab.invite("worker")?.parse()?),
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-    );
-    let workers: Vec<_> = (0..WORKERS).map(|number| runtime.spawn(pretend(address.clone(), number))).collect();
-    std::thread::spawn(move || workers.into_iter().for_each(|worker| drop(runtime.block_on(worker))));
+    let _stand_ins = stand_in::start(&lab, WORKERS, Arc::new(Silent), Redial::Never)?;
     lab.await_workers(WORKERS as usize)?;
     let submitted = timed(&mut lab.command("run map.json --detach"))?;
-    let (start, mut answers, id) = (
-        Instant::now(),
-        Vec::new(),
-        lab.json("status")?["runs"][0]["run"].as_str().context("no run is listed")?.to_owned(),
-    );
+    let start = Instant::now();
+    let mut answers = Vec::new();
+    let id = lab.json("status")?["runs"][0]["run"].as_str().context("no run is listed")?.to_owned();
     loop {
         let asked = Instant::now();
         let status = output(&mut lab.command(&format!("status {id}")))?;
@@ -208,10 +166,8 @@ pub fn million(options: &Options) -> anyhow::Result<()> {
         }
         std::thread::sleep(Duration::from_millis(200));
     }
-    let (took, peak) = (
-        start.elapsed().as_secs_f64(),
-        lab.coordinator.as_ref().and_then(|coordinator| coordinator.megabytes("VmHWM")),
-    );
+    let took = start.elapsed().as_secs_f64();
+    let peak = lab.coordinator_peak_megabytes()?;
     let start = Instant::now();
     lab.restart_coordinator()?;
     until(|| {
@@ -223,7 +179,7 @@ pub fn million(options: &Options) -> anyhow::Result<()> {
         answers.len()
     );
     heading(format_args!("A coordinator with a million units and {WORKERS} workers that skip execution"), figures);
-    verdict("MB resident at the peak", peak.unwrap_or(f64::INFINITY), AtMost(800.0));
+    verdict("MB resident at the peak", peak, AtMost(800.0));
     verdict("ms for the slowest status", answers.into_iter().fold(0.0, f64::max), AtMost(100.0));
     verdict("seconds to serve again after SIGKILL", start.elapsed().as_secs_f64(), AtMost(10.0));
     Ok(())

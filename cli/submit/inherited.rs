@@ -20,10 +20,7 @@ impl Inherited {
         let mut hashes = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();
-            if !variables::describes_terminal(&name)
-                && !fanwave_worker::is_replaced(&name)
-                && !name.starts_with("FANWAVE_")
-            {
+            if fanwave_worker::can_change_results(&name) && !name.starts_with("FANWAVE_") {
                 hashes.insert(name.into_owned(), blake3::hash(value.as_encoded_bytes()).to_hex()[..16].to_owned());
             }
         }

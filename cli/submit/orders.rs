@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deliver::{Author, DEFAULT_OUT, Destination, History, Overwrite, ResultFolder};
 use super::inherited::Inherited;
-use super::sources::SentSources;
+use super::sent::SentSources;
 use crate::args::{Capacity, DEFAULT_CACHE_GB, Reads, Submit};
 use crate::home::{self, RunFolder};
 

@@ -1,16 +1,17 @@
 //! Between the worker's messages and the core's types.
 
-use fanwave_blobs::{Artifact, Content, Digest};
 use fanwave_core::{
     AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Load, Outcome, Part, Report, RunId,
-    Start, TaskId, WorkerSpec, Yield,
+    Start, TaskId, WorkerSpec,
 };
-use fanwave_plan::{Micros, SubPlan, UnitId};
+use fanwave_plan::{Micros, SubPlan, Unit, UnitId};
+use fanwave_proto::v1::completed::Results as WireResults;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome as Wire;
 use fanwave_proto::{Malformed, digest, v1};
 
-use crate::store::{Product, share_results};
+use crate::product::{Product, Results, SubPlanResults};
+use crate::store::Positional;
 
 pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
     let gpus = capacity.gpus.into_iter().map(|gpu| {
@@ -102,25 +103,25 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
     }
 }
 
-/// What the core is told of a result, and what the shell keeps of it.
-pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
+/// What the core is told of a result, and what the shell keeps of it. `task` is absent if the
+/// attempt is not known, or its unit is in a sub-plan that has yet to be grafted again.
+pub fn report(result: &v1::Result, task: Option<(&Unit, Part)>) -> Result<(Report, Product), Malformed> {
     let mut product =
         Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
     let outcome = match result.outcome.as_ref().ok_or(Malformed("result"))? {
         Wire::Completed(completed) => {
-            product.results =
-                share_results(completed.results.iter().map(v1::Artifact::read).collect::<Result<_, _>>()?);
-            product.items = completed.items;
-            match completed.sub_plan.as_deref().cloned() {
-                Some(v1::SubPlan { map, sources, folder }) => {
-                    let sub_plan = SubPlan {
-                        map,
-                        sources: sources.into_iter().map(Into::into).collect(),
-                        folder: folder.map(Into::into),
-                    };
-                    Outcome::Decomposed(yield_of(&product), Box::new(sub_plan))
+            product.results = results(completed, task)?.map(Results::shared);
+            match product.results.as_deref() {
+                Some(results @ Results::SubPlan(sub_plan)) => {
+                    Outcome::Decomposed(results.to_yield(), Box::new(SubPlan::new(sub_plan.map.clone())))
                 }
-                None => Outcome::Completed(yield_of(&product)),
+                Some(results) => Outcome::Completed(results.to_yield()),
+                // Results by position cannot be read without their unit, so the task runs again.
+                None if task.is_none() => Outcome::Interrupted,
+                None => Outcome::Failed(Failure::new(
+                    FailureKind::BadOutput,
+                    "its worker reported other results than it has",
+                )),
             }
         }
         Wire::Failed(failed) => Outcome::Failed(Failure::new(failure_kind(failed.kind()), &failed.message)),
@@ -134,12 +135,36 @@ pub fn report(result: &v1::Result) -> Result<(Report, Product), Malformed> {
     Ok((Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() }, product))
 }
 
-pub fn yield_of(product: &Product) -> Yield {
-    let word = |Digest { hash, .. }| u64::from_le_bytes(*hash.first_chunk().expect("a hash is longer"));
-    let fold = |sum: u64, result: &Artifact| {
-        sum.rotate_left(7) ^ word(result.digest()) ^ u64::from(matches!(result.content(), Content::Executable(_)))
+/// `None` if they are not what the task yields.
+fn results(completed: &v1::Completed, task: Option<(&Unit, Part)>) -> Result<Option<Results>, Malformed> {
+    let Some(named) = &completed.results else {
+        let positional = Positional::of_message(completed)?;
+        return Ok(task.and_then(|(unit, part)| positional.into_results(unit, part)));
     };
-    Yield { fingerprint: product.results.iter().fold(0, fold), items: product.items }
+    let results = match named {
+        WireResults::Made(made) => Results::Made {
+            outputs: v1::Artifact::read_all(&made.outputs)?.into(),
+            stdout: made.stdout.as_deref().map(digest::decode).transpose()?,
+            changes: made.changes.as_deref().map(digest::decode).transpose()?,
+        },
+        WireResults::Listed(listed) => Results::Listed {
+            items: digest::decode(&listed.items)?,
+            marks: digest::decode(&listed.marks)?,
+            count: listed.count,
+        },
+        WireResults::Joined(joined) => Results::Joined {
+            outputs: v1::Artifact::read_all(&joined.outputs)?.into(),
+            stdout: digest::decode(&joined.stdout)?,
+            failed_items: digest::decode(&joined.failed_items)?,
+        },
+        WireResults::SubPlan(sub_plan) => Results::SubPlan(Box::new(SubPlanResults {
+            map: sub_plan.map.clone(),
+            sources: sub_plan.sources.as_ref().ok_or(Malformed("sub-plan"))?.read()?,
+            changes: sub_plan.changes.as_deref().map(digest::decode).transpose()?,
+        })),
+        WireResults::Judged(_) => Results::Judged,
+    };
+    Ok(task.is_none_or(|(unit, part)| results.fits(unit, part)).then_some(results))
 }
 
 fn failure_kind(kind: Kind) -> FailureKind {

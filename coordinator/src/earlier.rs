@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use fanwave_blobs::Source;
 use fanwave_core::{Ending, FailureKind, Part, Record, RunId};
 use fanwave_plan::UnitId;
-use fanwave_proto::v1;
+use fanwave_proto::{digest, v1};
 use foldhash::HashMap;
 
 use crate::Shared;
 use crate::engine::Earlier;
-use crate::store::{Journal, Line};
+use crate::store::{Journal, Line, read_sources};
 
 /// How many runs of a chain have their results read, and how many are known to belong to it.
 const RETRIES_READ: usize = 10;
@@ -31,8 +32,10 @@ pub fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<E
         }
         earlier.chain.push(id);
         let Some(row) = journal.run(id)? else { break };
-        let is_unchanged = (&row.submission.map, &row.submission.sources) == (&submission.map, &submission.sources);
-        if earlier.chain.len() == 1 && !(is_unchanged && submission.redo.is_empty()) {
+        if earlier.chain.len() == 1
+            && !earlier.settled_in_place.is_empty()
+            && !is_unchanged(shared, &row.submission, submission)
+        {
             earlier.settled_in_place.clear();
         }
         // What a run was told to redo must not come back from the one before it.
@@ -40,6 +43,13 @@ pub fn earlier(shared: &Shared, submission: &v1::Submission) -> anyhow::Result<E
         next = row.submission.retry_of.map(RunId);
     }
     Ok(earlier)
+}
+
+/// The same sources may be stored in two formats, so their digests alone do not settle it.
+fn is_unchanged(shared: &Shared, before: &v1::Submission, now: &v1::Submission) -> bool {
+    let sources = |table: &[u8]| read_sources(&shared.blobs.bytes(digest::decode(table).ok()?).ok()?).ok();
+    let has_same_sources = || sources(&before.sources).is_some_and(|before| Some(before) == sources(&now.sources));
+    before.map == now.map && now.redo.is_empty() && (before.sources == now.sources || has_same_sources())
 }
 
 fn read_results(journal: &Journal, run: RunId, earlier: &mut Earlier) -> anyhow::Result<()> {
@@ -64,8 +74,7 @@ fn read_results(journal: &Journal, run: RunId, earlier: &mut Earlier) -> anyhow:
                     earlier.settled_in_place.extend(last.map(|task| task.unit));
                     earlier.held_in_place.entry(product.key).or_insert(earlier.chain.len());
                 }
-                let is_first = !earlier.completed.contains_key(&product.key);
-                earlier.sub_plans.extend(sub_plan.take().filter(|_| is_first).map(|sub_plan| (product.key, sub_plan)));
+                let product = product.with_sub_plan(sub_plan.take().as_deref());
                 earlier.completed.entry(product.key).or_insert(product);
             }
             (_, None) => {}

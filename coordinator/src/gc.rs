@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use fanwave_blobs::{Artifact, Digest, Source};
 use fanwave_core::{Record, RunId};
-use fanwave_plan::{Micros, Name};
+use fanwave_plan::Micros;
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
 use crate::clock::wall_time;
-use crate::store::{Blobs, Journal, Line, Paths, Purpose, RunRow, is_disk_full};
+use crate::store::{Blobs, Journal, Line, Paths, Purpose, RunRow, is_disk_full, read_sources};
 
 /// A blob that no run names may belong to a submission that is still arriving.
 const UNCLAIMED_FOR: Micros = Micros::from_secs(24 * 3600);
@@ -72,7 +72,7 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     for (product, used) in blobs.reserve.spend_on(Purpose::Recovery, || blobs.library.all_cached())? {
         let mut named = Named::default();
         // A cached result with a part missing is never used.
-        named.add_all(product.artifacts(), &blobs, true);
+        named.add_all(product.artifacts().into_iter().chain([Artifact::bytes(product.log)]), &blobs, true);
         match named.fault {
             _ if used < cutoff => free(&mut freed, named.blobs, used),
             Some(fault) => return Err(fault.context(nothing_removed("a cached result"))),
@@ -173,16 +173,19 @@ impl Named {
         let mut read_submission = || {
             let (map, sources) = (digest::decode(&row.submission.map)?, digest::decode(&row.submission.sources)?);
             artifacts.extend([map, sources].into_iter().chain(row.item_lists.values().copied()).map(Artifact::bytes));
-            artifacts.extend(serde_json::from_slice::<HashMap<Name, Artifact>>(&blobs.bytes(sources)?)?.into_values());
+            artifacts.extend(read_sources(&blobs.bytes(sources)?)?.artifacts());
             anyhow::Ok(map)
         };
         let map = read_submission();
         let replayed = journal.replay(row.id(), |Line(entry, product)| {
             has_private_units |=
                 matches!(&entry.record, Record::Decomposed { sub_plan, .. } if is_private(&sub_plan.map));
-            named.has_results |=
-                product.iter().flat_map(|product| &*product.results).any(|result| result.digest().size > 0);
-            artifacts.extend(product.iter().flat_map(|product| product.artifacts()));
+            if let Some(product) = product {
+                let results = product.artifacts();
+                named.has_results |= results.iter().any(|result| result.digest().size > 0);
+                artifacts.extend(results);
+                artifacts.insert(Artifact::bytes(product.log));
+            }
             Ok(())
         });
         // A folder that stayed with its submitter has no manifest here.

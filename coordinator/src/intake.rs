@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use fanwave_blobs::{Artifact, Digest, Source};
-use fanwave_core::{Estimates, Event, Run, RunId, RunOptions, WorkerSpec, look_ahead};
-use fanwave_plan::{Age, Checkout, Items, Links, Name, Plan, Thresholds, Unit, UnitId, UnitMap, limits};
-use fanwave_proto::{digest, v1};
-use foldhash::{HashMap, HashSet};
+use fanwave_core::{Estimates, Event, Part, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::{Age, Checkout, Items, Links, Plan, Thresholds, UnitId, UnitMap, limits};
+use fanwave_proto::{Sources, digest, v1};
+use foldhash::HashSet;
 
 use crate::earlier::earlier;
 use crate::engine::{Earlier, RunData};
-use crate::store::{Line, RunRow};
+use crate::store::{Line, RunRow, read_sources};
 use crate::{Shared, timings};
 
 /// A run that is turned down for what it is, and not for a fault of the lab's.
@@ -27,7 +27,7 @@ fn refuse<T>(reason: impl Into<String>) -> anyhow::Result<T> {
 
 struct Read {
     plan: Arc<Plan>,
-    sources: HashMap<Name, Artifact>,
+    sources: Sources,
     checkout: Option<Checkout>,
     options: RunOptions,
 }
@@ -45,8 +45,8 @@ fn read(shared: &Shared, submission: &v1::Submission, age: Age) -> anyhow::Resul
     };
     let mut plan = map.check_as(age, Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
-    let sources: HashMap<Name, Artifact> = serde_json::from_slice(&blob(&submission.sources)?)?;
-    let checkout = sources.get(Checkout::KEY).map(|file| blob(&digest::encode(file.digest()))).transpose()?;
+    let sources = read_sources(&blob(&submission.sources)?)?;
+    let checkout = sources.checkout.map(|json| blob(&digest::encode(json))).transpose()?;
     let checkout: Option<Checkout> = checkout.map(|json| serde_json::from_slice(&json)).transpose()?;
     checkout.iter().for_each(|checkout| plan.bind(checkout));
     let units =
@@ -114,22 +114,27 @@ fn own(lab: &[WorkerSpec]) -> Vec<WorkerSpec> {
     lab.iter().filter(|spec| spec.pool.is_none()).cloned().collect()
 }
 
-fn check_sources(shared: &Shared, plan: &Plan, sources: &HashMap<Name, Artifact>) -> anyhow::Result<()> {
+fn check_sources(shared: &Shared, plan: &Plan, sources: &Sources) -> anyhow::Result<()> {
     let mut checked = HashSet::default();
-    let objects = Name::from(Checkout::OBJECTS_KEY);
-    let keys = |unit: &'_ Unit| {
-        unit.sources()
-            .map(|name| unit.source_key(name))
-            .chain(unit.tree.as_ref().map(|_| objects.clone()))
-            .collect::<Vec<_>>()
-    };
-    for (unit, name) in plan.units.iter().flat_map(|unit| keys(unit).into_iter().map(move |name| (unit, name))) {
+    for unit in &plan.units {
         let is_private = unit.settings.local_only && !shared.config.embedded;
-        match sources.get(&name) {
-            Some(&artifact) if is_private || !checked.insert(artifact) || shared.blobs.has_all(artifact) => {}
-            // It is a description.
-            None if unit.is_model() && name != objects => {}
-            _ => return refuse(format!("{}: its input {name:?} did not reach the lab; submit the run again", unit.id)),
+        let mut has_arrived =
+            |artifact: Artifact| is_private || !checked.insert(artifact) || shared.blobs.has_all(artifact);
+        for key in unit.sources().map(|name| unit.source_key(name)) {
+            match sources.files.get(&key) {
+                Some(&artifact) if has_arrived(artifact) => {}
+                // It is a description.
+                None if unit.is_model() => {}
+                _ => {
+                    return refuse(format!(
+                        "{}: its input {key:?} did not reach the lab; submit the run again",
+                        unit.id
+                    ));
+                }
+            }
+        }
+        if unit.tree.is_some() && !sources.objects.is_some_and(has_arrived) {
+            return refuse(format!("{}: the repository did not reach the lab; submit the run again", unit.id));
         }
     }
     Ok(())
@@ -165,6 +170,10 @@ pub fn load(shared: &Shared, row: RunRow, lab: &[WorkerSpec]) -> anyhow::Result<
     shared.journal.replay(id, |Line(entry, product)| {
         let slot = entry.record.task().and_then(|task| run.slot(task));
         run.apply(&entry).map_err(|task| anyhow!("its journal names a task that it does not have: {task:?}"))?;
+        let product = entry.record.task().zip(product).map(|(task, product)| {
+            let sub_plan = run.sub_plan(task.unit).filter(|_| task.part == Part::Whole);
+            product.with_sub_plan(sub_plan).resolve(&run.plan[task.unit], task.part)
+        });
         data.apply(&run, &entry.record, slot, product);
         Ok(())
     })?;

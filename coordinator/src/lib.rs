@@ -10,6 +10,7 @@ mod gc;
 mod intake;
 mod pictures;
 mod pools;
+mod product;
 mod server;
 mod service;
 mod store;
@@ -32,7 +33,7 @@ pub use convert::with_capacity;
 pub use gc::{Policy, collect};
 pub use pools::Pool;
 
-pub use store::{Journal, Library, Paths, RunRow};
+pub use store::{Journal, Library, Paths, RunRow, read_sources};
 
 use clock::Clock;
 use engine::Engine;

@@ -1,5 +1,6 @@
 //! The core's state as clients are shown it.
 
+use fanwave_blobs::Artifact;
 use fanwave_core::{Core, Counts, ItemProgress, Part, Presence, Run, RunState, TaskState, UnitState, Waiting, Worker};
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, Resources, UnitId, cores, gb};
 use fanwave_proto::{WorkerState, digest, v1};
@@ -159,14 +160,15 @@ impl Engine {
             }
         }
         let log = run.failures_of(id).find_map(|(task, _)| data.product(run, *task)).map(|product| product.log);
-        let plan_folder = run.sub_plan(id).and_then(|sub_plan| sub_plan.folder.as_ref()).and_then(|key| {
-            Some(Box::new(v1::Output { artifact: Some(data.sent_by(run, id, key)?.into()), ..Default::default() }))
-        });
-        view.changes_before_sub_plan = data
-            .changes_before_sub_plan(run, id)
-            .filter(|_| plan_folder.is_some())
-            .map(|bundle| Box::new(v1::Output { artifact: Some(bundle.into()), ..Default::default() }));
-        v1::UnitView { plan_folder, log: log.filter(|log| log.size > 0).map(digest::encode), ..view }
+        if let Some(sub_plan) = data.sub_plan(run, id)
+            && let Some(folder) = sub_plan.sources.plan_folder
+        {
+            let unnamed =
+                |artifact: Artifact| Box::new(v1::Output { artifact: Some(artifact.into()), ..Default::default() });
+            view.plan_folder = Some(unnamed(folder));
+            view.changes_before_sub_plan = sub_plan.changes.map(Artifact::bytes).map(unnamed);
+        }
+        v1::UnitView { log: log.filter(|log| log.size > 0).map(digest::encode), ..view }
     }
 
     pub(crate) fn workers(&self) -> Vec<v1::WorkerView> {
@@ -216,7 +218,7 @@ pub(crate) fn output(run: &Run, data: &RunData, unit: UnitId, slot: u32) -> Opti
     let name = declared
         .map_or_else(|| fanwave_plan::names::staged(&run.plan[unit].id), |name| run.plan[unit].output_path(name))
         .into();
-    let artifact = data.result(run, unit, slot as usize).filter(|_| run.unit_state(unit) == UnitState::Completed)?;
+    let artifact = data.output(run, unit, slot as usize).filter(|_| run.unit_state(unit) == UnitState::Completed)?;
     Some(v1::Output { name, artifact: Some(artifact.into()), declared: declared.is_some(), is_branch: false })
 }
 
@@ -228,7 +230,8 @@ pub(crate) fn results<'a>(
 ) -> impl Iterator<Item = Option<v1::Output>> + 'a {
     let unit = &run.plan[id];
     let branch = unit.yields_changes().then(|| {
-        let artifact = data.changes(run, id).filter(|_| run.unit_state(id) == UnitState::Completed)?;
+        let artifact =
+            data.changes(run, id).map(Artifact::bytes).filter(|_| run.unit_state(id) == UnitState::Completed)?;
         let name = fanwave_plan::names::branch(run.id, (!unit.is_merge()).then_some(&unit.id));
         Some(v1::Output { name, artifact: Some(artifact.into()), declared: false, is_branch: true })
     });
@@ -237,7 +240,7 @@ pub(crate) fn results<'a>(
         let is_certain = !unit.outputs.is_empty() && !unit.collects_changes();
         is_certain
             || (run.unit_state(id) == UnitState::Completed
-                && data.result(run, id, slot as usize).is_some_and(|made| made.digest().size > 0))
+                && data.output(run, id, slot as usize).is_some_and(|made| made.digest().size > 0))
     };
     run.plan
         .results(id)

@@ -80,9 +80,13 @@ impl v1::Artifact {
         };
         Ok(Artifact::new(content, stamps))
     }
+
+    pub fn read_all(artifacts: &[Self]) -> Result<Vec<Artifact>, Malformed> {
+        artifacts.iter().map(Self::read).collect()
+    }
 }
 
-impl v1::Input {
+impl v1::InputFile {
     pub fn content(&self) -> Result<Artifact, Malformed> {
         self.artifact.as_ref().ok_or(Malformed("input"))?.read()
     }

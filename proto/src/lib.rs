@@ -2,6 +2,7 @@
 
 mod convert;
 mod dial;
+mod sources;
 mod ticket;
 pub mod tls;
 pub mod transfer;
@@ -9,6 +10,7 @@ mod worker_state;
 
 pub use convert::{Malformed, digest};
 pub use dial::{Address, Client, Io, describe, http2, is_transient};
+pub use sources::Sources;
 pub use ticket::{Fingerprint, Role, Secret, Ticket, TicketError, random};
 pub use worker_state::WorkerState;
 
@@ -21,11 +23,11 @@ pub mod v1 {
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The protocol versions that this build speaks.
-pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 2..=2;
+pub const PROTOCOLS: std::ops::RangeInclusive<u32> = 3..=3;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A larger message is refused. Nothing that fanwave sends comes near it.
+/// A larger message is refused, which ends its stream. A worker therefore checks each result against this.
 pub const MESSAGE_BYTES: usize = 16 << 20;
 
 /// How many bytes of small blobs one assignment or result carries.

@@ -19,7 +19,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// How many chunks wait between a file and the network.
 pub const CHUNKS_AHEAD: usize = 8;
 const DIGESTS_PER_CALL: usize = 20_000;
-/// A try that lasted longer than any timeout had reached the coordinator, so the wait starts anew.
+/// A call that lasted this long outlived every timeout, so it had reached the coordinator. Patience then starts anew.
 const GOT_THROUGH: Duration = Duration::from_secs(25);
 const PAUSE: Duration = Duration::from_millis(200);
 /// How often a blob that arrives damaged, or is being sent to the store again, is asked for.

@@ -140,8 +140,8 @@ fn a_child_that_decomposes_twice_runs_to_the_end_with_true_tables() {
     until("the deepest table shows its work", || {
         rig.read("plan/02-b/02-y/readme.md") == inner(["in-progress", "blocked"])
     });
-    until("the others agree", || rig.read("plan/readme.md") == outer(["completed", "in-progress", "blocked"]));
-    assert_eq!(rig.read("plan/02-b/readme.md"), inner(["completed", "in-progress"]));
+    until("the outer table agrees", || rig.read("plan/readme.md") == outer(["completed", "in-progress", "blocked"]));
+    until("the middle table agrees", || rig.read("plan/02-b/readme.md") == inner(["completed", "in-progress"]));
     assert!(rig.path("plan/02-b/01-x.result.md").exists() && !rig.path("plan/02-b.result.md").exists());
     rig.call("run plan").exits(2).says("another run is working on");
     rig.release();

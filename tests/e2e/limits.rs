@@ -39,8 +39,8 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     let nested = |depth| unit(&format!(r#""schemas": {{"o": {}{}}}"#, "[".repeat(depth), "]".repeat(depth)));
     let cases = [
         (format!("{{\"units\": [{}{{}}]}}", "{},".repeat(10_000_000)), "limit of 2000000"),
-        (unit(r#""items": {"range": [0, 9223372036854775807]}"#), "limit of 5000000"),
-        (unit(r#""item_count": 1e18"#), "limit of 5000000"),
+        (unit(r#""items": {"range": [0, 9223372036854775807]}"#), "limit of 10000000"),
+        (unit(r#""item_count": 1e18"#), "limit of 10000000"),
         (unit(&format!(r#""env": {{"A": "{}"}}"#, "x".repeat(2 << 20))), "limit of 1048576"),
         (nested(100), "limit of 64"),
         (nested(5_000_000), "limit of 64"),
@@ -51,4 +51,19 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     }
     std::fs::File::create(rig.path("map.json")).unwrap().set_len(100 << 30).unwrap();
     capped(&rig, 400, "plan map.json").exits(2).says("limit of 512.0 MiB");
+}
+
+#[test]
+fn many_units_list_their_items_without_a_thread_each() {
+    let rig = Rig::lab(&["w --cpu 2"]);
+    let unit = |n| json!({"id": format!("u{n}"), "items": {"range": [n, n + 9999]}, "batch": 10_000, "run": "true"});
+    let mut run = rig.map(many(100, unit)).start("run map.json --out out");
+    let threads = format!("/proc/{}/task", rig.workers["w"].pid());
+    let mut most_threads = 0;
+    until("the run has ended", || {
+        most_threads = most_threads.max(std::fs::read_dir(&threads).unwrap().count());
+        run.has_ended()
+    });
+    run.wait().exits(0);
+    assert!(most_threads < 25, "the worker had {most_threads} threads");
 }

@@ -29,6 +29,7 @@ mod processes;
 mod providers;
 mod readmes;
 mod recursion;
+mod reports;
 mod repositories;
 mod results;
 mod resuming;

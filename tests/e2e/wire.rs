@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fanwave_blobs::Digest;
 use fanwave_proto::v1::{from_worker, to_worker};
-use fanwave_proto::{Address, Client, Ticket, digest, v1};
+use fanwave_proto::{Address, Client, PROTOCOLS, Ticket, digest, v1};
 use serde_json::json;
 use tokio_stream::StreamExt;
 use tonic::{Code, Status, Streaming};
@@ -47,14 +47,14 @@ async fn another_build_joins_and_another_protocol_is_told_both_versions() {
             && refusal.message().contains(fanwave_proto::VERSION),
         "{refusal}"
     );
-    let _joined = join(&rig, 2).await.unwrap();
+    let _joined = join(&rig, *PROTOCOLS.end()).await.unwrap();
     assert_eq!(rig.worker("by-hand")["version"], "99.0.0-other");
 }
 
 #[tokio::test]
 async fn a_worker_reads_only_the_blobs_of_its_own_attempts() {
     let rig = Rig::lab(&[]);
-    let (mut client, mut orders) = join(&rig, 2).await.unwrap();
+    let (mut client, mut orders) = join(&rig, *PROTOCOLS.end()).await.unwrap();
     ["mine", "theirs"].iter().for_each(|name| rig.write(name, name));
     rig.map(
         json!([{"id": "a", "inputs": ["mine"], "run": "true"}, {"id": "b", "inputs": ["theirs", "a"], "run": "true"}]),

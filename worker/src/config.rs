@@ -8,7 +8,9 @@ use fanwave_blobs::Store;
 use fanwave_plan::bytes_from_gb;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hours, Runners};
+use crate::hours::Hours;
+use crate::runners::Runners;
+use crate::variables::is_basic;
 
 pub struct Config {
     pub name: String,
@@ -75,11 +77,6 @@ pub enum Inherit {
     Everything(Vec<String>),
     /// The basic ones, and these.
     Listed(Vec<String>),
-}
-
-/// Whether every unit and every runner gets this variable.
-pub(crate) fn is_basic(variable: &str) -> bool {
-    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"].contains(&variable) || variable.starts_with("LC_")
 }
 
 impl Inherit {

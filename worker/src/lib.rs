@@ -1,22 +1,33 @@
 //! The worker: it measures its machine, and runs the attempts that a coordinator sends it.
+//!
+//! Imports point one way: `link` → `attempt`, `capacity` → `wire`, `worktree`, `staging`, `runners`
+//! → `task`, `process`, `cache` → `system`.
 
 mod attempt;
 mod cache;
 mod capacity;
 mod config;
+mod control;
 pub mod git;
+mod hours;
 mod ledger;
 mod link;
 mod process;
 mod runners;
 mod staging;
+mod suspect;
 pub mod system;
+mod task;
+mod variables;
+mod wire;
 pub mod worktree;
 
-pub use attempt::{is_replaced, lay_out};
-pub use capacity::{Hours, LIST_EGL_DEVICES, list_egl_devices, measure};
+pub use capacity::{LIST_EGL_DEVICES, list_egl_devices};
 pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan};
-pub use link::{Joined, Vitals, Worker};
-pub use process::{SUPERVISE, gap_in_log, remove_tree, supervise};
+pub use hours::Hours;
+pub use link::{Joined, Vitals, Worker, lay_out, measure};
+pub use process::{SUPERVISE, gap_in_log, supervise};
 pub use runners::{Runners, STARTER};
 pub use staging::{Preference, Way};
+pub use system::remove_tree;
+pub use variables::{can_change_results, is_replaced};

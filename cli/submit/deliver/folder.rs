@@ -10,7 +10,7 @@ use fanwave_blobs::{Layout, Node, Placed, Source, Thing, at, paths};
 
 use super::history::{Author, Delivery, History};
 use super::rename::{move_new, move_over};
-use crate::submit::sources::SentSources;
+use crate::submit::sent::SentSources;
 
 /// Which of the user's files a result may replace.
 #[derive(Clone, Copy, PartialEq)]

@@ -102,11 +102,8 @@ pub fn to_stdout(outputs: Vec<v1::Output>, blobs: &dyn Source) -> anyhow::Result
 
 /// The paths of a plan's results in their folder. The empty path stands for files of any name.
 pub fn result_paths(plan: &Plan) -> impl Iterator<Item = Vec<u8>> {
-    plan.ids().flat_map(move |id| plan.results(id).map(move |(_, name)| path_of(&plan[id].output_path(name)).to_vec()))
-}
-
-fn path_of(name: &str) -> &[u8] {
-    if name == names::WHOLE_FOLDER { b"" } else { name.as_bytes() }
+    plan.ids()
+        .flat_map(move |id| plan.results(id).map(move |(_, name)| paths::of_name(&plan[id].output_path(name)).to_vec()))
 }
 
 /// They go into JSON, so each is made valid text.
@@ -124,8 +121,8 @@ fn checked_name(output: &v1::Output) -> anyhow::Result<Name> {
 pub fn adopt(mut folder: ResultFolder, outputs: &[v1::Output], blobs: &dyn Source) -> anyhow::Result<()> {
     for output in outputs.iter().filter(|output| output.declared) {
         let (name, mut layout) = (checked_name(output)?, Layout::default());
-        layout.add(path_of(&name), output.content()?, blobs)?;
-        folder.adopt(path_of(&name), &layout, blobs)?;
+        layout.add(paths::of_name(&name), output.content()?, blobs)?;
+        folder.adopt(paths::of_name(&name), &layout, blobs)?;
     }
     Ok(())
 }
@@ -193,7 +190,7 @@ impl Destination {
         let Some(folder) = self.folder.as_mut().filter(|_| !outputs.is_empty()) else { return Ok(()) };
         let (mut layout, mut results, mut shown) = (Layout::default(), HashSet::new(), Vec::new());
         for output in outputs {
-            let path = path_of(&checked_name(output)?).to_vec();
+            let path = paths::of_name(&checked_name(output)?).to_vec();
             layout.add(&path, output.content()?, blobs)?;
             if path.is_empty() {
                 let made = layout.iter().filter(|(_, placed)| !matches!(placed.thing, Thing::Folder));
@@ -208,9 +205,7 @@ impl Destination {
             .merge(&layout, &results, blobs)
             .with_context(|| format!("cannot write to {}", folder.path().display()))?;
         let blocked: HashSet<&[u8]> = folder.displaced().in_the_way[known..].iter().map(Vec::as_slice).collect();
-        shown.retain(|path| {
-            !blocked.contains(&path[..]) && !paths::folders_above(path).any(|above| blocked.contains(above))
-        });
+        shown.retain(|path| !paths::is_at_or_inside(path, |own| blocked.contains(own)));
         self.written.outputs.extend(shown_paths(folder, &shown));
         Ok(())
     }

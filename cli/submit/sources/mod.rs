@@ -4,22 +4,21 @@ mod hints;
 mod ignored;
 mod leaks;
 mod selection;
-mod sent;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Context;
-use fanwave_blobs::{Artifact, Digest, Layered, Parcel, Source as _, capture};
+use fanwave_blobs::{Digest, Layered, Parcel, Source as _, capture};
 use fanwave_plan::{Checkout, Name, Plan, Unit, UnitMap, names, real_path};
 use fanwave_proto::transfer::Remote;
-use fanwave_proto::v1;
+use fanwave_proto::{Sources, v1};
 
 pub use leaks::leaks;
 use selection::Selector;
-pub use sent::SentSources;
 
 use super::Orders;
+use super::sent::{path_of, read_table};
 use crate::home::RunFolder;
 use crate::repository::Repository;
 
@@ -50,12 +49,6 @@ fn sources(plan: &Plan) -> BTreeMap<Name, Source<'_>> {
         }
     }
     sources
-}
-
-/// Where a source is, relative to the folder of the sources.
-fn path_of(name: &str, dir: &Path) -> Option<Name> {
-    let absolute = || names::relative_path(real_path(Path::new(name)).strip_prefix(dir).ok()?.to_str()?);
-    if name.starts_with('/') { absolute() } else { names::relative_path(name) }
 }
 
 impl Orders {
@@ -133,15 +126,16 @@ pub fn upload(
     run: &RunFolder,
     remote: &Remote,
 ) -> anyhow::Result<Sent> {
-    let (mut sent, mut kept, mut table) = (Parcel::default(), Parcel::default(), BTreeMap::<Name, Artifact>::new());
+    let (mut sent, mut kept, mut table) = (Parcel::default(), Parcel::default(), Sources::default());
     let (embedded, vault) = (run.is_embedded(), run.vault());
     let blobs = Layered(vec![&vault, remote]);
-    let earlier = earlier_table.filter(|_| orders.out.is_some()).and_then(|table| sent::read_table(table, &blobs).ok());
+    let earlier = earlier_table.filter(|_| orders.out.is_some()).and_then(|table| read_table(table, &blobs).ok());
     let mut selector = Selector::new(plan, orders, run, &blobs);
     for (key, source) in sources(plan).into_iter().filter(|(_, source)| !orders.describes(source.name, source.reader)) {
         let parcel = if source.reader.settings.local_only && !embedded { &mut kept } else { &mut sent };
-        let captured = selector.capture(&source, earlier.as_ref().and_then(|table| table.get(&key).copied()), parcel);
-        table.insert(
+        let captured =
+            selector.capture(&source, earlier.as_ref().and_then(|table| table.files.get(&key).copied()), parcel);
+        table.files.insert(
             key,
             captured.with_context(|| format!("{} cannot have its input {:?}", source.reader.id, source.name))?,
         );
@@ -157,11 +151,8 @@ pub fn upload(
         let folder = objects.path().canonicalize()?;
         Repository::at(root)?.pack(&checkout.base, &folder)?;
         let is_private = !embedded && plan.units.iter().all(|unit| unit.tree.is_none() || unit.settings.local_only);
-        let objects = capture(&folder, if is_private { &mut kept } else { &mut sent })?;
-        table.extend([
-            (Checkout::OBJECTS_KEY.into(), objects),
-            (Checkout::KEY.into(), Artifact::bytes(sent.add(serde_json::to_vec(checkout)?))),
-        ]);
+        table.objects = Some(capture(&folder, if is_private { &mut kept } else { &mut sent })?);
+        table.checkout = Some(sent.add(serde_json::to_vec(checkout)?));
     }
     kept.read(&kept.digests(), &mut |digest, from| vault.insert(digest, from))?;
     let (map, table) = (sent.add(map.into_text()), sent.add(serde_json::to_vec(&table)?));

@@ -60,7 +60,7 @@ struct Place<'a> {
 
 impl Place<'_> {
     fn path_of(&self, within: &[u8]) -> Vec<u8> {
-        paths::join(if self.path == names::WHOLE_FOLDER { b"" } else { self.path.as_bytes() }, within)
+        paths::join(paths::of_name(&self.path), within)
     }
 
     /// Whether any glob says yes. A source that is read whole has every path.
@@ -157,7 +157,7 @@ impl<'a> Selector<'a> {
         loop {
             let leads_to_target = |folder: &[u8]| {
                 targets.range(paths::inside(folder)).next().is_some()
-                    || is_at_or_inside(folder, |path| targets.contains(path))
+                    || paths::is_at_or_inside(folder, |path| targets.contains(path))
             };
             let (mut listing, left_out) =
                 self.list(place, |folder| place.may_hold_wanted(folder) || leads_to_target(folder))?;
@@ -249,10 +249,6 @@ impl<'a> Selector<'a> {
     }
 }
 
-fn is_at_or_inside(path: &[u8], is_one: impl Fn(&[u8]) -> bool) -> bool {
-    is_one(path) || paths::folders_above(path).any(is_one)
-}
-
 /// Keeps the globs' matches, their companions, and `targets`.
 fn keep_matches(listing: &mut Listing, place: &Place<'_>, targets: &BTreeSet<Vec<u8>>) {
     let is_file = |found: &Found| found.kind != Kind::Folder;
@@ -263,5 +259,7 @@ fn keep_matches(listing: &mut Listing, place: &Place<'_>, targets: &BTreeSet<Vec
     let companions =
         others.into_iter().filter(|found| is_file(found) && paths::stems(&found.path).any(|stem| stems.contains(stem)));
     let kept: HashSet<Vec<u8>> = matches.iter().copied().chain(companions).map(|found| found.path.clone()).collect();
-    listing.retain(|found| kept.contains(&found.path) || is_at_or_inside(&found.path, |path| targets.contains(path)));
+    listing.retain(|found| {
+        kept.contains(&found.path) || paths::is_at_or_inside(&found.path, |path| targets.contains(path))
+    });
 }

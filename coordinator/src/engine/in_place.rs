@@ -5,7 +5,8 @@ use fanwave_core::{Part, RunId, TaskId, TaskState};
 use fanwave_plan::{UnitId, names};
 
 use super::Assigner;
-use crate::store::{Change, Product, Write};
+use crate::product::Product;
+use crate::store::{Change, Write};
 
 impl Assigner<'_> {
     fn is_in_place(self, unit: UnitId) -> bool {

@@ -6,7 +6,7 @@ use fanwave_core::{Ending, Record, Run};
 use fanwave_plan::UnitId;
 use fanwave_proto::v1;
 
-use crate::store::Product;
+use crate::product::Product;
 
 /// How many units have lines of their own, and how many of their workers' notes each shows.
 const UNITS: usize = 20;

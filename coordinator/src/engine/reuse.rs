@@ -6,13 +6,13 @@ use std::io::BufWriter;
 use bytes::Bytes;
 use fanwave_blobs::{Artifact, Source};
 use fanwave_core::{Effect, Ending, Event, Lab, Part, Record, Reuse, RunId, TaskId};
-use fanwave_plan::{Tree, UnitId};
-use fanwave_proto::{MARK_BYTES, v1};
+use fanwave_plan::{SubPlan, Tree, UnitId};
+use fanwave_proto::MARK_BYTES;
 use serde::Serialize;
 
-use super::{Assigner, Engine};
-use crate::convert;
-use crate::store::{Change, Product, ReuseKey};
+use super::{Assigner, Engine, Input};
+use crate::product::{Product, Results, ReuseKey};
+use crate::store::Change;
 
 /// Store format 1 kept this much of a standard output that no unit read, and left out the middle of a longer one.
 const ONCE_KEPT_BYTES: u64 = 16 << 20;
@@ -23,6 +23,17 @@ enum StdoutUse {
     Logged = 0,
     Unread = 1,
     Read = 2,
+}
+
+/// What an input is for. It is part of a key, so the numbers stay.
+#[derive(Clone, Copy)]
+enum InputUse {
+    Staged = 0,
+    Items = 1,
+    FailedItems = 2,
+    BatchResult = 3,
+    Changes = 5,
+    ToCheck = 6,
 }
 
 /// Keys are stored, so they are hashes of JSON, which does not change with the build.
@@ -39,13 +50,35 @@ impl KeyHasher {
         serde_json::to_writer(&mut self.0, value).expect("hashing cannot fail");
     }
 
-    fn add_input(&mut self, input: v1::Input) {
-        // The same commit may be packed in many ways, and is in the key by its id.
-        if input.role() == v1::input::Role::Repository {
-            return;
+    /// Each artifact is written as its use, its name, its content and the part of it that is meant,
+    /// and then for a batch its number among the batch's results, the first item and the count of items.
+    fn add_input(&mut self, input: &Input) {
+        let mut add = |usage: InputUse, name: &str, artifact: Artifact, within: &str| {
+            self.add(&(usage as i32, name, artifact.content(), within, 0, 0, 0));
+        };
+        match input {
+            Input::Staged(file) => add(InputUse::Staged, &file.name, file.artifact, &file.within),
+            Input::ToCheck(file) => add(InputUse::ToCheck, &file.name, file.artifact, &file.within),
+            Input::Items(list) => add(InputUse::Items, "", Artifact::bytes(*list), ""),
+            Input::FailedItems(list) => add(InputUse::FailedItems, "", Artifact::bytes(*list), ""),
+            Input::Changes { writer, bundle } => add(InputUse::Changes, writer, Artifact::bytes(*bundle), ""),
+            Input::Batch { items, results } => {
+                for (number, result) in results.artifacts().enumerate() {
+                    self.add(&(
+                        InputUse::BatchResult as i32,
+                        "",
+                        result.content(),
+                        "",
+                        number,
+                        items.start,
+                        items.len(),
+                    ));
+                }
+            }
+            Input::ForCheck { input, .. } => self.add_input(input),
+            // The same commit may be packed in many ways, and is in the key by its id.
+            Input::Repository(_) => {}
         }
-        let content = input.content().ok().map(Artifact::content);
-        self.add(&(input.role, &input.name, content, &input.within, input.slot, input.first, input.count));
     }
 
     fn finish(self) -> ReuseKey {
@@ -60,10 +93,11 @@ impl Assigner<'_> {
     pub(super) fn reuse_key(self, task: TaskId) -> ReuseKey {
         let plan = &self.run.plan;
         let (unit, settings) = (&plan[task.unit], &plan[task.unit].settings);
-        let mut key = KeyHasher::of(&(&unit.id, task.part, &unit.outputs, self.kept_results(task)));
+        let mut key = KeyHasher::of(&(&unit.id, task.part, &unit.outputs, self.private_numbers(task)));
         match task.part {
             Part::List => {
-                key.add(&(&settings.items, self.inputs(task).map(|input| input.declared).collect::<Vec<_>>()))
+                let is_declared = |input| matches!(input, Input::Staged(file) if file.is_declared);
+                key.add(&(&settings.items, self.inputs(task).map(is_declared).collect::<Vec<_>>()));
             }
             Part::Join | Part::Judge => {}
             Part::Finish => key.add(&(&settings.setup, &settings.check, &settings.env)),
@@ -77,9 +111,10 @@ impl Assigner<'_> {
                 ));
             }
         }
-        if let Some(brief) = self.brief(task) {
-            key.add(&(brief.ask, brief.clauses, brief.r#type, brief.prompt, brief.note, brief.verify, brief.described));
-            key.add(&(brief.item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
+        if self.run.needs_model(task) {
+            let told = self.statement(task);
+            key.add(&(told.ask, told.clauses, told.unit_type, told.prompt, told.note, told.verify, told.described));
+            key.add(&(told.item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
         }
         if !settings.schemas.is_empty() {
             key.add(&settings.schemas);
@@ -99,12 +134,30 @@ impl Assigner<'_> {
         {
             Some(marks) => {
                 key.add(&blake3::hash(marks).as_bytes());
-                self.failed_items(task.unit).chain(self.of_worktree(task)).for_each(|input| key.add_input(input));
+                self.failed_items(task.unit).chain(self.worktree_inputs(task)).for_each(|input| key.add_input(&input));
             }
-            None => self.inputs(task).for_each(|input| key.add_input(input)),
+            None => self.inputs(task).for_each(|input| key.add_input(&input)),
         }
         self.writes_before(task).iter().for_each(|run| key.add(run));
         key.finish()
+    }
+
+    /// The results that stay with the submitter, as a key writes them: each by its number in [`Results::artifacts`].
+    fn private_numbers(self, task: TaskId) -> Vec<u32> {
+        let Some(private) = self.private(task) else { return Vec::new() };
+        if private.items {
+            return vec![0, 1];
+        }
+        let unit = &self.run.plan[task.unit];
+        let declared = unit.outputs.len() as u32;
+        let mut numbers = private.outputs;
+        if private.stdout {
+            numbers.push(declared);
+        }
+        if private.changes || private.failed_items {
+            numbers.push(declared + u32::from(unit.keeps_stdout()));
+        }
+        numbers
     }
 
     fn use_of_stdout(self, id: UnitId) -> StdoutUse {
@@ -141,7 +194,7 @@ impl Assigner<'_> {
     }
 
     fn marks(self, task: TaskId) -> Bytes {
-        let read = |unit: UnitId| self.blobs.bytes(self.listed(unit, 1)?.digest()).ok();
+        let read = |unit: UnitId| self.blobs.bytes(self.listed(unit)?.marks()?).ok();
         match task.part {
             Part::Batch { .. } => self
                 .data
@@ -165,21 +218,21 @@ impl Assigner<'_> {
                 .filter(|product| possible.contains(&product.surroundings))
                 .or_else(|| possible.iter().rev().find_map(cached));
         }
-        let product = product.filter(|product| self.is_latest(task, product) && !self.may_be_cut(task, product))?;
-        let kept = self.kept_results(task);
-        let is_all_kept = self.is_private(task.unit) && self.data.earlier.sub_plans.contains_key(&key);
-        let is_whole = is_all_kept
-            || (0..)
-                .zip(product.results.iter())
-                .all(|(slot, &result)| kept.contains(&slot) || self.blobs.has_all(result));
-        is_whole.then_some(product)
+        let product = product?.resolve(&self.run.plan[task.unit], task.part);
+        let results = product.results.as_deref()?;
+        if !self.is_latest(task, &product) || self.may_be_cut(task, results) {
+            return None;
+        }
+        let sent = results.sent_artifacts(self.private(task).as_ref());
+        sent.into_iter().all(|artifact| self.blobs.has_all(artifact)).then_some(product)
     }
 
     /// Such an output is the kept bytes and a short line in place of the rest.
-    fn may_be_cut(self, task: TaskId, product: &Product) -> bool {
-        let stdout = product.results.get(self.run.plan[task.unit].outputs.len()).map(|stdout| stdout.digest().size);
+    fn may_be_cut(self, task: TaskId, results: &Results) -> bool {
         self.use_of_stdout(task.unit) == StdoutUse::Unread
-            && stdout.is_some_and(|size| size > ONCE_KEPT_BYTES && size < ONCE_KEPT_BYTES + 64)
+            && results
+                .stdout()
+                .is_some_and(|stdout| stdout.size > ONCE_KEPT_BYTES && stdout.size < ONCE_KEPT_BYTES + 64)
     }
 
     /// The entries that a completed task adds to the cache.
@@ -220,7 +273,9 @@ impl Engine {
                 let family = placement.model.as_ref().map(|model| Box::new(model.family.clone()));
                 (*task, Product { written_in: assigner.written_in(*task), family, surroundings, ..product })
             }
-            Record::Ended { placement, .. } => return self.offered.remove(&placement.attempt),
+            Record::Ended { placement, .. } => {
+                return Some(Product { results: None, ..self.offered.remove(&placement.attempt)? });
+            }
             Record::Reused { task, .. } => (*task, self.reusing.remove(&(id, *task))?),
             Record::Halved { task } => {
                 return Some(Product { key: self.assigner(id)?.halving_key(*task), ..Product::default() });
@@ -238,11 +293,11 @@ impl Engine {
     pub(super) fn look_up(&mut self, run: RunId, task: TaskId, effects: &mut VecDeque<Effect>) {
         let Some(assigner) = self.assigner(run) else { return };
         let found = assigner.earlier_result(task, self.core.lab());
-        let reuse = match &found {
-            Some(product) => match assigner.data.earlier.sub_plans.get(&product.key) {
-                Some(sub_plan) => Reuse::Decomposed(convert::yield_of(product), sub_plan.clone()),
-                None => Reuse::Hit(convert::yield_of(product), product.family.as_deref().cloned()),
-            },
+        let reuse = match found.as_ref().and_then(|product| Some((product.results.as_deref()?, &product.family))) {
+            Some((results @ Results::SubPlan(sub_plan), _)) => {
+                Reuse::Decomposed(results.to_yield(), Box::new(SubPlan::new(sub_plan.map.clone())))
+            }
+            Some((results, family)) => Reuse::Hit(results.to_yield(), family.as_deref().cloned()),
             None if assigner.data.earlier.halved.contains(&assigner.halving_key(task)) => Reuse::Halved,
             None => Reuse::Miss,
         };

@@ -4,22 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fanwave_blobs::Artifact;
+use fanwave_blobs::{Artifact, Digest};
 use fanwave_core::{Record, Run, RunId, TaskId};
-use fanwave_plan::{Checkout, CriticalPath, Micros, Name, Plan, UnitId};
+use fanwave_plan::{Checkout, CriticalPath, Micros, Plan, UnitId};
+use fanwave_proto::Sources;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
 use super::notes::Notes;
-use crate::store::{Product, ReuseKey, RunRow};
+use crate::product::{Product, Results, ReuseKey};
+use crate::store::{RunRow, StoredProduct};
 
 /// What an earlier run offers to its retry.
 #[derive(Default)]
 pub struct Earlier {
-    pub completed: HashMap<ReuseKey, Product>,
+    pub completed: HashMap<ReuseKey, StoredProduct>,
     pub halved: HashSet<ReuseKey>,
-    /// For those of `completed` that are sub-plans.
-    pub sub_plans: HashMap<ReuseKey, Box<fanwave_plan::SubPlan>>,
     /// The run that is retried, then the one that it retried, and so on.
     pub chain: Vec<RunId>,
     /// For each result that was written in place, the first position in `chain` of a run that had it.
@@ -30,7 +30,7 @@ pub struct Earlier {
 
 pub struct RunData {
     pub row: RunRow,
-    pub sources: HashMap<Name, Artifact>,
+    pub sources: Sources,
     pub checkout: Option<Checkout>,
     pub planned: CriticalPath,
     pub earlier: Earlier,
@@ -46,13 +46,7 @@ pub struct RunData {
 }
 
 impl RunData {
-    pub fn new(
-        row: RunRow,
-        plan: Arc<Plan>,
-        sources: HashMap<Name, Artifact>,
-        checkout: Option<Checkout>,
-        earlier: Earlier,
-    ) -> Self {
+    pub fn new(row: RunRow, plan: Arc<Plan>, sources: Sources, checkout: Option<Checkout>, earlier: Earlier) -> Self {
         let (asked_at, marks, ended) = Default::default();
         let products = Vec::with_capacity(plan.units.len());
         Self {
@@ -94,14 +88,24 @@ impl RunData {
         self.products.get(run.slot(task)? as usize)?.as_ref()
     }
 
-    /// One of the results of a unit's whole task or its join.
-    pub fn result(&self, run: &Run, unit: UnitId, slot: usize) -> Option<Artifact> {
-        self.last_product(run, unit)?.results.get(slot).copied()
+    pub fn results(&self, run: &Run, task: TaskId) -> Option<&Arc<Results>> {
+        self.product(run, task)?.results.as_ref()
+    }
+
+    /// Those of the task whose results are the unit's.
+    pub fn last_results(&self, run: &Run, unit: UnitId) -> Option<&Results> {
+        self.last_product(run, unit)?.results.as_deref()
+    }
+
+    /// One of a unit's outputs. The plan numbers its standard output after the declared ones.
+    pub fn output(&self, run: &Run, unit: UnitId, index: usize) -> Option<Artifact> {
+        let results = self.last_results(run, unit)?;
+        results.outputs().get(index).copied().or_else(|| results.stdout().map(Artifact::bytes))
     }
 
     /// The bundle of a writer or a merge.
-    pub fn changes(&self, run: &Run, unit: UnitId) -> Option<Artifact> {
-        self.last_product(run, unit).filter(|_| run.plan[unit].yields_changes())?.results.last().copied()
+    pub fn changes(&self, run: &Run, unit: UnitId) -> Option<Digest> {
+        self.last_results(run, unit)?.changes()
     }
 
     pub fn last_product(&self, run: &Run, unit: UnitId) -> Option<&Product> {

@@ -1,7 +1,7 @@
 //! The workers' streams, and what comes in over them.
 
-use fanwave_core::{AttemptId, Event, Failure, FailureKind, Hello, Outcome, Refused, Report, RunId, TaskId, WorkerId};
-use fanwave_plan::{Micros, limits};
+use fanwave_core::{AttemptId, Event, Hello, Refused, Report, RunId, TaskId, WorkerId};
+use fanwave_plan::Micros;
 use fanwave_proto::v1::from_worker::Message as Note;
 use fanwave_proto::v1::to_worker::Message;
 use fanwave_proto::{Malformed, PROTOCOLS, v1};
@@ -218,23 +218,9 @@ impl Engine {
 
     /// Keeps what a result brings until the core has decided on it.
     fn offer(&mut self, result: &v1::Result, task: Option<(RunId, TaskId)>) -> Result<Report, Malformed> {
-        let (mut report, product) = convert::report(result)?;
-        let known = task.and_then(|(run, task)| {
-            Some((self.assigner(run).filter(|of| task.unit.index() < of.run.plan.units.len())?, task))
-        });
-        let expected = known.and_then(|(assigner, task)| match &report.outcome {
-            Outcome::Completed(_) => Some(assigner.result_count(task)),
-            Outcome::Decomposed(_, sub_plan) => {
-                Some(1 + sub_plan.sources.len() + usize::from(assigner.run.plan[task.unit].yields_changes()))
-            }
-            _ => None,
-        });
-        if expected.is_some_and(|count| count != product.results.len())
-            || u64::from(product.items) > limits::ITEMS_PER_UNIT
-        {
-            report.outcome =
-                Outcome::Failed(Failure::new(FailureKind::BadOutput, "its worker reported other results than it has"));
-        }
+        let known =
+            task.and_then(|(run, task)| Some((self.core.run(run)?.plan.units.get(task.unit.index())?, task.part)));
+        let (report, product) = convert::report(result, known)?;
         self.changes.extend(result.inline.iter().map(|bytes| self.blobs.hold(bytes)));
         self.tracer
             .iter_mut()

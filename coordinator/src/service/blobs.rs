@@ -17,9 +17,10 @@ use tonic::{Status, Streaming};
 
 use super::{Pages, Service};
 use crate::Shared;
-use crate::engine::Engine;
+use crate::engine::{Engine, Input};
 
 /// An attempt may read its inputs' own blobs, and those that their manifests name.
+#[derive(Default)]
 struct Entitlement {
     blobs: HashSet<Digest>,
     folders: HashSet<Artifact>,
@@ -69,7 +70,7 @@ pub fn attempt_of(engine: &Engine, asked: v1::AttemptRef) -> Result<&fanwave_cor
     }
 }
 
-pub fn inputs_of(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<v1::Input>, Status> {
+pub fn inputs_of(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<Input>, Status> {
     let attempt = attempt_of(engine, asked)?;
     Ok(engine.assigner(attempt.run).expect("an attempt's run is live").inputs(attempt.task).collect())
 }
@@ -102,17 +103,19 @@ pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) ->
 fn entitlement(shared: &Shared, asked: Option<v1::AttemptRef>) -> Result<Arc<Entitlement>, Status> {
     let asked = asked.ok_or_else(|| Status::permission_denied("a worker reads only the inputs of its own attempts"))?;
     let engine = shared.engine();
-    attempt_of(&engine, asked)?;
-    let inputs = || {
-        let artifacts: Vec<Artifact> =
-            inputs_of(&engine, asked)?.iter().filter_map(|input| input.content().ok()).collect();
-        let blobs = artifacts.iter().flat_map(|artifact| artifact.own_blobs()).collect();
-        Ok::<_, Status>(Arc::new(Entitlement {
-            blobs,
-            folders: artifacts.into_iter().filter(|artifact| artifact.is_folder()).collect(),
-        }))
+    let attempt = attempt_of(&engine, asked)?;
+    let of_inputs = || {
+        let inputs = engine.assigner(attempt.run).expect("an attempt's run is live").inputs(attempt.task);
+        let mut entitlement = Entitlement::default();
+        for artifact in inputs.flat_map(|input| input.artifacts()) {
+            entitlement.blobs.extend(artifact.own_blobs());
+            if artifact.is_folder() {
+                entitlement.folders.insert(artifact);
+            }
+        }
+        Arc::new(entitlement)
     };
-    Ok(shared.grants.inputs.entry(AttemptId(asked.attempt)).or_try_insert_with(inputs)?.clone())
+    Ok(shared.grants.inputs.entry(AttemptId(asked.attempt)).or_insert_with(of_inputs).clone())
 }
 
 fn send(

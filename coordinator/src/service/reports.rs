@@ -11,7 +11,7 @@ use super::{Pager, Service, find_task};
 use crate::engine::RunData;
 use crate::views;
 
-pub const PAGE: usize = 2000;
+const PAGE: usize = 2000;
 const SMALL_RUN: usize = 200;
 const UPDATE_EVERY: Duration = Duration::from_millis(100);
 
@@ -205,8 +205,8 @@ pub async fn describe(
         Ok((assigner.without_inputs(&start), assigner.inputs(task.id).collect::<Vec<_>>()))
     })?;
     pager.send(v1::Description { assignment: Some(assignment), inputs: Vec::new() }).await?;
-    for page in inputs.chunks(PAGE) {
-        pager.send(v1::Description { assignment: None, inputs: page.into() }).await?;
+    for page in crate::engine::pages(inputs) {
+        pager.send(v1::Description { assignment: None, inputs: page }).await?;
     }
     Ok(())
 }

@@ -79,13 +79,9 @@ fn check(service: &Service, caller: &Caller, hello: &v1::Hello) -> Result<(), St
     }
 }
 
-pub fn checks(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<v1::Assignment>, Status> {
+pub fn checks(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<v1::Check>, Status> {
     let attempt = attempt_of(engine, asked)?;
-    let assigner = engine.assigner(attempt.run).expect("an attempt's run is live");
-    let booking =
-        v1::Booking { resources: Some(assigner.run.needs(attempt.task.unit).resources.into()), ..Default::default() };
-    let head = v1::Attempt { id: asked.attempt, run: attempt.run.0, booking: Some(booking), ..Default::default() };
-    Ok(assigner.checks(attempt.task.unit, &head))
+    Ok(engine.assigner(attempt.run).expect("an attempt's run is live").checks(attempt.task.unit))
 }
 
 pub async fn reserve(service: &Service, asked: v1::Reservation) -> Result<v1::Grant, Status> {

@@ -12,7 +12,8 @@ use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
 use super::database::Database;
-use super::{Change, Product};
+use super::{Change, StoredProduct};
+use crate::product::Product;
 
 const MIGRATIONS: &[&str] = &[
     "
@@ -39,7 +40,7 @@ const MIGRATIONS: &[&str] = &[
 
 /// An entry, with what its attempt left behind.
 #[derive(Serialize, Deserialize)]
-pub struct Line(pub Entry, pub Option<Product>);
+pub struct Line<P = Product>(pub Entry, pub Option<P>);
 
 #[derive(Clone)]
 pub struct RunRow {
@@ -132,7 +133,11 @@ impl Journal {
         }
     }
 
-    pub(crate) fn replay(&self, run: RunId, mut each: impl FnMut(Line) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    pub(crate) fn replay(
+        &self,
+        run: RunId,
+        mut each: impl FnMut(Line<StoredProduct>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         self.0.scan(|db| {
             let mut select = db.prepare("SELECT lines FROM entries WHERE run = ? ORDER BY position")?;
             let mut rows = select.query([run.0 as i64])?;

@@ -8,8 +8,9 @@ use fanwave_plan::{Micros, Name};
 use rusqlite::{OptionalExtension, params};
 
 use super::database::Database;
-use super::{Change, Product, ReuseKey};
+use super::{Change, StoredProduct};
 use crate::clock::wall_time;
+use crate::product::ReuseKey;
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE blobs (digest BLOB NOT NULL UNIQUE, used INTEGER NOT NULL, content BLOB NOT NULL);
@@ -50,7 +51,7 @@ impl Library {
         })
     }
 
-    pub(crate) fn cached(&self, key: ReuseKey) -> anyhow::Result<Option<Product>> {
+    pub(crate) fn cached(&self, key: ReuseKey) -> anyhow::Result<Option<StoredProduct>> {
         self.0.read(|db| {
             let text: Option<String> = db
                 .prepare_cached("SELECT product FROM cached WHERE key = ?")?
@@ -106,7 +107,7 @@ impl Library {
     }
 
     /// Each cached result, with when it was last used.
-    pub(crate) fn all_cached(&self) -> anyhow::Result<Vec<(Product, Micros)>> {
+    pub(crate) fn all_cached(&self) -> anyhow::Result<Vec<(StoredProduct, Micros)>> {
         self.0.scan(|db| {
             let read = |row: &rusqlite::Row<'_>| {
                 Ok((serde_json::from_str(row.get_ref(0)?.as_str()?)?, Micros(row.get::<_, i64>(1)? as u64)))

@@ -11,7 +11,8 @@ use fanwave_plan::{Micros, Name};
 use fanwave_proto::v1;
 use tokio::sync::watch;
 
-use super::{Blobs, Journal, Line, Product, Purpose, ReuseKey, Write, is_disk_full};
+use super::{Blobs, Journal, Line, Purpose, Write, is_disk_full};
+use crate::product::{Product, ReuseKey};
 
 /// How long changes that nothing waits for are gathered. Workers keep their results meanwhile.
 const GATHER: Duration = Duration::from_millis(50);

@@ -5,6 +5,11 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// The path for a relative name, in which `.` stands for the folder itself.
+pub fn of_name(name: &str) -> &[u8] {
+    if name == "." { b"" } else { name.as_bytes() }
+}
+
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     let separator: &[u8] = if folder.is_empty() || name.is_empty() { b"" } else { b"/" };
     [folder, separator, name].concat()
@@ -21,6 +26,11 @@ pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
 /// The folders that hold `path`, innermost first, without the empty path.
 pub fn folders_above(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     (0..path.len()).rev().filter(|&at| path[at] == b'/').map(|cut| &path[..cut])
+}
+
+/// Whether `path`, or a folder that holds it, is one of some paths.
+pub fn is_at_or_inside(path: &[u8], is_one: impl Fn(&[u8]) -> bool) -> bool {
+    is_one(path) || folders_above(path).any(is_one)
 }
 
 /// The rest of `path`, if it is `folder` or lies inside that.

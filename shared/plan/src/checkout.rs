@@ -25,11 +25,6 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// Its key among a run's sources, which no input can have.
-    pub const KEY: &str = "\0checkout";
-    /// Likewise for the folder with the repository's objects.
-    pub const OBJECTS_KEY: &str = "\0objects";
-
     /// `text` with paths in the repository made relative, as a worktree is somewhere else.
     pub fn relative(&self, text: &str) -> String {
         self.roots.iter().fold(text.to_owned(), |text, root| {
@@ -72,7 +67,7 @@ pub enum Tree {
 }
 
 impl Unit {
-    /// Whether its last result is a bundle of commits.
+    /// Whether its results include a bundle of commits.
     pub fn yields_changes(&self) -> bool {
         matches!(self.tree.as_deref(), Some(Tree::Writes(_) | Tree::Merges))
     }

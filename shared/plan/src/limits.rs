@@ -13,7 +13,7 @@ pub const WORD_BYTES: usize = (128 << 10) - 1;
 /// With their pointers and the rest of [`COMMAND_BYTES`], they fit the 2 MiB that one exec usually holds.
 pub const WORDS: usize = 50_000;
 pub const NESTING: usize = 64;
-pub const ITEMS_PER_UNIT: u64 = 5_000_000;
+pub const ITEMS_PER_UNIT: u64 = 10_000_000;
 pub const ITEM_BYTES: usize = 100_000;
 pub const BATCH: u64 = 100_000;
 /// The commands, environment and output names of one unit, which travel in one message.

@@ -27,7 +27,7 @@ impl Plan {
             ),
             (
                 |unit| unit.split && unit.settings.item_count > Some(limits::ITEMS_PER_UNIT),
-                "has more items than the limit of 5000000",
+                "has more items than the limit of 10000000",
             ),
             (
                 |unit| unit.lists_items() && !unit.split && unit.settings.allow_failures > 0,

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use fanwave_blobs::{Content, Digest, Node, Signature, Stamp, Stamps, paths};
 
-use super::inputs::Staged;
+use super::inputs::StagedInput;
 use crate::system;
 
 /// The inputs that an attempt's outputs overlap, with their manifests loaded.
 pub struct Originals {
-    inputs: Vec<Staged>,
+    inputs: Vec<StagedInput>,
     /// No file that the attempt has changed has an earlier time of change.
     staged_at_nanos: i64,
 }
@@ -23,7 +23,7 @@ struct Original {
 
 impl Originals {
     /// Call once they are staged.
-    pub fn new(inputs: Vec<Staged>) -> Self {
+    pub fn new(inputs: Vec<StagedInput>) -> Self {
         Self { inputs, staged_at_nanos: system::file_time_nanos() }
     }
 
@@ -48,7 +48,7 @@ impl Originals {
         })
     }
 
-    /// An item that was a link has been staged as the file that it led to.
+    /// An item that is a link is staged as the file that it leads to, so that file is its original.
     fn behind_link(&self, path: &[u8]) -> Option<Original> {
         let input = self.inputs.iter().rfind(|input| paths::strip(path, input.path()).is_some())?;
         let manifest = input.loaded_manifest()?;
@@ -74,7 +74,8 @@ impl Originals {
 
     /// Whether a folder or file still has the time that it was given.
     pub fn has_its_time(&self, path: &[u8], file: &Path) -> bool {
-        let (stamp, found) = (self.at(path).and_then(|original| original.stamp), file.symlink_metadata().ok());
+        let stamp = self.at(path).and_then(|original| original.stamp);
+        let found = file.symlink_metadata().ok();
         stamp.zip(found).is_some_and(|(stamp, found)| stamp.modified_nanos() == Stamp::of(&found).modified_nanos())
     }
 
@@ -100,13 +101,13 @@ impl Originals {
 }
 
 impl Original {
-    fn of_file(input: &Staged) -> Option<Self> {
-        let (content, executable) = match input.artifact.content() {
+    fn of_file(input: &StagedInput) -> Option<Self> {
+        let (content, executable) = match input.artifact().content() {
             Content::File(content) => (content, false),
             Content::Executable(content) => (content, true),
             Content::Folder(_) | Content::Link(_) => return None,
         };
-        let stamp = if let Stamps::OfFile(stamp) = input.artifact.stamps() { Some(stamp) } else { None };
+        let stamp = if let Stamps::OfFile(stamp) = input.artifact().stamps() { Some(stamp) } else { None };
         Some(Self { node: Node::File(fanwave_blobs::FileNode { content, executable, packed: None }), stamp })
     }
 }

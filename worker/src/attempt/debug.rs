@@ -4,44 +4,50 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Source, create_file};
-use fanwave_proto::v1;
-use fanwave_proto::v1::input::Role;
 
 use super::environment::{Environment, Host, Step};
-use super::inputs::{Inputs, Memo};
-use super::model::Task;
-use super::stage::make_output_folders;
+use super::inputs::Inputs;
+use super::memo::Memo;
+use super::model::Briefing;
+use super::stage::{given, make_output_folders};
 use super::{items, parts};
-use crate::Inherit;
+use crate::capacity::BookedGpu;
+use crate::config::Inherit;
 use crate::process::Folders;
+use crate::runners::Runners;
+use crate::task::{Assignment, InputList, Job, Procedure, Work};
 use crate::worktree::Worktree;
 
 /// Stages the attempt's inputs under `root`, beside a script that runs its commands there with
 /// its variables. Returns the script's path.
-pub fn lay_out(spec: &v1::Assignment, inputs: &[v1::Input], source: &dyn Source, root: &Path) -> io::Result<PathBuf> {
-    let (folders, cache) = (Folders::at(root.into(), root.into())?, root.join("cache"));
+pub fn lay_out(assignment: &Assignment, list: &InputList, source: &dyn Source, root: &Path) -> io::Result<PathBuf> {
+    let folders = Folders::at(root.into(), root.into())?;
+    let cache = root.join("cache");
     std::fs::create_dir_all(&cache)?;
-    let booked = spec.attempt.iter().flat_map(|attempt| &attempt.booking).flat_map(|booking| &booking.gpus).count();
-    let gpus: Vec<_> = (0..booked as u32).map(crate::capacity::BookedGpu::numbered).collect();
-    let inputs = Inputs { list: inputs, source, memo: &Memo::default() };
+    let gpus: Vec<_> = (0..assignment.booking.gpus.len() as u32).map(BookedGpu::numbered).collect();
+    // A merge, a list and a join have no commands, and are laid out with their files alone.
+    let merged = if let Work::Merge(worktree) = &assignment.work { Some(worktree.clone()) } else { None };
+    let no_commands = Procedure { worktree: merged, ..Procedure::default() };
+    let job = Job::of(assignment).unwrap_or_else(|| Job::check_only(assignment, &assignment.unit, &no_commands));
+    let memo = Memo::default();
+    let inputs = Inputs::new(list, source, &memo);
     let staged = inputs.staged()?;
     let items =
-        items::of_task(spec, &staged, &inputs, &folders).map_err(|_| io::Error::other("its items cannot be listed"))?;
-    let wanted = parts::wanted(spec, inputs, &staged, &items)?;
+        items::of_job(job, &staged, inputs, &folders).map_err(|_| io::Error::other("its items cannot be listed"))?;
+    let wanted = parts::wanted(job.procedure, inputs, &staged, &items)?;
     for part in &wanted.shared {
-        (part.layout)()?.write(&folders.work, source)?;
+        (part.layout)()?.write(folders.work(), source)?;
     }
-    wanted.own.write(&folders.work, source)?;
-    make_output_folders(spec, !items.is_empty(), &folders.work)?;
-    let check_out = |tree| Worktree::create(tree, &inputs, &folders, |layout, root| layout.write(root, source));
-    let tree = spec.worktree.as_deref().map(check_out).transpose().map_err(io::Error::other)?;
-    let inherited = Inherit::Listed(Vec::new()).variables(&crate::Runners::default());
+    wanted.own.write(folders.work(), source)?;
+    make_output_folders(job, !items.is_empty(), folders.work())?;
+    let check_out = |tree| Worktree::create(tree, list, source, &folders, |layout, root| layout.write(root, source));
+    let tree = job.procedure.worktree.as_ref().map(check_out).transpose().map_err(io::Error::other)?;
+    let inherited = Inherit::Listed(Vec::new()).variables(&Runners::default());
     let host = Host { worker: "debug", cache: &cache, gpus: &gpus, inherited: &inherited };
-    let environment = Environment::prepare(spec, items, &inputs, &folders, host, tree.as_ref())?;
-    if spec.brief.is_some() {
-        let named: Vec<_> = inputs.with_role(Role::Staged).map(|input| (input.name.clone(), Role::Staged)).collect();
-        let task = Task { spec, environment: &environment, inputs: &named, folders: &folders };
-        std::fs::write(root.join("brief.md"), task.for_agent(&environment.folder))?;
+    let environment = Environment::prepare(job, items, inputs, &folders, host, tree.as_ref())?;
+    if job.brief().is_some() {
+        let brief = Briefing::new(&environment, &given(job, inputs)).for_agent(environment.folder());
+        std::fs::write(root.join("brief.md"), brief)?;
     }
 
     let path = root.join("run.sh");
@@ -58,9 +64,9 @@ fn assignments<'a>(variables: impl Iterator<Item = &'a (String, String)>) -> Vec
 }
 
 fn script(environment: &Environment<'_>) -> io::Result<String> {
-    let variables = assignments(environment.variables.iter()).into_iter().map(|variable| quote(&[variable]));
+    let variables = assignments(environment.variables().iter()).into_iter().map(|variable| quote(&[variable]));
     let variables = variables.collect::<io::Result<Vec<_>>>()?.join(" \\\n    ");
-    let mut script = format!("#!/bin/sh\nset -e\ncd {}\n", quote(&[environment.folder.display().to_string()])?);
+    let mut script = format!("#!/bin/sh\nset -e\ncd {}\n", quote(&[environment.folder().display().to_string()])?);
     script += &format!("step() {{\n  env -- {variables} \\\n    \"$@\"\n}}\n");
     script += "# Any arguments are run in place of the unit's commands, for example: ./run.sh bash\n";
     script += "if [ $# -gt 0 ]; then step \"$@\"; exit; fi\n";
@@ -76,10 +82,11 @@ fn script(environment: &Environment<'_>) -> io::Result<String> {
 
 /// A line for each process of a step, with the variables that it has beyond the usual ones.
 fn lines_of(environment: &Environment<'_>, step: Step) -> io::Result<String> {
-    let (Some(command), mut lines) = (environment.command(step), String::new()) else { return Ok(String::new()) };
+    let mut lines = String::new();
+    let Some(command) = environment.command(step) else { return Ok(lines) };
     for turn in environment.turns(step, &command) {
         let invocation = environment.invocation(&command, turn)?;
-        let further = invocation.variables.iter().filter(|variable| !environment.variables.contains(variable));
+        let further = invocation.variables.iter().filter(|variable| !environment.variables().contains(variable));
         lines += &format!("step {}\n", quote(&[assignments(further), invocation.argv].concat())?);
     }
     Ok(lines)

@@ -1,6 +1,6 @@
 //! Why a program did not start. The kernel says "no such file" for most of the causes.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::process::{first_bytes, is_runnable};
@@ -10,17 +10,21 @@ const WORDS: usize = 200;
 
 /// Where a command's programs are looked for.
 pub struct Search<'a> {
-    pub folder: &'a Path,
-    pub path: &'a OsStr,
+    folder: &'a Path,
+    path: OsString,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(folder: &'a Path, path: OsString) -> Self {
+        Self { folder, path }
+    }
+
     fn find(&self, program: &str) -> Option<PathBuf> {
         if program.contains('/') {
             return Some(self.folder.join(program)).filter(|file| file.exists());
         }
         let candidates: Vec<_> =
-            std::env::split_paths(self.path).map(|folder| self.folder.join(folder).join(program)).collect();
+            std::env::split_paths(&self.path).map(|folder| self.folder.join(folder).join(program)).collect();
         candidates.iter().find(|file| is_runnable(file)).or(candidates.iter().find(|file| file.is_file())).cloned()
     }
 

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use fanwave_blobs::{Entry, Manifest, Node, paths};
-use fanwave_plan::{Name, names};
+use fanwave_plan::names;
 
-use super::inputs::Staged;
+use super::inputs::StagedInput;
 
 /// Its paths are those of the input's manifest.
 #[derive(Default)]
@@ -18,13 +18,13 @@ pub struct Division {
 }
 
 /// The path in an input's manifest of what an item names, if it names something inside that input.
-pub fn locate(item: &str, input: &Staged, manifest: &Manifest) -> Option<Vec<u8>> {
+pub fn locate(item: &str, input: &StagedInput, manifest: &Manifest) -> Option<Vec<u8>> {
     input.locate(manifest, names::relative_path(item)?.as_bytes())
 }
 
 impl Division {
-    pub fn of(input: &Staged, manifest: &Manifest, all_items: &[Name]) -> Self {
-        let items: HashSet<Vec<u8>> = all_items.iter().filter_map(|item| locate(item, input, manifest)).collect();
+    pub fn of<'a>(input: &StagedInput, manifest: &Manifest, all_items: impl Iterator<Item = &'a str>) -> Self {
+        let items: HashSet<Vec<u8>> = all_items.filter_map(|item| locate(item, input, manifest)).collect();
         let is_file = |entry: &&Entry| entry.node != Node::Folder;
         let files = items.iter().filter_map(|item| manifest.get(item)).filter(is_file);
         let mut companions: HashMap<_, _> =
@@ -32,7 +32,9 @@ impl Division {
         if !companions.is_empty() {
             for other in manifest.entries.iter().filter(is_file).filter(|entry| !items.contains(&entry.path)) {
                 for stem in paths::stems(&other.path) {
-                    companions.get_mut(stem).into_iter().for_each(|of_stem| of_stem.push(other.path.clone()));
+                    if let Some(of_stem) = companions.get_mut(stem) {
+                        of_stem.push(other.path.clone());
+                    }
                 }
             }
         }
@@ -51,8 +53,7 @@ impl Division {
 
     /// The manifest without the items.
     pub fn rest_of(&self, manifest: &Manifest) -> Manifest {
-        let is_in_item =
-            |path: &[u8]| [path].into_iter().chain(paths::folders_above(path)).any(|own| self.items.contains(own));
+        let is_in_item = |path: &[u8]| paths::is_at_or_inside(path, |own| self.items.contains(own));
         let entries = manifest.entries.iter().filter(|entry| !is_in_item(&entry.path)).cloned().collect();
         Manifest { entries, packs: manifest.packs.clone(), stamp: manifest.stamp }
     }

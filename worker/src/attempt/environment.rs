@@ -9,14 +9,13 @@ use std::path::{Path, PathBuf};
 
 use fanwave_blobs::at;
 use fanwave_plan::{CommandLine, Invocation, Item, Name, Template, limits};
-use fanwave_proto::v1::input::Role;
-use fanwave_proto::{Malformed, v1};
 
 use super::inputs::Inputs;
 use super::variables::{Pairs, Resolver};
 use crate::capacity::{BookedGpu, gpu_variables};
 use crate::process::Folders;
 use crate::system;
+use crate::task::Job;
 use crate::worktree::Worktree;
 
 /// Where a task writes a sub-plan, in its folder.
@@ -42,17 +41,15 @@ pub struct Host<'a> {
 }
 
 pub struct Environment<'a> {
-    spec: &'a v1::Assignment,
+    job: Job<'a>,
     folders: &'a Folders,
     inherited: &'a [(OsString, OsString)],
     items: Vec<Name>,
     cpus: u64,
     /// fanwave's variables, less those that name items.
     own: Pairs,
-    /// Where its commands run.
-    pub folder: PathBuf,
-    /// For a process that has all of its items. Of two values for a variable, the later counts.
-    pub variables: Pairs,
+    folder: PathBuf,
+    variables: Pairs,
     prompt: String,
     notes: BTreeSet<String>,
 }
@@ -65,31 +62,30 @@ fn exec_size(bytes: usize) -> usize {
 impl<'a> Environment<'a> {
     /// Writes the files that the variables name. With `tree`, the commands run at its root.
     pub fn prepare(
-        spec: &'a v1::Assignment,
+        job: Job<'a>,
         items: Vec<Name>,
-        inputs: &Inputs<'_>,
+        inputs: Inputs<'_>,
         folders: &'a Folders,
         host: Host<'a>,
         tree: Option<&Worktree>,
     ) -> io::Result<Self> {
-        let head = spec.attempt.as_ref().ok_or(Malformed("assignment"))?;
-        let millicores = head.booking.as_ref().and_then(|booking| booking.resources).unwrap_or_default().millicores;
+        let millicores = job.assignment.booking.resources.millicores;
         let mut environment = Self {
-            spec,
+            job,
             folders,
             inherited: host.inherited,
             items,
             cpus: millicores.div_ceil(1000).max(1),
             own: Vec::new(),
-            folder: tree.map_or(&folders.work, |tree| &tree.root).clone(),
+            folder: tree.map_or(folders.work(), Worktree::root).into(),
             variables: Vec::new(),
             prompt: String::new(),
             notes: BTreeSet::new(),
         };
-        environment.describe(head, host, tree);
+        environment.describe(host, tree);
         environment.add_failed_items(inputs)?;
         let all = 0..environment.items.len();
-        let prompt = spec.brief.as_ref().map_or("", |brief| &brief.prompt);
+        let prompt = job.brief().map_or("", |brief| &brief.prompt);
         environment.prompt =
             Template::parse(prompt).fill(&environment.items_at(all.clone())).map_err(io::Error::other)?;
         (environment.variables, environment.notes) = environment.variables_for(all)?;
@@ -100,26 +96,27 @@ impl<'a> Environment<'a> {
         self.own.push((name.to_owned(), value.to_string()));
     }
 
-    fn describe(&mut self, head: &v1::Attempt, host: Host<'_>, tree: Option<&Worktree>) {
-        let work = &self.folders.work;
+    fn describe(&mut self, host: Host<'_>, tree: Option<&Worktree>) {
+        let work = self.folders.work();
+        let assignment = self.job.assignment;
         self.set("PWD", self.folder.display().to_string());
         self.set("FANWAVE_IO", work.display());
-        if self.spec.may_decompose {
+        if self.job.may_decompose {
             self.set("FANWAVE_SUBPLAN", work.join(SUB_PLAN).display());
         }
         if let Some(tree) = tree {
-            self.set("FANWAVE_BASE", &tree.base);
+            self.set("FANWAVE_BASE", tree.base());
         }
-        self.set("FANWAVE_RUN", format_args!("{:010x}", head.run));
-        self.set("FANWAVE_UNIT", &self.spec.unit);
-        self.set("FANWAVE_ATTEMPT", self.spec.number);
+        self.set("FANWAVE_RUN", format_args!("{:010x}", assignment.run));
+        self.set("FANWAVE_UNIT", self.job.unit);
+        self.set("FANWAVE_ATTEMPT", self.job.attempt_number());
         self.set("FANWAVE_WORKER", host.worker);
         self.set("FANWAVE_CPUS", self.cpus);
         self.set("FANWAVE_CACHE", host.cache.display());
         for (name, value) in gpu_variables(host.gpus) {
             self.set(name, value);
         }
-        let (trace, span) = fanwave_proto::trace_ids(head.run, head.id);
+        let (trace, span) = fanwave_proto::trace_ids(assignment.run, assignment.attempt);
         self.set("TRACEPARENT", format_args!("00-{trace:032x}-{span:016x}-01"));
     }
 
@@ -130,13 +127,36 @@ impl<'a> Environment<'a> {
         Ok((variable.to_owned(), path.display().to_string()))
     }
 
-    fn add_failed_items(&mut self, inputs: &Inputs<'_>) -> io::Result<()> {
-        let lists = inputs.with_role(Role::FailedItems).map(|list| inputs.source.bytes(list.content()?.digest()));
+    fn add_failed_items(&mut self, inputs: Inputs<'_>) -> io::Result<()> {
+        let lists = inputs.list().failed_items.iter().map(|&list| inputs.source().bytes(list));
         let lists = lists.collect::<io::Result<Vec<_>>>()?;
         if !lists.is_empty() {
             self.own.push(self.write_aside("FANWAVE_FAILED_ITEMS", "failed-items", &lists.concat())?);
         }
         Ok(())
+    }
+
+    pub fn job(&self) -> Job<'a> {
+        self.job
+    }
+
+    pub fn folders(&self) -> &'a Folders {
+        self.folders
+    }
+
+    /// Where its commands run.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// For a process that has all of its items. Of two values for a variable, the later counts.
+    pub fn variables(&self) -> &[(String, String)] {
+        &self.variables
+    }
+
+    /// Its outputs, as its commands know them.
+    pub fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.job.procedure.outputs.iter().map(|output| self.folders.work().join(output))
     }
 
     pub fn items(&self) -> &[Name] {
@@ -145,7 +165,7 @@ impl<'a> Environment<'a> {
 
     /// The index, in the unit, of the first of its items.
     pub fn first_index(&self) -> usize {
-        self.spec.attempt.as_ref().map_or(0, |head| head.first as usize)
+        self.job.assignment.batch.start
     }
 
     /// A model's instructions, with their placeholders filled.
@@ -163,46 +183,56 @@ impl<'a> Environment<'a> {
     }
 
     fn variables_for(&self, positions: Range<usize>) -> io::Result<(Pairs, BTreeSet<String>)> {
-        let (mut own, items) = (self.own.clone(), self.items_at(positions.clone()));
+        let mut own = self.own.clone();
+        let items = self.items_at(positions.clone());
         if let Some(first) = items.first() {
             own.push(("FANWAVE_ITEM".into(), first.text.into()));
             own.push(("FANWAVE_ITEM_INDEX".into(), first.index.to_string()));
             let ended_by = |end: &str| items.iter().flat_map(|item| [item.text, end]).collect::<String>();
             let name = format!("items-{}-{}", positions.start, positions.end);
             own.push(self.write_aside("FANWAVE_ITEMS_FILE", &name, ended_by("\n").as_bytes())?);
-            if self.spec.batched {
+            if self.job.procedure.is_batched {
                 own.push(self.write_aside("FANWAVE_ITEMS_FILE0", &format!("{name}-0"), ended_by("\0").as_bytes())?);
             }
         }
-        let defaults = [("TMPDIR".to_owned(), self.folders.tmp.display().to_string())];
-        let resolver = Resolver::new(self.inherited, &defaults, &self.spec.env, &own, &items[..items.len().min(1)]);
+        let defaults = [("TMPDIR".to_owned(), self.folders.tmp().display().to_string())];
+        let resolver =
+            Resolver::new(self.inherited, &defaults, &self.job.procedure.env, &own, &items[..items.len().min(1)]);
         resolver.resolve(self.cpus).map_err(io::Error::other)
     }
 
     /// A step's command, if the unit has that step.
     pub fn command(&self, step: Step) -> Option<CommandLine<'a>> {
-        let spec = self.spec;
-        let words = [&spec.setup, &spec.run, &spec.check, &spec.cleanup][step as usize];
+        let procedure = self.job.procedure;
+        let words = match step {
+            Step::Setup => &procedure.setup,
+            Step::Run => self.job.command(),
+            Step::Check => &procedure.check,
+            Step::Cleanup => &procedure.cleanup,
+        };
         (!words.is_empty()).then(|| CommandLine::parse(&words.iter().map(String::as_str).collect::<Vec<_>>()))
     }
 
     /// The items of each process that a step takes, one after another. There are several where a
     /// writer's items share its worktree, and where one exec would not hold a whole batch.
     pub fn turns(&self, step: Step, command: &CommandLine<'_>) -> Vec<Range<usize>> {
-        let most = match self.spec.items_in_turn as usize {
+        let most = match self.job.procedure.items_in_turn {
             _ if command.takes_one_item() => 1,
-            each @ 1.. if step == Step::Run => each,
+            Some(each) if step == Step::Run => each,
             _ => usize::MAX,
         };
-        let (mut turns, mut first, mut used) = (Vec::new(), 0, 0);
+        let mut turns = Vec::new();
+        let mut first = 0;
+        let mut used = 0;
         let room =
             if self.items.len() > 1 && command.repeats_words() { self.room_for_items(command) } else { usize::MAX };
         for (position, item) in self.items_at(0..self.items.len()).into_iter().enumerate() {
             let size: usize = command.words_for(item).map(|word| exec_size(word.len())).sum();
             if position > first && (position - first == most || used + size > room) {
                 turns.push(first..position);
+                first = position;
                 // The first item of each process is in a variable too.
-                (first, used) = (position, item.text.len());
+                used = item.text.len();
             }
             used += size;
         }

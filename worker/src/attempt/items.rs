@@ -1,70 +1,78 @@
-//! The list task: finding a unit's items.
+//! Finding a unit's items: for its list task, and for a task that runs commands on some of them.
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 
 use fanwave_blobs::{Layout, Placed, Thing, paths};
-use fanwave_plan::{ItemGlob, Items, Name, names, text};
-use fanwave_proto::v1;
-use fanwave_proto::v1::assignment::Items as Listing;
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::result::Outcome;
+use fanwave_plan::{ItemGlob, Name, names, text};
 
-use super::inputs::{Inputs, Staged};
-use super::marks::marks;
-use super::{Made, failed, failed_by};
+use super::context::Attempt;
+use super::deliver::{Collected, Parcels};
+use super::inputs::{Inputs, StagedInput};
+use super::item_list::ItemList;
+use super::marks::write_marks;
+use super::spool::Spool;
 use crate::process::Folders;
+use crate::task::{FailureKind, Incomplete, ItemSource, Job, Results, failed, failed_by};
 
-pub(super) fn list(spec: &v1::Assignment, inputs: &Inputs<'_>, folders: &Folders) -> Result<Made, Outcome> {
-    let staged = inputs.staged().map_err(failed_by(Kind::CouldNotStart))?;
-    let items = find(spec, &staged, inputs, folders)?;
-    let mut made = Made { items: items.len() as u32, ..Made::default() };
-    made.add_bytes(spec, Items::encode(&items));
-    made.add_bytes(spec, marks(spec, inputs, &staged, &items).map_err(failed_by(Kind::CouldNotStart))?);
-    Ok(made)
+pub fn list(attempt: &Attempt<'_>, source: Option<&ItemSource>, folders: &Folders) -> Result<Collected, Incomplete> {
+    attempt.with_inputs(&attempt.list_inputs(|_| Ok(()))?, |inputs| {
+        let staged = inputs.staged().map_err(failed_by(FailureKind::CouldNotStart))?;
+        let list = find(source, &staged, inputs, folders)?;
+        let list_file = source.and_then(ItemSource::list_file);
+        let mut parcels = Parcels::default();
+        let parcel = parcels.choose(attempt.assignment().private.items);
+        let marks = Spool::fill(folders.aside("marks"), parcel, |out| {
+            write_marks(inputs, &staged, list_file.as_deref(), &list, out)
+        });
+        let marks = marks.map_err(failed_by(FailureKind::CouldNotStart))?;
+        let count = list.count() as u32;
+        let items = parcel.add(Arc::unwrap_or_clone(list).into_bytes());
+        Ok(Collected::new(Results::Listed { items, marks, count }, parcels))
+    })
 }
 
 /// The items of a task that runs commands. A whole task has no list task before it, and finds its own.
-pub(super) fn of_task(
-    spec: &v1::Assignment,
-    staged: &[Staged],
-    inputs: &Inputs<'_>,
+pub fn of_job(
+    job: Job<'_>,
+    staged: &[StagedInput],
+    inputs: Inputs<'_>,
     folders: &Folders,
-) -> Result<Vec<Name>, Outcome> {
-    if spec.items_in_turn > 0 {
-        return find(spec, staged, inputs, folders);
+) -> Result<Vec<Name>, Incomplete> {
+    if job.procedure.items_in_turn.is_some() {
+        let all = find(job.procedure.item_source.as_ref(), staged, inputs, folders)?;
+        return Ok(all.iter().map(Name::from).collect());
     }
-    let (first, count) = spec.attempt.as_ref().map_or((0, 0), |head| (head.first as usize, head.count as usize));
-    let all = inputs.items().map_err(failed_by(Kind::CouldNotStart))?;
-    all.get(first..first + count)
-        .map(<[Name]>::to_vec)
-        .ok_or_else(|| failed(Kind::Items, "its batch is not in its list"))
+    let all = inputs.items().map_err(failed_by(FailureKind::CouldNotStart))?;
+    let batch = job.assignment.batch.clone();
+    if batch.end > all.count() {
+        return Err(failed(FailureKind::Items, "its batch is not in its list"));
+    }
+    Ok(all.range(batch).map(Name::from).collect())
 }
 
 fn find(
-    spec: &v1::Assignment,
-    staged: &[Staged],
-    inputs: &Inputs<'_>,
+    source: Option<&ItemSource>,
+    staged: &[StagedInput],
+    inputs: Inputs<'_>,
     folders: &Folders,
-) -> Result<Vec<Name>, Outcome> {
-    let items: Vec<Name> = match &spec.items {
-        Some(Listing::Range(range)) => Ok((range.first..=range.last).map(|number| number.to_string().into()).collect()),
-        Some(Listing::Glob(pattern)) => matches(pattern, staged, inputs),
-        Some(Listing::Lines(path)) => lines(path, staged, inputs, folders),
-        None => inputs.items().map(|items| items.to_vec()),
-    }
-    .map_err(failed_by(Kind::Items))?;
-    let checked =
-        Items::check_count(items.len() as u64).and_then(|()| items.iter().try_for_each(|item| Items::check_item(item)));
-    checked.map(|()| items).map_err(|message| failed(Kind::Items, message))
+) -> Result<Arc<ItemList>, Incomplete> {
+    let found = match source {
+        Some(ItemSource::Range(range)) => ItemList::new(range.clone().map(|number| number.to_string())).map(Arc::new),
+        Some(ItemSource::Glob(pattern)) => matches(pattern, staged, inputs).map(Arc::new),
+        Some(ItemSource::Lines(path)) => lines(path, staged, inputs, folders).map(Arc::new),
+        None => inputs.items(),
+    };
+    found.map_err(failed_by(FailureKind::Items))
 }
 
-fn matches(pattern: &str, staged: &[Staged], inputs: &Inputs<'_>) -> io::Result<Vec<Name>> {
+fn matches(pattern: &str, staged: &[StagedInput], inputs: Inputs<'_>) -> io::Result<ItemList> {
     let glob = ItemGlob::new(pattern).map_err(io::Error::other)?;
-    let mut found = BTreeSet::new();
+    let mut found = BTreeSet::<Name>::new();
     for input in staged {
-        if input.name != names::WHOLE_FOLDER && glob.matches(&input.name) {
-            found.insert(input.name.clone());
+        if input.name() != names::WHOLE_FOLDER && glob.matches(input.name()) {
+            found.insert(input.name().clone());
         }
         let Some(manifest) = inputs.manifest(input)? else { continue };
         let Some(folder) = input.root(manifest) else { continue };
@@ -81,10 +89,10 @@ fn matches(pattern: &str, staged: &[Staged], inputs: &Inputs<'_>) -> io::Result<
         return Err(io::Error::other(format!("the glob {pattern:?} matches nothing among the inputs")));
     }
     // A command would take such a name for an option.
-    Ok(found.into_iter().map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name }).collect())
+    ItemList::new(found.into_iter().map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name }))
 }
 
-fn lines(path: &str, staged: &[Staged], inputs: &Inputs<'_>, folders: &Folders) -> io::Result<Vec<Name>> {
+fn lines(path: &str, staged: &[StagedInput], inputs: Inputs<'_>, folders: &Folders) -> io::Result<ItemList> {
     let path = names::relative_path(path).unwrap_or_default();
     let absent = |why: &str| io::Error::other(format!("the list {path:?} {why}"));
     let input = staged.iter().rfind(|input| paths::strip(path.as_bytes(), input.path()).is_some());
@@ -92,7 +100,7 @@ fn lines(path: &str, staged: &[Staged], inputs: &Inputs<'_>, folders: &Folders) 
     let mut layout = Layout::default();
     match inputs.manifest(input)?.and_then(|manifest| Some((manifest, input.locate(manifest, path.as_bytes())?))) {
         Some((manifest, inside)) => _ = layout.add_from(path.as_bytes(), manifest, &inside),
-        None if input.name == path => layout = inputs.layout(input)?,
+        None if input.name() == path => layout = inputs.layout(input)?,
         None => return Err(absent("is not among the inputs")),
     }
     if !matches!(layout.get(path.as_bytes()), Some(Placed { thing: Thing::File(_), .. })) {
@@ -100,8 +108,8 @@ fn lines(path: &str, staged: &[Staged], inputs: &Inputs<'_>, folders: &Folders) 
     }
     let aside = folders.aside("list");
     std::fs::create_dir_all(&aside)?;
-    layout.write(&aside, inputs.source)?;
+    layout.write(&aside, inputs.source())?;
     let list =
         text::read(&aside.join(&path)).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
-    Ok(text::lines(&list).map(Name::from).collect())
+    ItemList::new(text::lines(&list))
 }

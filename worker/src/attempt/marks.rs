@@ -1,68 +1,91 @@
 //! Sixteen bytes for each item, which change if it or anything staged for it does. A change to one
-//! item's file thus spares the results of the others.
+//! item's file thus spares the results of the others. Stored reuse keys are made from these bytes, so
+//! they must stay the same from one release to the next.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Write};
 
 use fanwave_blobs::{Manifest, Node, paths};
-use fanwave_plan::Name;
-use fanwave_proto::{MARK_BYTES, v1};
+
+use fanwave_proto::MARK_BYTES;
 
 use super::division::{Division, locate};
-use super::inputs::{Inputs, Staged};
-use super::parts::is_only_the_list;
+use super::inputs::{Inputs, StagedInput};
+use super::item_list::ItemList;
 
 fn add(hasher: &mut blake3::Hasher, value: &impl serde::Serialize) {
     hasher.update(&postcard::to_vec(value).expect("a vector grows as needed"));
 }
 
-fn add_whole(hasher: &mut blake3::Hasher, input: &Staged) {
-    add(hasher, &(&input.name, input.artifact.content(), &input.within));
+fn add_whole(hasher: &mut blake3::Hasher, input: &StagedInput) {
+    add(hasher, &(input.name(), input.artifact().content(), input.within()));
 }
 
-pub fn marks(spec: &v1::Assignment, inputs: &Inputs<'_>, staged: &[Staged], items: &[Name]) -> io::Result<Vec<u8>> {
-    let (mut common, mut folders) = (blake3::Hasher::new(), Vec::new());
-    for input in staged.iter().filter(|input| !is_only_the_list(input, spec)) {
+/// An input that is a folder, which may hold items.
+struct Folder<'a> {
+    input: &'a StagedInput,
+    manifest: &'a Manifest,
+    division: Division,
+    companions_by_stem: HashMap<Vec<u8>, blake3::Hash>,
+}
+
+impl Folder<'_> {
+    /// Adds what this folder gives the item's task.
+    fn add_share(&mut self, hasher: &mut blake3::Hasher, item: &str) {
+        let Self { input, manifest, division, companions_by_stem } = self;
+        if !division.holds_items() {
+            return add_whole(hasher, input);
+        }
+        let Some(inside) = locate(item, input, manifest) else { return };
+        add_file(hasher, input, manifest, &inside);
+        let companions = division.companions_of(&inside);
+        if !companions.is_empty() {
+            let known = companions_by_stem.entry(paths::without_extension(&inside).to_vec());
+            hasher.update(known.or_insert_with(|| hash_of_files(input, manifest, companions)).as_bytes());
+        }
+    }
+}
+
+pub fn write_marks(
+    inputs: Inputs<'_>,
+    staged: &[StagedInput],
+    list_file: Option<&str>,
+    items: &ItemList,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut common = blake3::Hasher::new();
+    let mut folders = Vec::new();
+    for input in staged.iter().filter(|input| !input.is_only_the_list(list_file)) {
         let Some(manifest) = inputs.manifest(input)? else {
             add_whole(&mut common, input);
             continue;
         };
-        let division = Division::of(input, manifest, items);
-        if input.is_declared && division.holds_items() {
+        let division = Division::of(input, manifest, items.iter());
+        if input.is_declared() && division.holds_items() {
             add_rest(&mut common, input, manifest, &division);
         }
-        folders.push((input, manifest, division, HashMap::new()));
+        folders.push(Folder { input, manifest, division, companions_by_stem: HashMap::new() });
     }
     let common = common.finalize();
-    let mark = |item: &Name| {
+    for item in items.iter() {
         let mut hasher = blake3::Hasher::new();
         add(&mut hasher, &(common.as_bytes(), item));
-        for (input, manifest, division, by_stem) in &mut folders {
-            if !division.holds_items() {
-                add_whole(&mut hasher, input);
-            } else if let Some(inside) = locate(item, input, manifest) {
-                add_file(&mut hasher, input, manifest, &inside);
-                let companions = division.companions_of(&inside);
-                if !companions.is_empty() {
-                    let known = by_stem.entry(paths::without_extension(&inside).to_vec());
-                    hasher.update(known.or_insert_with(|| hash_of_files(input, manifest, companions)).as_bytes());
-                }
-            }
-        }
-        *hasher.finalize().as_bytes().first_chunk::<MARK_BYTES>().expect("a hash is longer")
-    };
-    Ok(items.iter().flat_map(mark).collect())
+        folders.iter_mut().for_each(|folder| folder.add_share(&mut hasher, item));
+        out.write_all(&hasher.finalize().as_bytes()[..MARK_BYTES])?;
+    }
+    Ok(())
 }
 
-fn hash_of_files(input: &Staged, manifest: &Manifest, files: &[Vec<u8>]) -> blake3::Hash {
+fn hash_of_files(input: &StagedInput, manifest: &Manifest, files: &[Vec<u8>]) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new();
     files.iter().for_each(|path| add_file(&mut hasher, input, manifest, path));
     hasher.finalize()
 }
 
-/// Leaves out the items' own folders, so that an item in a new one redoes no other.
-fn add_rest(hasher: &mut blake3::Hasher, input: &Staged, manifest: &Manifest, division: &Division) {
-    let (rest, folders) = (division.rest_of(manifest), division.folders());
+/// Leaves out the folders that hold items, so that adding an item in a new folder changes no other item's mark.
+fn add_rest(hasher: &mut blake3::Hasher, input: &StagedInput, manifest: &Manifest, division: &Division) {
+    let rest = division.rest_of(manifest);
+    let folders = division.folders();
     let entries = rest.inside(input.root(manifest).unwrap_or_default());
     for entry in entries.iter().filter(|entry| !folders.contains(&entry.path[..])) {
         let target = manifest.follow(&entry.path).filter(|target| target.path != entry.path);
@@ -70,7 +93,7 @@ fn add_rest(hasher: &mut blake3::Hasher, input: &Staged, manifest: &Manifest, di
     }
 }
 
-fn add_file(hasher: &mut blake3::Hasher, input: &Staged, manifest: &Manifest, path: &[u8]) {
+fn add_file(hasher: &mut blake3::Hasher, input: &StagedInput, manifest: &Manifest, path: &[u8]) {
     let found = manifest.follow(path).expect("it has been located");
     let inside = manifest.inside(&found.path);
     // A link may lead anywhere in the folder.

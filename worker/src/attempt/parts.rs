@@ -5,13 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use fanwave_blobs::{Layout, Manifest, Node, Placed, Thing, paths};
-use fanwave_plan::{Name, names};
-use fanwave_proto::v1;
-use fanwave_proto::v1::assignment::Items as Listing;
+use fanwave_plan::Name;
 
 use super::division::{Division, locate};
-use super::inputs::{Inputs, Staged, key_of};
+use super::inputs::{Inputs, StagedInput};
+use super::memo::key_of;
 use crate::staging::{Part, Wanted};
+use crate::task::Procedure;
 
 /// An input that holds some of the unit's items.
 struct Divided {
@@ -20,32 +20,23 @@ struct Divided {
     rest: Option<Manifest>,
 }
 
-/// The file that the unit's items are the lines of.
-pub fn list_file(spec: &v1::Assignment) -> Option<Name> {
-    let Some(Listing::Lines(path)) = &spec.items else { return None };
-    names::relative_path(path)
-}
-
-/// Whether the input is there only because the items are read from it.
-pub fn is_only_the_list(input: &Staged, spec: &v1::Assignment) -> bool {
-    !input.is_declared && list_file(spec).is_some_and(|list| list == input.name)
-}
-
 /// `items` are the task's own, and `staged` is as [`Inputs::staged`] gives it.
 pub fn wanted<'a>(
-    spec: &v1::Assignment,
+    procedure: &Procedure,
     inputs: Inputs<'a>,
-    staged: &'a [Staged],
+    staged: &'a [StagedInput],
     items: &[Name],
 ) -> io::Result<Wanted<'a>> {
     let mut wanted = Wanted::default();
+    let list_file = procedure.list_file();
     for (position, input) in staged.iter().enumerate() {
         let later = &staged[position + 1..];
-        if is_only_the_list(input, spec) || later.first().is_some_and(|next| next.name == input.name) {
+        if input.is_only_the_list(list_file.as_deref()) || later.first().is_some_and(|next| next.name() == input.name())
+        {
             continue;
         }
-        let left_out = left_out(spec, inputs, input, later)?;
-        let divided = if items.is_empty() { None } else { divide(spec, inputs, input, items)? };
+        let left_out = left_out(procedure, inputs, input, later)?;
+        let divided = if items.is_empty() { None } else { divide(procedure, inputs, input, items)? };
         if let Some((divided, manifest)) = divided.as_ref().zip(input.loaded_manifest()) {
             let mut own = share(input, manifest, &divided.division, items);
             left_out.iter().for_each(|path| own.remove(path));
@@ -54,18 +45,28 @@ pub fn wanted<'a>(
                 continue;
             }
         }
-        let items_left_out = divided.as_ref().map(|_| inputs.item_list()).transpose()?;
-        let in_turn = if divided.is_some() && spec.items_in_turn > 0 { items } else { &[] };
-        let blobs: Vec<_> = input.artifact.own_blobs().collect();
-        let stamp = if let fanwave_blobs::Stamps::OfFile(stamp) = input.artifact.stamps() { Some(stamp) } else { None };
+        let items_left_out = divided.as_ref().map(|_| inputs.list().items);
+        let in_turn = if divided.is_some() && procedure.items_in_turn.is_some() { items } else { &[] };
+        let blobs: Vec<_> = input.artifact().own_blobs().collect();
+        let stamp =
+            if let fanwave_blobs::Stamps::OfFile(stamp) = input.artifact().stamps() { Some(stamp) } else { None };
         let key = key_of(
-            &(&input.name, input.artifact.content(), blobs, stamp, &input.within, &left_out, items_left_out, in_turn),
+            &(
+                input.name(),
+                input.artifact().content(),
+                blobs,
+                stamp,
+                input.within(),
+                &left_out,
+                items_left_out,
+                in_turn,
+            ),
             0,
         );
         let layout = move || {
             let mut layout = Layout::default();
             match divided.as_ref().and_then(|divided| divided.rest.as_ref()) {
-                Some(rest) => _ = layout.add_from(input.path(), rest, input.within.as_bytes()),
+                Some(rest) => _ = layout.add_from(input.path(), rest, input.within().as_bytes()),
                 None => layout = inputs.layout(input)?,
             }
             left_out.iter().for_each(|path| layout.remove(path));
@@ -76,11 +77,16 @@ pub fn wanted<'a>(
     Ok(wanted)
 }
 
-/// The paths at which a folder has something that the task does not get: what other inputs take
-/// the place of, and a list of items that was not declared.
-fn left_out(spec: &v1::Assignment, inputs: Inputs<'_>, input: &Staged, later: &[Staged]) -> io::Result<Vec<Vec<u8>>> {
-    let beginning_alike = later.iter().map(Staged::path).take_while(|path| path.starts_with(input.path()));
-    let list = list_file(spec).filter(|_| !input.is_declared);
+/// The paths in a folder that the task does not get: those that other inputs replace, and a list
+/// of items that was not declared.
+fn left_out(
+    procedure: &Procedure,
+    inputs: Inputs<'_>,
+    input: &StagedInput,
+    later: &[StagedInput],
+) -> io::Result<Vec<Vec<u8>>> {
+    let beginning_alike = later.iter().map(StagedInput::path).take_while(|path| path.starts_with(input.path()));
+    let list = procedure.list_file().filter(|_| !input.is_declared());
     let mut left_out = Vec::new();
     for path in beginning_alike.chain(list.as_ref().map(|list| list.as_bytes())) {
         if paths::strip(path, input.path()).is_none() {
@@ -97,32 +103,32 @@ fn left_out(spec: &v1::Assignment, inputs: Inputs<'_>, input: &Staged, later: &[
 
 /// `None` for an input that holds none of the unit's items.
 fn divide(
-    spec: &v1::Assignment,
+    procedure: &Procedure,
     inputs: Inputs<'_>,
-    input: &Staged,
+    input: &StagedInput,
     items: &[Name],
 ) -> io::Result<Option<Arc<Divided>>> {
     let Some(manifest) = inputs.manifest(input)? else { return Ok(None) };
-    let among = |all_items: &[Name]| {
-        let division = Division::of(input, manifest, all_items);
-        let rest = (input.is_declared && division.holds_items()).then(|| division.rest_of(manifest));
+    let with_rest = |division: Division| {
+        let rest = (input.is_declared() && division.holds_items()).then(|| division.rest_of(manifest));
         Divided { division, rest }
     };
-    let divided = match inputs.item_list()?.filter(|_| spec.items_in_turn == 0) {
+    let divided = match inputs.list().items.filter(|_| procedure.items_in_turn.is_none()) {
         Some(list) => {
-            let blobs: Vec<_> = input.artifact.own_blobs().collect();
-            let what = (&input.name, blobs, &input.within, input.is_declared, list);
-            let key = key_of(&what, input.artifact.digest().size + list.size);
-            inputs.memo.get(key, || Ok(among(&inputs.items()?)))?
+            let blobs: Vec<_> = input.artifact().own_blobs().collect();
+            let what = (input.name(), blobs, input.within(), input.is_declared(), list);
+            let key = key_of(&what, input.artifact().digest().size + list.size);
+            inputs.memo().get(key, || Ok(with_rest(Division::of(input, manifest, inputs.items()?.iter()))))?
         }
-        None => Arc::new(among(items)),
+        None => Arc::new(with_rest(Division::of(input, manifest, items.iter().map(Name::as_str)))),
     };
     Ok(Some(divided).filter(|divided| divided.division.holds_items()))
 }
 
 /// The task's items in one input, with their companions and the folders that they are in.
-fn share(input: &Staged, manifest: &Manifest, division: &Division, items: &[Name]) -> Layout {
-    let (mut layout, mut stems) = (Layout::default(), HashSet::new());
+fn share(input: &StagedInput, manifest: &Manifest, division: &Division, items: &[Name]) -> Layout {
+    let mut layout = Layout::default();
+    let mut stems = HashSet::new();
     for item in items.iter().filter_map(|item| locate(item, input, manifest)) {
         for folder in paths::folders_above(&item).chain([&b""[..]]) {
             let stamp = manifest.get(folder).map_or(manifest.stamp, |entry| entry.stamp);

@@ -1,54 +1,254 @@
-//! A task in its folder: stage, `setup`, its command or its model, `check`, collect, `cleanup`.
+//! The first stage: giving a job its files, its worktree and its variables.
 
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use fanwave_blobs::{Layout, Thing, paths};
-use fanwave_plan::{Name, names};
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::input::Role;
-use fanwave_proto::v1::result::Outcome;
-use fanwave_proto::{Malformed, v1};
+use fanwave_blobs::{Boundary, Digest, Layout, Thing, paths};
+use fanwave_plan::{Micros, Name, names};
+use fanwave_proto::Malformed;
 
 use super::changes::Originals;
-use super::collect::Stdout;
-use super::environment::{Environment, Host, SUB_PLAN, Step};
-use super::inputs::{Inputs, Staged};
-use super::{Attempt, Made, failed_by, items, model, parts};
+use super::context::Attempt;
+use super::environment::{Environment, SUB_PLAN};
+use super::inputs::{Inputs, StagedInput};
+use super::{items, parts};
 use crate::cache::Supply;
 use crate::process::{Folders, Launcher};
-use crate::remove_tree;
-use crate::staging::{Part, Tenancy, Wanted};
+use crate::runners::Keys;
+use crate::staging::{Part, StagedFiles, Wanted};
+use crate::system::remove_tree;
+use crate::task::{FailureKind, Incomplete, Job, Phase, Procedure, Role, WorktreeSpec, failed, failed_by};
 use crate::worktree::Worktree;
 
-pub(super) struct Stage<'a> {
-    pub attempt: &'a Attempt<'a>,
-    /// The attempt's own, or in a merge that of the writer whose check is being run.
-    pub spec: &'a v1::Assignment,
-    pub folders: &'a Folders,
-    pub environment: Environment<'a>,
-    /// The staged names of what it reads, and for a judge of what it judges.
-    pub inputs: Vec<(String, Role)>,
-    pub originals: Originals,
-    /// The paths of its items' companions, if its results are the files that it changes.
-    pub companions: Vec<Vec<u8>>,
-    pub worktree: Option<Worktree>,
-    pub start: Instant,
-    /// What other tasks have left running in its slot must outlive it.
-    pub shares_slot: bool,
-    files: Tenancy,
-    /// What its worktree is made from.
-    repository: Vec<Tenancy>,
+/// A job that is ready for its first command.
+pub struct StagedJob<'a> {
+    attempt: &'a Attempt<'a>,
+    environment: Environment<'a>,
+    files: StagedFiles,
+    checked_out: Option<CheckedOut>,
+    given: Vec<(Name, Role)>,
+    originals: Originals,
+    companions: Vec<Vec<u8>>,
+    start: Instant,
+    is_in_a_group: bool,
 }
 
-/// Makes the folders that a task's outputs go in, where its inputs have not brought them.
-pub(super) fn make_output_folders(spec: &v1::Assignment, has_items: bool, work: &Path) -> io::Result<()> {
-    if spec.attempt.as_ref().is_some_and(|head| head.part() == v1::Part::Finish) {
+/// Which worktree a job's commands run in.
+#[derive(Clone, Copy)]
+pub enum Tree<'a> {
+    /// One is made for it, if its procedure asks for one.
+    Own,
+    Merged(&'a Worktree),
+}
+
+impl<'a> StagedJob<'a> {
+    pub fn new(
+        attempt: &'a Attempt<'a>,
+        job: Job<'a>,
+        inputs: Inputs<'_>,
+        folders: &'a Folders,
+        launcher: &mut dyn Launcher,
+        tree: Tree<'_>,
+    ) -> Result<Self, Incomplete> {
+        let not_started = failed_by(FailureKind::CouldNotStart);
+        let staged = inputs.staged().map_err(&not_started)?;
+        let items = items::of_job(job, &staged, inputs, folders)?;
+        let wanted = parts::wanted(job.procedure, inputs, &staged, &items).map_err(&not_started)?;
+        let companions = companions_in(&wanted.own, job.procedure, &items);
+        let stager = attempt.site().stager();
+        let files = match job.brief() {
+            // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
+            Some(_) => stager.stage_in_plain_view(wanted, folders.work(), supply(attempt, inputs)),
+            None => stager.stage(wanted, folders, launcher, supply(attempt, inputs)),
+        };
+        let files = files.map_err(&not_started)?;
+        make_output_folders(job, !items.is_empty(), files.view()).map_err(&not_started)?;
+        // An input must not pass for a sub-plan that the job has written.
+        if staged.iter().any(|input| input.path().is_empty() || input.name() == SUB_PLAN) {
+            remove_tree(&files.view().join(SUB_PLAN)).map_err(&not_started)?;
+        }
+        let originals = Originals::new(overlapping(job, inputs, &staged).map_err(&not_started)?);
+        let checked_out = match (tree, &job.procedure.worktree) {
+            (Tree::Own, Some(spec)) => Some(CheckedOut::new(attempt, spec, inputs, folders)?),
+            _ => None,
+        };
+        let worktree = match tree {
+            Tree::Own => checked_out.as_ref().map(CheckedOut::worktree),
+            Tree::Merged(merged) => Some(merged),
+        };
+        let host = attempt.site().host(attempt.gpus());
+        let environment = Environment::prepare(job, items, inputs, folders, host, worktree).map_err(&not_started)?;
+        environment.notes().for_each(|note| attempt.note(note));
+        if attempt.control().stop().is_some() {
+            return Err(Incomplete::Declined);
+        }
+        attempt.control().mark_started();
+        attempt.end_phase(Phase::Staging);
+        let given = given(job, inputs);
+        Ok(Self {
+            attempt,
+            environment,
+            files,
+            checked_out,
+            given,
+            originals,
+            companions,
+            start: Instant::now(),
+            is_in_a_group: false,
+        })
+    }
+
+    pub fn in_a_group(self) -> Self {
+        Self { is_in_a_group: true, ..self }
+    }
+
+    /// If so, what other jobs have left running in its workspace must outlive it.
+    pub fn is_in_a_group(&self) -> bool {
+        self.is_in_a_group
+    }
+
+    pub fn attempt(&self) -> &'a Attempt<'a> {
+        self.attempt
+    }
+
+    pub fn environment(&self) -> &Environment<'a> {
+        &self.environment
+    }
+
+    pub fn job(&self) -> Job<'a> {
+        self.environment.job()
+    }
+
+    pub fn procedure(&self) -> &'a Procedure {
+        self.job().procedure
+    }
+
+    pub fn folders(&self) -> &'a Folders {
+        self.environment.folders()
+    }
+
+    /// The staged names of what it reads, and of what it checks or judges.
+    pub fn given(&self) -> &[(Name, Role)] {
+        &self.given
+    }
+
+    pub fn originals(&self) -> &Originals {
+        &self.originals
+    }
+
+    /// The paths of its items' companions, if its results are the files that it changes.
+    pub fn companions(&self) -> &[Vec<u8>] {
+        &self.companions
+    }
+
+    pub fn worktree(&self) -> Option<&Worktree> {
+        self.checked_out.as_ref().map(CheckedOut::worktree)
+    }
+
+    /// Where this process finds the files that its commands have in [`Folders::work`].
+    pub fn view(&self) -> &Path {
+        self.files.view()
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.files.is_overlay()
+    }
+
+    /// The job's folder, outside which nothing is collected.
+    pub fn boundary(&self) -> Boundary<'_> {
+        Boundary::new(self.view()).known_as(self.folders().work())
+    }
+
+    /// The keys that a model might have written down.
+    pub fn keys(&self) -> Option<&Keys> {
+        self.job().brief().map(|_| self.attempt.site().keys())
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.procedure().timeout.map(|timeout| timeout.saturating_sub(self.start.elapsed()))
+    }
+
+    pub fn timed_out(&self) -> Incomplete {
+        let timeout = Micros(self.procedure().timeout.unwrap_or_default().as_micros() as u64);
+        failed(FailureKind::Timeout, format!("timed out after {timeout}"))
+    }
+
+    /// Keeps an output for the units that will read it here. If that fails, they fetch it.
+    pub fn move_to_cache(&self, digest: Digest, path: &Path) {
+        let written = path.strip_prefix(self.view()).map_or(path.into(), |name| self.folders().work().join(name));
+        self.attempt.site().stager().cache().adopt(digest, &written).ok();
+    }
+
+    pub fn release(self, launcher: &dyn Launcher) {
+        if let Some(checked_out) = self.checked_out {
+            checked_out.release(self.attempt, launcher);
+        }
+        release(self.attempt, self.files, launcher);
+    }
+}
+
+/// A worktree, and the staged objects that it borrows.
+pub struct CheckedOut {
+    worktree: Worktree,
+    objects: Option<StagedFiles>,
+}
+
+impl CheckedOut {
+    pub fn new(
+        attempt: &Attempt<'_>,
+        spec: &WorktreeSpec,
+        inputs: Inputs<'_>,
+        folders: &Folders,
+    ) -> Result<Self, Incomplete> {
+        let mut objects = None;
+        // The repository's objects are in a folder, and are the same for every attempt of the run.
+        let lay_out = |layout: Layout, root: &Path| {
+            let shared = vec![Part::of(layout.filtered(|path| path.contains(&b'/')))];
+            let wanted = Wanted { shared, own: layout.filtered(|path| !path.contains(&b'/')) };
+            objects = Some(attempt.site().stager().stage_in_plain_view(wanted, root, supply(attempt, inputs))?);
+            Ok(())
+        };
+        let worktree = Worktree::create(spec, inputs.list(), inputs.source(), folders, lay_out)?;
+        Ok(Self { worktree, objects })
+    }
+
+    pub fn worktree(&self) -> &Worktree {
+        &self.worktree
+    }
+
+    pub fn release(self, attempt: &Attempt<'_>, launcher: &dyn Launcher) {
+        if let Some(objects) = self.objects {
+            release(attempt, objects, launcher);
+        }
+    }
+}
+
+/// Lets later attempts take the files over, unless some process may still be using them.
+fn release(attempt: &Attempt<'_>, files: StagedFiles, launcher: &dyn Launcher) {
+    if launcher.is_swept() {
+        attempt.site().stager().release(files);
+    }
+}
+
+fn supply<'a>(attempt: &'a Attempt<'_>, inputs: Inputs<'a>) -> Supply<'a> {
+    Supply { source: inputs.source(), stop: attempt.control().stopped() }
+}
+
+/// The files that the job is told about.
+pub fn given(job: Job<'_>, inputs: Inputs<'_>) -> Vec<(Name, Role)> {
+    let list_file = job.procedure.list_file();
+    let files = inputs.list().files.iter().filter(|file| !file.is_only_the_list(list_file.as_deref()));
+    files.map(|file| (file.name.clone(), file.role)).collect()
+}
+
+/// Makes the folders that a job's outputs go in, where its inputs have not brought them.
+pub fn make_output_folders(job: Job<'_>, has_items: bool, work: &Path) -> io::Result<()> {
+    if job.is_finish() {
         return Ok(());
     }
-    for output in &spec.outputs {
+    for output in &job.procedure.outputs {
         let output = names::relative_path(output).ok_or(Malformed("output name"))?;
         let own = has_items.then_some(output.as_bytes());
         let mut folders: Vec<&[u8]> = own.into_iter().chain(paths::folders_above(output.as_bytes())).collect();
@@ -64,153 +264,25 @@ pub(super) fn make_output_folders(spec: &v1::Assignment, has_items: bool, work: 
 }
 
 /// The inputs that hold an output or lie in one, with their manifests loaded.
-fn overlapping(spec: &v1::Assignment, inputs: &Inputs<'_>, staged: &[Staged]) -> io::Result<Vec<Staged>> {
-    let overlaps = |input: &&Staged| {
-        let is_within = |inner: &str, outer: &str| inner == outer || names::inside(inner, outer).is_some();
-        spec.outputs.iter().any(|output| is_within(output, &input.name) || is_within(&input.name, output))
+fn overlapping(job: Job<'_>, inputs: Inputs<'_>, staged: &[StagedInput]) -> io::Result<Vec<StagedInput>> {
+    if job.is_finish() {
+        return Ok(Vec::new());
+    }
+    let overlaps = |input: &&StagedInput| {
+        let mut outputs = job.procedure.outputs.iter().map(|output| paths::of_name(output));
+        outputs
+            .any(|output| paths::strip(output, input.path()).is_some() || paths::strip(input.path(), output).is_some())
     };
-    let is_finishing = spec.attempt.as_ref().is_some_and(|head| head.part() == v1::Part::Finish);
-    let with_manifest = |input: &Staged| inputs.manifest(input).map(|_| input.clone());
-    staged.iter().filter(|_| !is_finishing).filter(overlaps).map(with_manifest).collect()
+    let with_manifest = |input: &StagedInput| inputs.manifest(input).map(|_| input.clone());
+    staged.iter().filter(overlaps).map(with_manifest).collect()
 }
 
-fn companions_in(own: &Layout, spec: &v1::Assignment, items: &[Name]) -> Vec<Vec<u8>> {
-    if spec.outputs != [names::WHOLE_FOLDER] {
+fn companions_in(own: &Layout, procedure: &Procedure, items: &[Name]) -> Vec<Vec<u8>> {
+    if procedure.outputs != [names::WHOLE_FOLDER] {
         return Vec::new();
     }
     let items: HashSet<&[u8]> = items.iter().map(|item| item.trim_start_matches("./").as_bytes()).collect();
-    let is_in_item =
-        |path: &[u8]| items.contains(path) || paths::folders_above(path).any(|folder| items.contains(folder));
+    let is_in_item = |path: &[u8]| paths::is_at_or_inside(path, |own| items.contains(own));
     let files = own.iter().filter(|(path, placed)| matches!(placed.thing, Thing::File(_)) && !is_in_item(path));
     files.map(|(path, _)| path.into()).collect()
-}
-
-impl<'a> Attempt<'a> {
-    fn supply<'s>(&'s self, inputs: &Inputs<'s>) -> Supply<'s> {
-        Supply { source: inputs.source, stop: &self.control.transfers }
-    }
-
-    /// With `tree`, its commands run in that worktree and it gets none of its own.
-    pub(super) fn stage(
-        &'a self,
-        spec: &'a v1::Assignment,
-        inputs: &Inputs<'_>,
-        folders: &'a Folders,
-        launcher: &mut Launcher,
-        tree: Option<&Worktree>,
-    ) -> Result<Stage<'a>, Outcome> {
-        let not_started = failed_by(Kind::CouldNotStart);
-        let staged = inputs.staged().map_err(&not_started)?;
-        let items = items::of_task(spec, &staged, inputs, folders)?;
-        let wanted = parts::wanted(spec, *inputs, &staged, &items).map_err(&not_started)?;
-        let companions = companions_in(&wanted.own, spec, &items);
-        let files = match spec.brief {
-            // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
-            Some(_) => self.site.stager.stage_in_plain_view(wanted, &folders.work, self.supply(inputs)),
-            None => self.site.stager.stage(wanted, folders, launcher, self.supply(inputs)),
-        };
-        let files = files.map_err(&not_started)?;
-        make_output_folders(spec, !items.is_empty(), files.view()).map_err(&not_started)?;
-        if staged.first().is_some_and(|input| input.path().is_empty())
-            || staged.iter().any(|input| input.name == SUB_PLAN)
-        {
-            remove_tree(&files.view().join(SUB_PLAN)).map_err(&not_started)?;
-        }
-        let originals = Originals::new(overlapping(spec, inputs, &staged).map_err(&not_started)?);
-        let mut repository = Vec::new();
-        let own_tree = spec.worktree.as_ref().filter(|_| tree.is_none());
-        let worktree = own_tree.map(|tree| self.check_out(tree, inputs, folders, &mut repository)).transpose()?;
-        let (site, tree) = (self.site, worktree.as_ref().or(tree));
-        let host =
-            Host { worker: &site.name, cache: &site.unit_cache, gpus: self.gpus, inherited: site.slots.inherited() };
-        let environment = Environment::prepare(spec, items, inputs, folders, host, tree).map_err(&not_started)?;
-        environment.notes().for_each(|note| self.remark(note.clone()));
-        if self.control.stop().is_some() {
-            return Err(Outcome::Declined(v1::Nothing {}));
-        }
-        self.control.begin();
-        self.passed(|phases| &mut phases.staged);
-        let list = parts::list_file(spec);
-        let is_given = |input: &&v1::Input| match input.role() {
-            Role::Staged => input.declared || list.as_deref() != Some(&input.name),
-            role => role == Role::Judged,
-        };
-        let inputs = inputs.list.iter().filter(is_given).map(|input| (input.name.clone(), input.role())).collect();
-        let start = Instant::now();
-        Ok(Stage {
-            attempt: self,
-            spec,
-            folders,
-            environment,
-            inputs,
-            originals,
-            companions,
-            worktree,
-            start,
-            shares_slot: false,
-            files,
-            repository,
-        })
-    }
-
-    pub(super) fn check_out(
-        &self,
-        spec: &v1::Worktree,
-        inputs: &Inputs<'_>,
-        folders: &Folders,
-        tenancies: &mut Vec<Tenancy>,
-    ) -> Result<Worktree, Outcome> {
-        // The repository's objects are in a folder, and are the same for every attempt of the run.
-        let lay_out = |layout: Layout, root: &Path| {
-            let objects = Part::of(layout.filtered(|path| path.contains(&b'/')));
-            let wanted = Wanted { shared: vec![objects], own: layout.filtered(|path| !path.contains(&b'/')) };
-            self.site.stager.stage_in_plain_view(wanted, root, self.supply(inputs)).map(|files| tenancies.push(files))
-        };
-        Worktree::create(spec, inputs, folders, lay_out).map_err(super::merge::failure)
-    }
-
-    /// Lets later attempts take over what they can, unless some process may still be using it.
-    pub(super) fn release(&self, tenancies: impl IntoIterator<Item = Tenancy>, launcher: &Launcher) {
-        if launcher.is_swept() {
-            tenancies.into_iter().for_each(|tenancy| self.site.stager.release(tenancy));
-        }
-    }
-}
-
-impl Stage<'_> {
-    /// Where this process finds the files that its commands have in [`Folders::work`].
-    pub fn view(&self) -> &Path {
-        self.files.view()
-    }
-
-    pub fn is_overlay(&self) -> bool {
-        self.files.is_overlay()
-    }
-
-    pub fn perform(self, launcher: &mut Launcher) -> Result<Made, Outcome> {
-        let ran = self.run_step(Step::Setup, launcher, &mut Stdout::Logged).and_then(|()| match self.spec.brief {
-            Some(_) => model::consult(&[&self], launcher).remove(0).map(|()| Stdout::of(self.spec, self.folders)),
-            None => self.run_command(launcher),
-        });
-        self.finish(ran, launcher)
-    }
-
-    /// Everything after the unit's own work.
-    pub fn finish(self, ran: Result<Stdout, Outcome>, launcher: &mut Launcher) -> Result<Made, Outcome> {
-        let attempt = self.attempt;
-        attempt.passed(|phases| &mut phases.executed);
-        let collect =
-            |stdout| if self.has_sub_plan() { self.collect_sub_plan() } else { self.collect(stdout, launcher) };
-        let made = ran.and_then(collect).and_then(|mut made| attempt.deliver(&mut made).map(|()| made));
-        let has_writers_left = !launcher.is_swept();
-        self.clean_up(launcher);
-        if let Some(made) = made.as_ref().ok().filter(|_| self.spec.cleanup.is_empty() && !has_writers_left) {
-            for (digest, path) in made.sent.files().filter(|(digest, _)| !digest.is_small()) {
-                let written = path.strip_prefix(self.view()).map_or(path.into(), |name| self.folders.work.join(name));
-                let _only_a_saving = attempt.site.stager.cache().adopt(digest, &written);
-            }
-        }
-        attempt.release(self.repository.into_iter().chain([self.files]), launcher);
-        made
-    }
 }

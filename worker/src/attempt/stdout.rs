@@ -1,55 +1,32 @@
-//! Where `run`'s standard output goes, besides the log.
+//! The standard output of a unit's `run`, if that is one of its results.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use fanwave_blobs::{Artifact, Digest, Parcel, Stamps, at, capture};
-use fanwave_proto::v1;
+use fanwave_blobs::{Digest, Parcel};
 
+use super::spool::Spool;
 use crate::process::Folders;
+use crate::task::Procedure;
 
-pub(super) enum Stdout {
-    Logged,
-    Small(Vec<u8>, PathBuf),
-    Large(File, PathBuf),
-    Failed(io::Error),
-}
+/// By default it keeps nothing, and the output is only in the log.
+#[derive(Default)]
+pub struct Stdout(Option<Spool>);
 
 impl Stdout {
-    pub fn of(spec: &v1::Assignment, folders: &Folders) -> Self {
-        if spec.keeps_stdout { Self::Small(Vec::new(), folders.aside("stdout")) } else { Self::Logged }
+    pub fn of(procedure: &Procedure, folders: &Folders) -> Self {
+        Self(procedure.keeps_stdout.then(|| Spool::new(folders.aside("stdout"))))
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Logged | Self::Failed(_) => {}
-            Self::Small(held, _) if (held.len() + bytes.len()) as u64 <= Digest::SMALL_BYTES => held.extend(bytes),
-            Self::Small(held, path) => {
-                let mut file = File::create(&path)?;
-                file.write_all(&[held, bytes].concat())?;
-                *self = Self::Large(file, std::mem::take(path));
-            }
-            Self::Large(file, _) => file.write_all(bytes)?,
-        }
-        Ok(())
+        self.0.as_mut().map_or(Ok(()), |spool| spool.write_all(bytes))
     }
 
     pub fn copy_to(&self, path: &Path) -> io::Result<()> {
-        match self {
-            Self::Small(bytes, _) => fs::write(path, bytes),
-            Self::Large(_, file) => fs::copy(file, path).map(drop),
-            Self::Logged | Self::Failed(_) => Ok(()),
-        }
-        .map_err(at(path))
+        self.0.as_ref().map_or(Ok(()), |spool| spool.copy_to(path))
     }
 
-    /// Absent if it is only logged.
-    pub fn capture(&self, parcel: &mut Parcel) -> io::Result<Option<Artifact>> {
-        Ok(match self {
-            Self::Small(bytes, _) => Some(Artifact::bytes(parcel.add(bytes.clone()))),
-            Self::Large(_, file) => Some(Artifact::new(capture(file, parcel)?.content(), Stamps::None)),
-            Self::Logged | Self::Failed(_) => None,
-        })
+    pub fn add_to(&self, parcel: &mut Parcel) -> io::Result<Option<Digest>> {
+        self.0.as_ref().map(|spool| spool.add_to(parcel)).transpose()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 
 use fanwave_plan::{Item, Template, variables};
 
@@ -22,21 +21,6 @@ const THREAD_POOLS: &[&str] = &[
 ];
 
 pub type Pairs = Vec<(String, String)>;
-
-/// Stands for all that a worker brings to a result: its system, and the variables that its units inherit.
-pub fn surroundings(inherited: &[(OsString, OsString)]) -> u64 {
-    let counts = |name: &str| !variables::describes_terminal(name) && !is_replaced(name) && name != "FANWAVE_HOME";
-    let counted = inherited.iter().filter(|(name, _)| counts(&name.to_string_lossy()));
-    let sorted: BTreeSet<_> = counted.map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
-    let all =
-        postcard::to_vec(&(std::env::consts::OS, std::env::consts::ARCH, sorted)).expect("a vector grows as needed");
-    u64::from_le_bytes(*blake3::hash(&all).as_bytes().first_chunk().expect("a hash is longer"))
-}
-
-/// Whether a unit gets another value than the worker's own.
-pub fn is_replaced(name: &str) -> bool {
-    variables::is_fanwaves(name) || name == "TMPDIR"
-}
 
 /// Works out the variables of one process.
 pub struct Resolver<'a> {
@@ -78,7 +62,7 @@ impl<'a> Resolver<'a> {
                 units.push((name.clone(), self.value(name).unwrap_or_default()));
             }
         }
-        // Each of the others would otherwise outrank the user's own choice for OpenMP.
+        // Libraries prefer their own variable to OpenMP's, so a user's choice for OpenMP is copied to all of them.
         let chosen = self.value(OPENMP).and_then(|value| value.split(',').next()?.trim().parse::<u64>().ok());
         let threads = |&name: &&str| {
             (name.to_owned(), self.inherited(name).unwrap_or_else(|| chosen.unwrap_or(cpus).to_string()))

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use fanwave_blobs::{Digest, Target, at, pack};
 
-use super::Kept;
+use super::shelf::Kept;
 
 pub struct Blob {
     digest: Digest,
@@ -88,8 +88,9 @@ impl Blob {
 
     /// Moves its file back from the layer that it was lent to.
     pub fn take_back(&self) {
-        let _not_lent_meanwhile = self.sound_at();
-        let _gone_if_not = fs::read_link(&self.path).and_then(|lent| fs::rename(lent, &self.path));
+        // The lock keeps it from being lent meanwhile. If the move fails, the next check finds the blob damaged.
+        let _lock = self.sound_at();
+        fs::read_link(&self.path).and_then(|lent| fs::rename(lent, &self.path)).ok();
     }
 }
 

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub use blob::Blob;
 pub use shelf::{Kept, Key, Shelf};
 
-use crate::{remove_tree, system};
+use crate::system::{self, remove_tree};
 
 pub struct Cache {
     root: PathBuf,
@@ -39,7 +39,8 @@ impl Supply<'_> {
 impl Cache {
     /// Takes over the blobs that an earlier process left, and drops the rest.
     pub fn open(root: PathBuf, limit_bytes: u64) -> Self {
-        let (shelf, mut litter) = (Shelf::new(limit_bytes), Vec::new());
+        let shelf = Shelf::new(limit_bytes);
+        let mut litter = Vec::new();
         for found in root.read_dir().into_iter().flatten().flatten() {
             let digest = found.file_name().to_str().and_then(|name| name.split_once('.')?.0.parse::<Digest>().ok());
             let is_kept = digest.filter(|_| found.path().is_file()).is_some_and(|digest| {
@@ -93,7 +94,8 @@ impl Cache {
 
     /// What is not cached is fetched once, however many attempts want it.
     fn hold(&self, digests: impl Iterator<Item = Digest>, supply: Supply<'_>) -> io::Result<Vec<Arc<Blob>>> {
-        let (mut wanted, mut held) = (digests.map(Key::Blob).collect::<Vec<_>>(), HashMap::new());
+        let mut wanted = digests.map(Key::Blob).collect::<Vec<_>>();
+        let mut held = HashMap::new();
         while !wanted.is_empty() {
             supply.check_stop()?;
             let (here, claim) = self.shelf.claim::<Blob>(&wanted);
@@ -107,7 +109,8 @@ impl Cache {
 
     fn fetch(&self, keys: &[Key], source: &dyn Source) -> io::Result<Vec<(Key, Arc<Blob>)>> {
         let digest = |key: &Key| if let Key::Blob(digest) = key { Some(*digest) } else { None };
-        let (digests, mut fetched) = (keys.iter().filter_map(digest).collect::<Vec<_>>(), Vec::new());
+        let digests = keys.iter().filter_map(digest).collect::<Vec<_>>();
+        let mut fetched = Vec::new();
         if !digests.is_empty() {
             self.shelf.make_room(digests.iter().map(|digest| digest.size).sum());
         }
@@ -123,7 +126,8 @@ impl Cache {
 
     /// Returns the blob that the shelf then has.
     fn shelve(&self, digest: Digest, path: PathBuf) -> io::Result<Arc<Blob>> {
-        let (key, blob) = (Key::Blob(digest), Arc::new(Blob::checked(digest, path)?));
+        let key = Key::Blob(digest);
+        let blob = Arc::new(Blob::checked(digest, path)?);
         while !self.shelf.put(key, blob.clone(), digest.size) {
             if let Some(known) = self.shelf.get(key) {
                 blob.remove_files();

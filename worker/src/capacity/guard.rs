@@ -2,30 +2,31 @@
 //!
 //! Kubernetes sets `memory.oom.group`, so reaching a container's limit kills every process in it,
 //! the worker too. A unit can fill the last of its memory between two of the worker's ticks, so a
-//! thread watches the limit, and looks the more often the nearer it is.
+//! thread watches the limit, and checks more often as the limit gets nearer.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use fanwave_proto::v1;
 use rustix::process::{Pid, Signal};
 
 use super::cgroup::ControlGroups;
-use super::memory::{Tenant, furthest_over};
-use super::suspect::SuspectFile;
-use crate::attempt::{Control, Stop};
+use super::memory::{Usage, furthest_over};
+use crate::control::{Control, Stop};
+use crate::suspect::SuspectFile;
 use crate::system::{self, Processes};
+use crate::wire::Header;
 
 /// It acts with this much room left, or earlier if the rest would be gone within [`REACTION`].
 const LAST_ROOM: u64 = 32 << 20;
 const REACTION: Duration = Duration::from_millis(50);
 /// The same for an attempt that is within its booking, and so may well stop growing by itself.
 const LAST_MOMENT: Duration = Duration::from_millis(15);
-/// It writes down whom it suspects when the limit is this near, and withdraws that after so long a calm.
+/// When the limit is this near, the guard writes down which attempt is filling the memory.
 const WARNING: Duration = Duration::from_millis(300);
+/// It withdraws that once the limit has not been near for this long.
 const CALM: Duration = Duration::from_secs(3);
-/// It looks again before many cores together could have filled the room.
+/// The guard checks again before the room could have been filled at this rate.
 const FASTEST_BYTES_PER_SECOND: f64 = 32e9;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -33,7 +34,7 @@ const IDLE_PAUSE: Duration = Duration::from_secs(5);
 /// How long the other attempts are held for the memory of a killed one to come free.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
-type Attempts = Mutex<Vec<(v1::Attempt, Weak<Control>)>>;
+type Attempts = Mutex<Vec<(Header, Weak<Control>)>>;
 
 pub struct MemoryGuard {
     attempts: Arc<Attempts>,
@@ -53,9 +54,9 @@ impl MemoryGuard {
     }
 
     /// It is watched for as long as its `control` lives.
-    pub fn watch(&self, head: &v1::Attempt, control: &Arc<Control>) {
+    pub fn watch(&self, header: &Header, control: &Arc<Control>) {
         let mut attempts = self.attempts.lock().expect("no holder panics");
-        attempts.push((head.clone(), Arc::downgrade(control)));
+        attempts.push((header.clone(), Arc::downgrade(control)));
         if attempts.len() == 1 {
             self.thread.unpark();
         }
@@ -73,7 +74,7 @@ struct Watcher {
 
 /// An attempt that has a command running.
 struct Running {
-    head: v1::Attempt,
+    header: Header,
     control: Arc<Control>,
     pids: Vec<Pid>,
 }
@@ -121,7 +122,7 @@ impl Watcher {
         }
         if runs_out(room, bytes_per_second, WARNING) && self.warned_at.replace(Instant::now()).is_none() {
             let processes = Processes::scan();
-            self.accuse(&running(attempts, &processes), &processes);
+            self.record_suspect(&running(attempts, &processes), &processes);
         }
         Duration::from_secs_f64(room as f64 / FASTEST_BYTES_PER_SECOND).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
@@ -131,19 +132,19 @@ impl Watcher {
         let processes = Processes::scan();
         let running = running(attempts, &processes);
         running.iter().for_each(|attempt| attempt.signal(Signal::STOP));
-        if let Some((culprit, is_over)) = self.accuse(&running, &processes) {
+        if let Some((suspect, is_over)) = self.record_suspect(&running, &processes) {
             self.warned_at = Some(Instant::now());
             if is_over || runs_out(self.room(), bytes_per_second, LAST_MOMENT) {
-                self.kill(culprit);
+                self.kill(suspect);
             }
         }
         self.before = Some((Instant::now(), self.room()));
         running.iter().for_each(|attempt| attempt.signal(Signal::CONT));
     }
 
-    fn kill(&self, culprit: &Running) {
-        culprit.control.request_stop(Stop::OutOfMemory);
-        culprit.signal(Signal::KILL);
+    fn kill(&self, suspect: &Running) {
+        suspect.control.request_stop(Stop::OutOfMemory);
+        suspect.signal(Signal::KILL);
         let start = Instant::now();
         while self.room() < 2 * LAST_ROOM && start.elapsed() < LONGEST_HOLD {
             std::thread::sleep(SHORTEST_PAUSE);
@@ -152,14 +153,14 @@ impl Watcher {
 
     /// Picks the attempt that is furthest over its booking, or else the largest, and writes it down.
     /// Also says whether it is over.
-    fn accuse<'a>(&self, running: &'a [Running], processes: &Processes) -> Option<(&'a Running, bool)> {
-        let measure = |attempt: &Running| Tenant::measure(&attempt.head, &attempt.control, Some(processes));
-        let tenants: Vec<Tenant> = running.iter().map(measure).collect();
-        let over = furthest_over(&tenants);
-        let tenant = over.or(tenants.iter().max_by_key(|tenant| tenant.used_bytes))?;
-        let culprit = running.iter().find(|attempt| attempt.head.id == tenant.attempt)?;
-        self.suspect.write(&culprit.head, tenant.used_bytes.saturating_add(self.room()));
-        Some((culprit, over.is_some()))
+    fn record_suspect<'a>(&self, running: &'a [Running], processes: &Processes) -> Option<(&'a Running, bool)> {
+        let measure = |attempt: &Running| Usage::measure(&attempt.header, &attempt.control, Some(processes));
+        let usages: Vec<Usage> = running.iter().map(measure).collect();
+        let over = furthest_over(&usages);
+        let usage = over.or(usages.iter().max_by_key(|usage| usage.used_bytes()))?;
+        let suspect = running.iter().find(|attempt| attempt.header.attempt() == usage.attempt())?;
+        self.suspect.write(&suspect.header, usage.used_bytes().saturating_add(self.room()));
+        Some((suspect, over.is_some()))
     }
 }
 
@@ -169,10 +170,10 @@ fn runs_out(room: u64, bytes_per_second: f64, within: Duration) -> bool {
 
 fn running(attempts: &Attempts, processes: &Processes) -> Vec<Running> {
     let attempts = attempts.lock().expect("no holder panics");
-    let running = attempts.iter().filter_map(|(head, control)| {
+    let running = attempts.iter().filter_map(|(header, control)| {
         let control = control.upgrade()?;
-        let pids = processes.descendants(control.supervisor()?);
-        (!pids.is_empty()).then(|| Running { head: head.clone(), control, pids })
+        let pids = processes.descendants(control.root_process()?);
+        (!pids.is_empty()).then(|| Running { header: header.clone(), control, pids })
     });
     running.collect()
 }

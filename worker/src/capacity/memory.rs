@@ -1,33 +1,51 @@
 //! Choosing which attempt to stop when memory runs short.
 
-use fanwave_proto::v1;
-
-use crate::attempt::Control;
+use crate::control::Control;
 use crate::system::Processes;
+use crate::task::{Booking, GpuBooking};
+use crate::wire::Header;
 
 /// An attempt is not blamed for less than this beyond its booking.
 const SLACK: u64 = 16 << 20;
 
-/// A running attempt, as the meter sees it.
-pub struct Tenant {
-    pub attempt: u64,
-    pub booked: v1::Booking,
-    pub used_bytes: u64,
+/// What a running attempt has booked, and how much memory it uses.
+pub struct Usage {
+    attempt: u64,
+    booking: Booking,
+    used_bytes: u64,
 }
 
-impl Tenant {
+impl Usage {
     /// Also adds the figure to the attempt's peak.
-    pub fn measure(head: &v1::Attempt, control: &Control, processes: Option<&Processes>) -> Self {
+    pub fn measure(header: &Header, control: &Control, processes: Option<&Processes>) -> Self {
         let used_bytes =
-            processes.zip(control.supervisor()).map_or(0, |(processes, root)| processes.memory_bytes(root));
-        control.note_memory(used_bytes);
-        Self { attempt: head.id, booked: head.booking.clone().unwrap_or_default(), used_bytes }
+            processes.zip(control.root_process()).map_or(0, |(processes, root)| processes.memory_bytes(root));
+        control.record_memory(used_bytes);
+        Self { attempt: header.attempt(), booking: header.booking(), used_bytes }
+    }
+
+    pub fn attempt(&self) -> u64 {
+        self.attempt
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.used_bytes
+    }
+
+    pub(super) fn gpus(&self) -> &[GpuBooking] {
+        &self.booking.gpus
+    }
+
+    pub(super) fn bytes_within_booking(&self) -> u64 {
+        self.used_bytes.min(self.booking.resources.ram_bytes)
+    }
+
+    fn bytes_over_booking(&self) -> u64 {
+        self.used_bytes - self.bytes_within_booking()
     }
 }
 
 /// The attempt that is furthest over its `ram_gb`, if any is over.
-pub fn furthest_over(tenants: &[Tenant]) -> Option<&Tenant> {
-    let excess =
-        |tenant: &Tenant| tenant.used_bytes.saturating_sub(tenant.booked.resources.unwrap_or_default().ram_bytes);
-    tenants.iter().filter(|tenant| excess(tenant) > SLACK).max_by_key(|tenant| excess(tenant))
+pub fn furthest_over(attempts: &[Usage]) -> Option<&Usage> {
+    attempts.iter().filter(|usage| usage.bytes_over_booking() > SLACK).max_by_key(|usage| usage.bytes_over_booking())
 }

@@ -3,24 +3,37 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use fanwave_proto::random;
 
-use crate::{Config, remove_tree};
+use crate::config::Config;
+use crate::system::remove_tree;
 
 pub struct Home {
-    /// Names the folder, so that a restarted worker is known for the same one.
-    pub id: u64,
-    /// Names this process.
-    pub session: u64,
-    /// Where this process's attempts run.
-    pub work: PathBuf,
+    id: u64,
+    session: u64,
+    work: PathBuf,
     _lock: File,
 }
 
 impl Home {
+    /// Names the folder, so that a restarted worker is known to be the same one.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Names this process.
+    pub fn session(&self) -> u64 {
+        self.session
+    }
+
+    /// Where this process's attempts run.
+    pub fn work(&self) -> &Path {
+        &self.work
+    }
+
     /// Makes the paths in `config` real ones, as captured outputs are compared with them.
     pub fn take(config: &mut Config) -> anyhow::Result<Self> {
         for folder in [&mut config.state, &mut config.unit_cache] {

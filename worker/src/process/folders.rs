@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use fanwave_blobs::{Signature, at};
 use tempfile::TempPath;
 
-use super::remove_tree;
+use crate::system::remove_tree;
 
 /// The name of the folder that holds an attempt's inputs and outputs.
 pub const WORK: &str = "work";
@@ -18,10 +18,8 @@ pub struct Folders {
     root: PathBuf,
     /// Holds `work` and `tmp`, so that one mount covers both and a file can be renamed from one to the other.
     files: PathBuf,
-    /// Where its inputs and outputs are. Its commands run here, unless it has a worktree.
-    pub work: PathBuf,
-    /// Becomes `TMPDIR`.
-    pub tmp: PathBuf,
+    work: PathBuf,
+    tmp: PathBuf,
     /// A short name for `files`.
     link: Option<TempPath>,
     /// Of `files`, `work` and `tmp` as they were made.
@@ -29,7 +27,7 @@ pub struct Folders {
 }
 
 impl Folders {
-    /// For a slot. A socket's whole path must fit in 107 bytes, so `tmp` is reached through a link in `/tmp`.
+    /// For a workspace. A socket's whole path must fit in 107 bytes, so `tmp` is reached through a link in `/tmp`.
     pub(super) fn create(root: PathBuf) -> io::Result<Self> {
         let mut folders = Self::at(root.join("files"), root)?;
         let link = |path: &Path| std::os::unix::fs::symlink(&folders.files, path);
@@ -46,6 +44,16 @@ impl Folders {
             Self { work: files.join(WORK), tmp: files.join(TMP), files, root, link: None, made: Vec::new() };
         folders.make()?;
         Ok(folders)
+    }
+
+    /// Where the attempt's inputs and outputs are. Its commands run here, unless it has a worktree.
+    pub fn work(&self) -> &Path {
+        &self.work
+    }
+
+    /// Becomes `TMPDIR`.
+    pub fn tmp(&self) -> &Path {
+        &self.tmp
     }
 
     fn own_folders(&self) -> [PathBuf; 3] {
@@ -66,7 +74,8 @@ impl Folders {
 
     /// Folders of its own for one of several tasks that share these.
     pub fn for_member(&self, name: &str) -> io::Result<Self> {
-        let (root, work) = (self.root.join("members").join(name), self.work.join(name));
+        let root = self.root.join("members").join(name);
+        let work = self.work.join(name);
         [&root, &work].into_iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(at(folder)))?;
         Ok(Self { root, files: work.clone(), work, tmp: self.tmp.clone(), link: None, made: Vec::new() })
     }

@@ -27,7 +27,7 @@ pub struct Outputs {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Activity {
     StillWriting,
     Ended,
     /// Some process has the standard output open, and has gone quiet.
@@ -60,12 +60,14 @@ impl<'a> Leftovers<'a> {
         Self { outputs, earlier, last_writer_seen: now, last_work: (now, 0, Duration::ZERO), has_told: false }
     }
 
-    pub fn look(&mut self) -> Verdict {
-        let (processes, supervisor) = (Processes::scan(), rustix::process::getpid());
+    pub fn look(&mut self) -> Activity {
+        let processes = Processes::scan();
+        let supervisor = rustix::process::getpid();
         let of_earlier: HashSet<Pid> = self.earlier.iter().flat_map(|&pid| processes.descendants(pid)).collect();
         let mut own = processes.descendants(supervisor);
         own.retain(|pid| !self.earlier.contains(pid) && !of_earlier.contains(pid));
-        let (mut writers, mut holders) = (Vec::new(), Vec::new());
+        let mut writers = Vec::new();
+        let mut holders = Vec::new();
         for &pid in &own {
             let opened = system::opened_for_writing(pid);
             let is_output = |opened: &Opened| matches!(opened, Opened::File(file) if self.outputs.paths.iter().any(|output| file.starts_with(output)));
@@ -81,13 +83,13 @@ impl<'a> Leftovers<'a> {
             if !std::mem::replace(&mut self.has_told, true) {
                 tell("waiting for what still has an output open", &[writers, holders].concat());
             }
-            Verdict::StillWriting
+            Activity::StillWriting
         } else if !holders.is_empty() {
-            Verdict::StdoutAbandoned
+            Activity::StdoutAbandoned
         } else if !own.is_empty() && self.last_writer_seen.elapsed() < SETTLES_IN {
-            Verdict::StillWriting
+            Activity::StillWriting
         } else {
-            Verdict::Ended
+            Activity::Ended
         }
     }
 

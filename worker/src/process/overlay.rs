@@ -11,7 +11,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use serde::{Deserialize, Serialize};
 
-use super::Folders;
+use super::folders::Folders;
 
 #[derive(Serialize, Deserialize)]
 pub struct Overlay {
@@ -33,7 +33,8 @@ impl Overlay {
 
     /// Call once, in a process that has one thread.
     pub(super) fn enter_namespace(&self) -> io::Result<()> {
-        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let user = rustix::process::geteuid().as_raw();
+        let group = rustix::process::getegid().as_raw();
         if self.in_user_namespace {
             unshare(CloneFlags::CLONE_NEWUSER)?;
             fs::write("/proc/self/setgroups", "deny")?;

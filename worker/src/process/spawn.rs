@@ -12,7 +12,7 @@ use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::Launch;
+use super::launcher::Launch;
 
 /// How long a refusal that passes by itself is waited out.
 const PATIENCE: Duration = Duration::from_secs(5);

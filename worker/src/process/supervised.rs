@@ -5,42 +5,27 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
 
-use super::{Answer, Exit, Greeting, Launch, Overlay, Request, SUPERVISE, receive, send};
+use super::launcher::{Ending, Exit, Launch, ProcessTree, Stream, Watch};
+use super::messages::{Answer, Greeting, Request, SUPERVISE, receive, send};
+use super::overlay::Overlay;
 use crate::system::{self, Processes};
-
-/// Whoever waits for a command.
-pub trait Watch {
-    fn output(&mut self, is_stdout: bool, bytes: &[u8]);
-
-    /// The grace to stop the command with, once it should be stopped.
-    fn wants_stop(&self) -> Option<Duration>;
-}
-
-pub struct Ending {
-    pub exit: Exit,
-    pub timed_out: bool,
-    pub at: Instant,
-    /// Some process that the command left still had the standard output open.
-    pub stdout_abandoned: bool,
-}
 
 pub struct Supervised {
     supervisor: Child,
     control: UnixStream,
-    /// Standard output, then standard error.
-    pipes: [PipeReader; 2],
+    stdout: PipeReader,
+    stderr: PipeReader,
+    /// Where [`ProcessTree::wake`] is heard.
     woken: UnixStream,
-    /// A byte written here makes it ask [`Watch::wants_stop`].
-    pub waker: Arc<UnixStream>,
+    tree: ProcessTree,
     buffer: Box<[u8]>,
     /// A command may have left processes running.
     unswept: bool,
@@ -50,10 +35,12 @@ pub struct Supervised {
 }
 
 /// For a request that runs nothing.
-struct Deaf;
+struct Unwatched;
 
-impl Watch for Deaf {
-    fn output(&mut self, _: bool, _: &[u8]) {}
+impl Watch for Unwatched {
+    fn starting(&mut self, _: &ProcessTree) {}
+
+    fn output(&mut self, _: Stream, _: &[u8]) {}
 
     fn wants_stop(&self) -> Option<Duration> {
         None
@@ -62,8 +49,10 @@ impl Watch for Deaf {
 
 impl Supervised {
     pub fn start(env: &[(OsString, OsString)], link: Option<PathBuf>) -> io::Result<Self> {
-        let ((control, theirs), (woken, waker)) = (UnixStream::pair()?, UnixStream::pair()?);
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+        let (control, theirs) = UnixStream::pair()?;
+        let (woken, waker) = UnixStream::pair()?;
+        let (stdout, stdout_end) = io::pipe()?;
+        let (stderr, stderr_end) = io::pipe()?;
         for pipe in [&stdout, &stderr] {
             rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK)?;
         }
@@ -72,30 +61,36 @@ impl Supervised {
         command.arg0("unit-supervisor").arg(SUPERVISE).env_clear().envs(env.iter().map(|(name, value)| (name, value)));
         let supervisor = command.stdin(OwnedFd::from(theirs)).stdout(stdout_end).stderr(stderr_end).spawn()?;
         send(&control, &Greeting { file_limit: system::users_file_limit(), link })?;
-        let (pipes, waker, buffer) = ([stdout, stderr], Arc::new(waker), vec![0; 64 << 10].into());
-        Ok(Self { supervisor, control, pipes, woken, waker, buffer, unswept: false, broken: false, has_mounts: false })
+        Ok(Self {
+            tree: ProcessTree::new(Pid::from_child(&supervisor), waker),
+            supervisor,
+            control,
+            stdout,
+            stderr,
+            woken,
+            buffer: vec![0; 64 << 10].into(),
+            unswept: false,
+            broken: false,
+            has_mounts: false,
+        })
     }
 
     pub fn pid(&self) -> Pid {
-        Pid::from_child(&self.supervisor)
+        self.tree.root()
     }
 
     pub fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        watch.starting(&self.tree);
         self.unswept = !launch.sweep;
         self.exchange(&Request::Run(launch), limit, watch)
     }
 
     pub fn mount(&mut self, overlay: Overlay) -> io::Result<()> {
         self.has_mounts = true;
-        match self.exchange(&Request::Mount(overlay), None, &mut Deaf)?.exit {
+        match self.exchange(&Request::Mount(overlay), None, &mut Unwatched)?.exit {
             Exit::NotStarted(why) => Err(io::Error::other(format!("its inputs could not be mounted: {why}"))),
             _ => Ok(()),
         }
-    }
-
-    /// Where this process finds what the supervisor's commands have at `path`.
-    pub fn view(&self, path: &Path) -> PathBuf {
-        system::as_seen_by(self.pid(), path)
     }
 
     pub fn sweep(&mut self, watch: &mut dyn Watch) -> io::Result<()> {
@@ -121,7 +116,9 @@ impl Supervised {
     /// suspend, as the command does.
     fn follow(&mut self, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
         const GRACE: Duration = Duration::from_secs(5);
-        let (start, mut stopped, mut timed_out) = (Instant::now(), false, false);
+        let start = Instant::now();
+        let mut stopped = false;
+        let mut timed_out = false;
         loop {
             let left = limit.filter(|_| !stopped).map(|limit| limit.saturating_sub(start.elapsed()));
             timed_out |= left == Some(Duration::ZERO);
@@ -130,10 +127,8 @@ impl Supervised {
                 stopped = true;
                 continue;
             }
-            let [stdout, stderr] = &self.pipes;
-
             // The answer is looked for first, so whatever was written before it is seen in the pipes.
-            let mut waited = [self.control.as_fd(), stdout.as_fd(), stderr.as_fd(), self.woken.as_fd()]
+            let mut waited = [self.control.as_fd(), self.stdout.as_fd(), self.stderr.as_fd(), self.woken.as_fd()]
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let _interrupted = poll(&mut waited, left.and_then(|time| Timespec::try_from(time).ok()).as_ref());
             let [answered, out, err, woken] = waited.map(|fd| !fd.revents().is_empty());
@@ -142,8 +137,11 @@ impl Supervised {
             }
             // A pipe holds at most 1 MB, and something left in the background may never stop writing.
             let reads = if answered { 16 } else { 1 };
-            for (pipe, ready) in [out, err].into_iter().enumerate() {
-                (0..reads).take_while(|_| ready && self.pass_on(pipe, watch)).for_each(drop);
+            if out {
+                self.pass_on(Stream::Stdout, reads, watch);
+            }
+            if err {
+                self.pass_on(Stream::Stderr, reads, watch);
             }
             if answered {
                 let Answer { exit, stdout_abandoned } = receive(&self.control)?;
@@ -152,12 +150,14 @@ impl Supervised {
         }
     }
 
-    fn pass_on(&mut self, pipe: usize, watch: &mut dyn Watch) -> bool {
-        let read = self.pipes[pipe].read(&mut self.buffer).unwrap_or(0);
-        if read > 0 {
-            watch.output(pipe == 0, &self.buffer[..read]);
+    fn pass_on(&mut self, stream: Stream, most_reads: usize, watch: &mut dyn Watch) {
+        let pipe = if stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr };
+        for _ in 0..most_reads {
+            match pipe.read(&mut self.buffer) {
+                Ok(read @ 1..) => watch.output(stream, &self.buffer[..read]),
+                _ => return,
+            }
         }
-        read > 0
     }
 
     /// Whether nothing that its commands started is left.
@@ -165,12 +165,8 @@ impl Supervised {
         !self.broken && !self.unswept
     }
 
-    pub(super) fn is_reusable(&self) -> bool {
-        self.is_swept() && !self.has_mounts
-    }
-
-    pub(super) fn has_ended(&mut self) -> bool {
-        !matches!(self.supervisor.try_wait(), Ok(None))
+    pub fn is_reusable(&mut self) -> bool {
+        self.is_swept() && !self.has_mounts && matches!(self.supervisor.try_wait(), Ok(None))
     }
 
     /// Ends the supervisor, and waits until it has stopped everything below it.

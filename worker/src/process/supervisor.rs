@@ -15,9 +15,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::leftovers::{Leftovers, Verdict, tell};
+use super::launcher::{Exit, Launch};
+use super::leftovers::{Activity, Leftovers, tell};
+use super::messages::{Answer, Greeting, Request, receive, send};
+use super::overlay::Overlay;
 use super::spawn::Spawner;
-use super::{Answer, Exit, Greeting, Launch, Overlay, Request, receive, send};
 use crate::system::{self, Processes};
 
 /// For what a command leaves behind, and for everything once the worker is gone.
@@ -101,13 +103,14 @@ impl Supervisor {
         while self.exit.is_none() {
             has_children = self.pass_time(None)?;
         }
-        let mut verdict = Verdict::Ended;
+        let mut activity = Activity::Ended;
         if has_children && self.exit == Some(Exit::Code(0)) {
-            let (mut leftovers, start) = (Leftovers::new(&launch.outputs, earlier), Instant::now());
-            verdict = leftovers.look();
-            while verdict == Verdict::StillWriting {
+            let mut leftovers = Leftovers::new(&launch.outputs, earlier);
+            let start = Instant::now();
+            activity = leftovers.look();
+            while activity == Activity::StillWriting {
                 self.pass_time(Some((start.elapsed() / 20).clamp(LOOK_AGAIN, Duration::from_secs(1))))?;
-                verdict = leftovers.look();
+                activity = leftovers.look();
             }
         }
         if launch.sweep && has_children {
@@ -116,7 +119,7 @@ impl Supervisor {
         let exit = self.exit.take().expect("the loop has ended");
         // The command may have caught the signal, and exited 0 with its work half done.
         let exit = if self.terminated.swap(false, Ordering::Relaxed) { Exit::Signal(SIGTERM) } else { exit };
-        Ok(Answer { exit, stdout_abandoned: verdict == Verdict::StdoutAbandoned })
+        Ok(Answer { exit, stdout_abandoned: activity == Activity::StdoutAbandoned })
     }
 
     /// Waits for a child to end or for the worker to ask for a stop. Says whether any child is left.

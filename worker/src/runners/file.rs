@@ -12,7 +12,7 @@ use super::endpoint::{Endpoint, Settings};
 use super::keys::{KeyVariables, variable};
 use super::login::Given;
 use super::presets::Preset;
-use super::{Configured, Gate, Keys, Login, Process, Runners, Way};
+use super::{Access, Configured, Gate, Keys, Login, Process, Runners};
 
 pub const STARTER: &str = include_str!("starter.toml");
 
@@ -112,7 +112,7 @@ impl Runners {
             let query = url.iter().flat_map(reqwest::Url::query_pairs);
             secrets.extend(query.filter(|(name, _)| Keys::is_name_of_one(name)).map(|(_, value)| value.into_owned()));
             let configured = table.configure(kind, &name, &named_keys).with_context(within)?;
-            if let Way::Process(Process { login, .. }) = &configured.way {
+            if let Access::Process(Process { login, .. }) = &configured.access {
                 secrets.extend(login.secrets());
                 let in_use = login.key_variables().iter().filter(|name| login.variables().contains_key(**name));
                 in_use.for_each(|name| runners.key_variables.add(name));
@@ -177,10 +177,10 @@ impl Table {
             None => name.parse().ok().filter(|_| kind == RunnerKind::Agent),
         };
         let local = self.local.unwrap_or(kind == RunnerKind::Program);
-        let way = if kind == RunnerKind::Endpoint {
-            Way::Endpoint(self.endpoint(local)?)
+        let access = if kind == RunnerKind::Endpoint {
+            Access::Endpoint(self.endpoint(local)?)
         } else {
-            Way::Process(self.process(preset, named_keys)?)
+            Access::Process(self.process(preset, named_keys)?)
         };
         let facts = Runner {
             name: name.into(),
@@ -198,7 +198,7 @@ impl Table {
             caps_cost: preset == Some(Preset::Claude),
             limits_tools: preset == Some(Preset::Claude),
         };
-        Ok(Configured { facts, way, gate: Gate::default() })
+        Ok(Configured { facts, access, gate: Gate::default() })
     }
 
     fn endpoint(&mut self, local: bool) -> anyhow::Result<Endpoint> {

@@ -21,7 +21,7 @@ impl Gate {
         *opens = (*opens).max(Some(Instant::now() + pause));
     }
 
-    /// Each waiter adds a little of its own, so that they do not all come back in one moment.
+    /// Each waiter adds a random delay, so that they do not all come back at the same moment.
     pub async fn opened(&self) {
         let left = || (*self.opens.lock().expect("no holder panics"))?.checked_duration_since(Instant::now());
         while let Some(left) = left() {

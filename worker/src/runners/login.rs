@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Keys;
 use super::cloud::{self, Cloud};
-use super::keys::{KeyVariables, variable};
+use super::keys::{KeyVariables, Keys, variable};
 use super::presets::Preset;
-use crate::config::is_basic;
+use crate::variables::is_basic;
 
 /// What a runner's table says about its variables.
 pub struct Given<'a> {

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use fanwave_proto::v1;
-use fanwave_proto::v1::result::Outcome;
 use serde_json::Value;
+
+use crate::task::{Incomplete, Unavailable};
 
 /// Of OpenAI, Anthropic, Google and Z.ai, whose codes are the numbers.
 const SPENT_CODES: &[&str] = &[
@@ -107,14 +107,13 @@ impl Shortage {
         Self::Rate(Some(time_until(end)))
     }
 
-    pub fn outcome(self, why: String) -> Outcome {
+    pub fn outcome(self, why: String) -> Incomplete {
         let rest = match self {
             Self::Rate(delay) => delay.unwrap_or(SHORT_REST),
             Self::Credit => LONG_REST,
             Self::Outage => SHORT_REST,
         };
-        let for_micros = u64::try_from(rest.as_micros()).unwrap_or(u64::MAX).min(i64::MAX as u64 / 2);
-        Outcome::Unavailable(v1::Unavailable { why, for_micros, passes: matches!(self, Self::Rate(_)) })
+        Incomplete::Unavailable(Unavailable::new(why, rest, matches!(self, Self::Rate(_))))
     }
 }
 

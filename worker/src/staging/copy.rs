@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use fanwave_blobs::{Digest, Layout, Placed, Signature, Thing, paths};
 
-use super::{Part, weight_of};
+use super::part::{Part, weight_of};
 use crate::cache::{Cache, Kept, Key, Supply};
-use crate::{remove_tree, system};
+use crate::system::{self, remove_tree};
 
 pub struct PrivateCopy {
     /// The key of its heaviest part. An attempt with that part takes it over, whatever its other parts are.
@@ -35,7 +35,7 @@ impl PrivateCopy {
         cache: &Cache,
         supply: Supply<'_>,
     ) -> io::Result<Self> {
-        let spare = cache.shelf().take_any::<Self>(|known| matches!(known, Key::Copy(own, _) if own == heaviest));
+        let spare = cache.shelf().take_copy::<Self>(heaviest);
         let root = root.to_owned();
         let mut copy = match spare.and_then(Arc::into_inner).filter(|spare| spare.move_to(&root)) {
             Some(spare) => Self { root, ..spare },
@@ -48,7 +48,7 @@ impl PrivateCopy {
         Ok(copy)
     }
 
-    /// Removes whatever these parts do not have alike.
+    /// Removes the files that differ in these parts, or are not in them.
     fn change_to(&mut self, parts: &[Part<'_>]) -> io::Result<()> {
         let mut layout = Layout::default();
         parts.iter().try_for_each(|part| (part.layout)().map(|more| layout.extend(more)))?;
@@ -64,7 +64,8 @@ impl PrivateCopy {
                 }
             }
         }
-        (self.layout, self.parts) = (layout, parts.iter().map(|part| part.key).collect());
+        self.layout = layout;
+        self.parts = parts.iter().map(|part| part.key).collect();
         Ok(())
     }
 
@@ -87,9 +88,10 @@ impl PrivateCopy {
         Ok(())
     }
 
-    /// Leaves it for a later attempt. No process of this one's may be left.
+    /// Leaves the copy for a later attempt. Call only once all of this attempt's processes have ended.
     pub fn give_back(mut self, cache: &Cache) -> io::Result<()> {
-        let (bytes, root) = (weight_of(&self.layout), self.root.symlink_metadata()?);
+        let bytes = weight_of(&self.layout);
+        let root = self.root.symlink_metadata()?;
         if root.is_dir() && system::is_plain(&self.root, &root) {
             fs::set_permissions(&self.root, PermissionsExt::from_mode(0o700))?;
             self.prune()?;
@@ -102,13 +104,14 @@ impl PrivateCopy {
     }
 
     fn prune(&mut self) -> io::Result<()> {
-        let (mut before, shows_writes) =
-            (std::mem::take(&mut self.signatures), system::dates_mapped_writes(&self.root));
+        let mut before = std::mem::take(&mut self.signatures);
+        let shows_writes = system::dates_mapped_writes(&self.root);
         let mut folders = vec![Vec::new()];
         while let Some(folder) = folders.pop() {
             for entry in paths::under(&self.root, &folder).read_dir()? {
                 let entry = entry?;
-                let (file, found) = (entry.path(), entry.metadata()?);
+                let file = entry.path();
+                let found = entry.metadata()?;
                 let path = paths::join(&folder, entry.file_name().as_encoded_bytes());
                 let signature = Signature::of(&found);
                 let is_untouched = before.remove(&path) == Some(signature) && shows_writes && !signature.is_coarse();

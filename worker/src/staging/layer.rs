@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use fanwave_blobs::Layout;
 
-use super::{Part, weight_of};
+use super::part::{Part, weight_of};
 use crate::cache::{Blob, Cache, Kept, Key, Supply};
 use crate::process::WORK;
-use crate::remove_tree;
+use crate::system::remove_tree;
 
 pub struct Layer {
     /// Holds the input as an attempt's folders would.
@@ -63,5 +63,9 @@ impl Kept for Layer {
     fn remove_files(&self) {
         self.lent.iter().for_each(|blob| blob.take_back());
         remove_tree(&self.root).ok();
+    }
+
+    fn borrowed(&self) -> Vec<Key> {
+        self.lent.iter().map(|blob| Key::Blob(blob.digest())).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod copy;
 mod layer;
+mod part;
 mod way;
 
 use std::collections::HashMap;
@@ -11,15 +12,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use fanwave_blobs::{Digest, Layout};
 
+pub use part::{Part, Wanted};
 pub use way::{Preference, Way};
 
 use crate::cache::{Cache, Supply};
 use crate::process::{Folders, Launcher, Overlay};
 use copy::PrivateCopy;
 use layer::Layer;
+use part::weight_of;
 
-/// Making a file takes about as long as writing this many bytes.
-const WEIGHT_OF_A_FILE: u64 = 32 << 10;
 /// Up to this weight, writing an input takes no longer than mounting it.
 const LIGHT: u64 = 8 << 20;
 /// A command can tell that it is in a user namespace, so one is used only to spare copies of more than this.
@@ -28,41 +29,15 @@ const WORTH_A_USER_NAMESPACE: u64 = 128 << 20;
 const MOST_LAYERS: usize = 128;
 const WEIGHTS_REMEMBERED: usize = 10_000;
 
-/// Some of an attempt's files, which other attempts are likely to want too.
-pub struct Part<'a> {
-    /// The same for parts with the same layout.
-    pub key: Digest,
-    /// Is not called for a part that is ready in the cache.
-    pub layout: Box<dyn Fn() -> io::Result<Layout> + 'a>,
-}
-
-impl Part<'_> {
-    pub fn of(layout: Layout) -> Self {
-        Self { key: layout.fingerprint(), layout: Box::new(move || Ok(layout.clone())) }
-    }
-}
-
-/// What an attempt starts with. No two parts have a file at the same path.
-#[derive(Default)]
-pub struct Wanted<'a> {
-    pub shared: Vec<Part<'a>>,
-    /// What is for this task alone, such as its items.
-    pub own: Layout,
-}
-
-fn weight_of(layout: &Layout) -> u64 {
-    layout.files().map(|file| file.content.size).sum::<u64>() + layout.iter().count() as u64 * WEIGHT_OF_A_FILE
-}
-
-/// An attempt's hold on its files.
-pub struct Tenancy {
+/// An attempt's files, and what must stay in the cache for them.
+pub struct StagedFiles {
     /// Where this process sees them as the attempt's commands do.
     view: PathBuf,
     layers: Vec<Arc<Layer>>,
     copy: Option<PrivateCopy>,
 }
 
-impl Tenancy {
+impl StagedFiles {
     pub fn view(&self) -> &Path {
         &self.view
     }
@@ -99,14 +74,14 @@ impl Stager {
         &self,
         wanted: Wanted<'_>,
         folders: &Folders,
-        launcher: &mut Launcher,
+        launcher: &mut dyn Launcher,
         supply: Supply<'_>,
-    ) -> io::Result<Tenancy> {
+    ) -> io::Result<StagedFiles> {
         let (mut light, mut heavy, weight) = self.weigh(wanted.shared)?;
         let own_weight = weight_of(&wanted.own);
         let Some(way) = self.overlay_for(if self.is_light(own_weight) { weight } else { weight + own_weight })? else {
             light.extend(wanted.own);
-            return self.write(&light, &heavy, &folders.work, supply);
+            return self.write(&light, &heavy, folders.work(), supply);
         };
         if self.is_light(own_weight) {
             light.extend(wanted.own)
@@ -117,31 +92,33 @@ impl Stager {
             light.extend((part.layout)()?);
         }
         let layers = heavy.iter().map(|part| Layer::of(part, &self.cache, supply)).collect::<io::Result<Vec<_>>>()?;
-        self.cache.write(&light, &folders.work, supply)?;
-        let (supervisor, roots) = (launcher.supervisor()?, layers.iter().map(|layer| layer.root()));
-        supervisor.mount(Overlay::over(folders, roots, way == Way::UserOverlay))?;
-        Ok(Tenancy { view: supervisor.view(&folders.work), layers, copy: None })
+        self.cache.write(&light, folders.work(), supply)?;
+        let overlay = Overlay::over(folders, layers.iter().map(|layer| layer.root()), way == Way::UserOverlay);
+        let view = launcher.mount(overlay, folders.work())?;
+        Ok(StagedFiles { view, layers, copy: None })
     }
 
     /// Fills a folder that programs outside the attempt must see too, as they would not see an overlay.
-    pub fn stage_in_plain_view(&self, wanted: Wanted<'_>, root: &Path, supply: Supply<'_>) -> io::Result<Tenancy> {
+    pub fn stage_in_plain_view(&self, wanted: Wanted<'_>, root: &Path, supply: Supply<'_>) -> io::Result<StagedFiles> {
         let (mut light, heavy, _) = self.weigh(wanted.shared)?;
         light.extend(wanted.own);
         self.write(&light, &heavy, root, supply)
     }
 
-    fn write(&self, light: &Layout, heavy: &[Part<'_>], root: &Path, supply: Supply<'_>) -> io::Result<Tenancy> {
+    fn write(&self, light: &Layout, heavy: &[Part<'_>], root: &Path, supply: Supply<'_>) -> io::Result<StagedFiles> {
         let weight = |key: &Digest| self.weights.lock().expect("no holder panics").get(key).copied();
         let heaviest = heavy.iter().map(|part| part.key).max_by_key(weight);
         let copy = heaviest.map(|heaviest| PrivateCopy::at(root, heavy, heaviest, &self.cache, supply)).transpose()?;
         self.cache.write(light, root, supply)?;
-        Ok(Tenancy { view: root.into(), layers: Vec::new(), copy })
+        Ok(StagedFiles { view: root.into(), layers: Vec::new(), copy })
     }
 
-    /// The light parts as one layout, the others, and the weight of those.
+    /// Returns the light parts as one layout, the heavy parts, and the total weight of the heavy parts.
     fn weigh<'a>(&self, parts: Vec<Part<'a>>) -> io::Result<(Layout, Vec<Part<'a>>, u64)> {
         let weights = || self.weights.lock().expect("no holder panics");
-        let (mut light, mut heavy, mut total) = (Layout::default(), Vec::new(), 0);
+        let mut light = Layout::default();
+        let mut heavy = Vec::new();
+        let mut total = 0;
         for part in parts {
             let known = weights().get(&part.key).copied();
             total += match known {
@@ -179,9 +156,9 @@ impl Stager {
         })
     }
 
-    /// Keeps what a later attempt can take over. No process of this one's may be left.
-    pub fn release(&self, tenancy: Tenancy) {
-        if let Some(Err(error)) = tenancy.copy.map(|copy| copy.give_back(&self.cache)) {
+    /// Keeps what a later attempt can take over. Call only once all of this attempt's processes have ended.
+    pub fn release(&self, files: StagedFiles) {
+        if let Some(Err(error)) = files.copy.map(|copy| copy.give_back(&self.cache)) {
             tracing::debug!("a copy of some inputs was not kept: {error}");
         }
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::process::{Overlay, Supervised};
-use crate::remove_tree;
+use crate::process::{Launcher, Overlay, PlainLauncher};
+use crate::system::remove_tree;
 
 const VARIABLE: &str = "FANWAVE_STAGING";
 
@@ -64,15 +64,15 @@ fn try_reflink(scratch: &Path) -> io::Result<()> {
 
 /// Some file systems take the mount, and then refuse writes or fall back to read-only.
 fn try_overlay(scratch: &Path, in_user_namespace: bool) -> io::Result<()> {
-    let (layer, folder) = (scratch.join("layer"), scratch.join("folder"));
+    let layer = scratch.join("layer");
+    let folder = scratch.join("folder");
     [&layer.join("inner"), &folder].into_iter().try_for_each(fs::create_dir_all)?;
     fs::write(layer.join("inner/file"), "bytes")?;
-    let mut supervisor = Supervised::start(&[], None)?;
+    let mut launcher = Box::new(PlainLauncher::new([].into(), None));
     let overlay =
         Overlay { layers: vec![layer], folder: folder.clone(), scratch: scratch.join("scratch"), in_user_namespace };
-    let inner = supervisor.view(&folder).join("inner");
-    let tried =
-        supervisor.mount(overlay).and_then(|()| fs::remove_dir_all(&inner)).and_then(|()| fs::create_dir(&inner));
-    supervisor.close();
+    let tried = launcher.mount(overlay, &folder.join("inner"));
+    let tried = tried.and_then(|inner| fs::remove_dir_all(&inner).and_then(|()| fs::create_dir(&inner)));
+    launcher.close();
     tried
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -49,4 +49,23 @@ pub(crate) fn await_file_time_after(nanos: i64) {
     while (0..LONGEST_TICK).contains(&(nanos - file_time_nanos())) {
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// Removes whatever is at `path`, even if a unit has made parts of it read-only.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Err(_) => return Ok(()),
+        Ok(found) if !found.is_dir() => return std::fs::remove_file(path),
+        Ok(_) if std::fs::remove_dir_all(path).is_ok() => return Ok(()),
+        Ok(_) => {}
+    }
+    let mut folders = vec![path.to_owned()];
+    while let Some(folder) = folders.pop() {
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700))?;
+        let entries = folder.read_dir()?.flatten();
+        folders.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+    std::fs::remove_dir_all(path)
 }

@@ -19,7 +19,8 @@ pub(super) fn held_by(pids: &[Pid]) -> u64 {
     let resident: Vec<u64> = processes.iter().map(resident_bytes).collect();
     let may_share = resident.iter().filter(|&&bytes| bytes > SLIGHT).count() > 1;
     let files: HashMap<u64, u64> = processes.iter().flat_map(open_files_in_memory).collect();
-    let (mut total, mut shares) = (files.values().sum::<u64>(), Vec::new());
+    let mut total = files.values().sum::<u64>();
+    let mut shares = Vec::new();
     for (process, resident) in processes.iter().zip(resident) {
         if resident > SLIGHT && (may_share || !files.is_empty()) {
             shares.push((process, share_of(process, &files).unwrap_or(resident)));

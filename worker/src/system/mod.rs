@@ -15,6 +15,7 @@ use std::time::Duration;
 use procfs::CurrentSI;
 use rustix::process::{Pid, Resource};
 
+pub use files::remove_tree;
 pub(crate) use files::{await_file_time_after, dates_mapped_writes, file_time_nanos, is_plain, reflink};
 pub(crate) use writers::{Opened, bytes_written, name_of, opened_for_writing};
 
@@ -91,7 +92,8 @@ impl Processes {
     }
 
     pub fn descendants(&self, root: Pid) -> Vec<Pid> {
-        let (mut found, mut next) = (vec![root.as_raw_pid()], 0);
+        let mut found = vec![root.as_raw_pid()];
+        let mut next = 0;
         while let Some(pid) = found.get(next).filter(|_| next <= self.ticks.len()) {
             found.extend(self.children.get(pid).into_iter().flatten());
             next += 1;

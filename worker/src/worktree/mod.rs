@@ -4,141 +4,99 @@
 //! so none waits for another's lock. There are two. The unit may do as it likes with the one in its
 //! tree. fanwave compares the files with the other, where no setting or hook is the unit's.
 
+mod fault;
 mod filters;
+mod objects;
 mod submodules;
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use fanwave_blobs::Layout;
+use fanwave_blobs::{Artifact, Layout, Source};
 use fanwave_plan::names;
-use fanwave_proto::v1::input::Role;
-use fanwave_proto::{Malformed, v1};
+use fanwave_proto::Malformed;
 
 pub use filters::Filters;
+pub use objects::{GLOBAL_ATTRIBUTES, INFO_ATTRIBUTES, INFO_EXCLUDE, SHALLOW};
 
+use fault::{Fault, some};
 use filters::Expanded;
+use objects::{Objects, text};
 
-use crate::attempt::Inputs;
 use crate::git::{Change, Git};
 use crate::process::Folders;
 use crate::runners::Keys;
-
-/// In the folder of a run's objects, beside `pack`: the submitter's rules for files that are
-/// in no commit, and where a shallow history ends.
-pub const INFO_EXCLUDE: &str = "exclude";
-pub const INFO_ATTRIBUTES: &str = "attributes";
-pub const GLOBAL_ATTRIBUTES: &str = "global-attributes";
-pub const SHALLOW: &str = "shallow";
+use crate::task::{InputList, WorktreeSpec};
 
 /// A bundle with files that are still to be filtered has a second ref, whose name is this and the base.
 const UNFILTERED: &str = "refs/unfiltered/";
 
-const PATHS_NAMED: usize = 5;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error(transparent)]
-    Git(#[from] io::Error),
-    #[error("{0}")]
-    Conflict(String),
-    #[error("it changed {0}, outside its `paths`")]
-    Outside(String),
-    #[error("it wrote a key into {0:?}, so its changes are not kept")]
-    HoldsKey(String),
-    #[error("it wrote {path}, which {obstacle}")]
-    Filtered { path: String, obstacle: String },
-    #[error("it changed the submodule {submodule} ({changed}); only a run with that submodule as --repo can do so")]
-    Submodule { submodule: String, changed: String },
-    #[error("it made {0} a git repository, whose files a commit would leave out; have it remove {0}/.git")]
-    InnerRepository(String),
-}
-
-pub struct Worktree {
-    pub root: PathBuf,
-    pub base: String,
+pub(crate) struct Worktree {
+    root: PathBuf,
+    base: String,
     head: String,
+    /// fanwave's own repository.
     private: PathBuf,
     git: Git,
-    /// The folder that the submitter sent.
-    objects: PathBuf,
     filters: Filters,
     expanded: Expanded,
 }
 
-fn some(paths: &[String]) -> String {
-    names::some(paths, paths.len(), PATHS_NAMED)
-}
-
-fn text(path: &Path) -> io::Result<&str> {
-    path.to_str().ok_or_else(|| io::Error::other("the worker's folder has a name that is not UTF-8"))
-}
-
 impl Worktree {
-    pub(crate) fn create(
-        spec: &v1::Worktree,
-        inputs: &Inputs<'_>,
+    /// `lay_out` writes the objects and the bundles into a folder.
+    pub fn create(
+        spec: &WorktreeSpec,
+        inputs: &InputList,
+        source: &dyn Source,
         folders: &Folders,
         lay_out: impl FnOnce(Layout, &Path) -> io::Result<()>,
     ) -> Result<Self, Fault> {
         if !is_commit_id(&spec.base) || !is_commit_id(&spec.head) {
             return Err(io::Error::from(Malformed("commit id")).into());
         }
-        let (root, private, sent) = (folders.aside("tree"), folders.aside("git"), folders.aside("sent"));
+        let root = folders.aside("tree");
+        let private = folders.aside("git");
+        let sent = folders.aside("sent");
         [&root, &sent].into_iter().try_for_each(fs::create_dir_all)?;
-        let (mut layout, changes) = (Layout::default(), inputs.with_role(Role::Changes).collect::<Vec<_>>());
-        let objects = inputs.with_role(Role::Repository).next().ok_or(io::Error::from(Malformed("worktree")))?;
-        layout.add(b"objects", objects.content().map_err(io::Error::from)?, inputs.source)?;
-        for (position, bundle) in changes.iter().enumerate() {
-            layout.add(position.to_string().as_bytes(), bundle.content().map_err(io::Error::from)?, inputs.source)?;
+        let mut layout = Layout::default();
+        layout.add(b"objects", inputs.repository.ok_or(io::Error::from(Malformed("worktree")))?, source)?;
+        for (position, changes) in inputs.changes.iter().enumerate() {
+            layout.add(position.to_string().as_bytes(), Artifact::bytes(changes.bundle), source)?;
         }
         lay_out(layout, &sent)?;
-        let git = Git::isolated(&root).with("GIT_DIR", &private).with("GIT_WORK_TREE", &root);
-        let objects = sent.join("objects");
+        let objects = Objects::new(sent.join("objects"), &spec.base);
         let mut tree = Self {
+            git: Git::isolated(&root).with("GIT_DIR", &private).with("GIT_WORK_TREE", &root),
             root,
             base: spec.base.clone(),
             head: spec.head.clone(),
             private,
-            git,
-            filters: Filters::load(&objects)?,
-            objects,
+            filters: Filters::load(objects.folder())?,
             expanded: Expanded::default(),
         };
-        tree.initialise(&tree.private, &tree.objects)?;
+        objects.initialise(&tree.root, &tree.private, objects.folder())?;
         tree.git.run(&["checkout", "--quiet", "--detach", &tree.base])?;
-        for (position, bundle) in changes.iter().enumerate() {
-            tree.merge(&sent.join(position.to_string()), &bundle.name)?;
+        for (position, changes) in inputs.changes.iter().enumerate() {
+            tree.merge(&sent.join(position.to_string()), &changes.writer)?;
         }
-        tree.expanded = tree.filters.expand(&tree.git, &tree.base, &tree.objects, &tree.root)?;
-        tree.add_submodules(&tree.git, &tree.root)?;
-        let units = tree.root.join(".git");
-        tree.initialise(&units, &tree.private.join("objects"))?;
-        ["HEAD", "index"].iter().try_for_each(|file| fs::copy(tree.private.join(file), units.join(file)).map(drop))?;
+        tree.expanded = tree.filters.expand(&tree.git, &tree.base, objects.folder(), &tree.root)?;
+        submodules::check_out(&tree.git, &tree.root, &objects)?;
+        let for_unit = tree.root.join(".git");
+        objects.initialise(&tree.root, &for_unit, &tree.private.join("objects"))?;
+        for file in ["HEAD", "index"] {
+            fs::copy(tree.private.join(file), for_unit.join(file))?;
+        }
         Ok(tree)
     }
 
-    /// Makes an empty repository that borrows objects.
-    fn initialise(&self, repository: &Path, borrowed: &Path) -> io::Result<()> {
-        let format = if self.base.len() > 40 { "--object-format=sha256" } else { "--object-format=sha1" };
-        let git = Git::isolated(&self.root).with("GIT_DIR", repository);
-        git.run(&["init", "--quiet", "--template=", format])?;
-        fs::write(repository.join("objects/info/alternates"), format!("{}\n", text(borrowed)?))?;
-        fs::create_dir_all(repository.join("info"))?;
-        for (sent, place) in [(INFO_EXCLUDE, "info/exclude"), (INFO_ATTRIBUTES, "info/attributes"), (SHALLOW, SHALLOW)]
-        {
-            if self.objects.join(sent).exists() {
-                fs::write(repository.join(place), fs::read(self.objects.join(sent))?)?;
-            }
-        }
-        let attributes = self.objects.join(GLOBAL_ATTRIBUTES);
-        git.run(&["config", "core.attributesFile", text(&attributes)?])?;
-        let config = fs::read_to_string(repository.join("config"))?;
-        fs::write(
-            repository.join("config"),
-            config + "[core]\nbare = false\n[user]\nname = fanwave\nemail = fanwave@localhost\n",
-        )
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The commit that it started from.
+    pub fn base(&self) -> &str {
+        &self.base
     }
 
     fn merge(&self, bundle: &Path, writer: &str) -> Result<(), Fault> {
@@ -156,8 +114,8 @@ impl Worktree {
     }
 
     /// Commits the files as they are, and returns the bundle's path.
-    pub(crate) fn commit(&self, unit: &str, may_change: &[String], keys: Option<&Keys>) -> Result<PathBuf, Fault> {
-        self.check_submodules()?;
+    pub fn commit(&self, unit: &str, may_change: &[String], keys: Option<&Keys>) -> Result<PathBuf, Fault> {
+        submodules::require_unchanged(&self.git, &self.root, &self.private)?;
         self.expanded.reveal_changed(&self.git, &self.root)?;
         self.git.run(&["add", "--all"])?;
         let changes = self.git.changes(&["diff-index", "--cached", "HEAD"])?;
@@ -179,9 +137,10 @@ impl Worktree {
     }
 
     /// The commits that the submitter's repository lacks.
-    pub(crate) fn bundle(&self) -> io::Result<PathBuf> {
+    pub fn bundle(&self) -> io::Result<PathBuf> {
         let path = self.private.with_file_name("changes.bundle");
-        let (commits, mark) = (format!("{}..HEAD", self.head), format!("{UNFILTERED}{}", self.base));
+        let commits = format!("{}..HEAD", self.head);
+        let mark = format!("{UNFILTERED}{}", self.base);
         let mut args = vec!["bundle", "create", text(&path)?, &commits];
         if self.has_unfiltered_files()? {
             self.git.run(&["update-ref", &mark, "HEAD"])?;
@@ -200,7 +159,7 @@ impl Worktree {
     }
 
     /// What the units upstream have changed, as a patch.
-    pub(crate) fn diff(&self) -> io::Result<String> {
+    pub fn diff(&self) -> io::Result<String> {
         self.git.run(&["diff", &self.base, "HEAD"])
     }
 }

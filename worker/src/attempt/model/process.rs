@@ -4,29 +4,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fanwave_plan::{Effort, RunnerKind, Spend, UnitType};
-use fanwave_proto::v1;
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::result::Outcome;
 
+use super::brief::{self, Briefing};
+use super::budget;
 use super::set_aside::SetAside;
 use super::verdict::Verdict;
-use super::{brief, purse};
+use crate::attempt::command::require_success;
 use crate::attempt::environment::Step;
-use crate::attempt::stage::Stage;
-use crate::attempt::{Stop, failed, failed_by};
-use crate::process::{Ending, Exit, Launch, Launcher, Outputs, Watch};
+use crate::attempt::stage::StagedJob;
+use crate::capacity::gpu_variables;
+use crate::control::Stop;
+use crate::process::{Ending, Exit, Launch, Launcher, Outputs, ProcessTree, Stream, Watch};
 use crate::runners::presets::{Cause, Failure, Preset, Session, Terms};
 use crate::runners::{Configured, Keys, Process, Shortage};
+use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
 /// A longer line is logged in pieces, and is no event.
 const LINE_BYTES: usize = 16 << 20;
 
 /// Takes output a line at a time, so that no key is split between two pieces.
 struct Listener<'a> {
-    stages: &'a [&'a Stage<'a>],
+    jobs: &'a [&'a StagedJob<'a>],
     preset: Option<Preset>,
     keys: &'a Keys,
-    /// Of standard error, then standard output.
+    /// For each [`Stream`].
     unfinished: [Vec<u8>; 2],
     session: Session,
     /// The lines that are verdicts, in order.
@@ -37,8 +38,9 @@ struct Listener<'a> {
 }
 
 impl Listener<'_> {
-    fn hear(&mut self, is_stdout: bool, line: &[u8]) {
+    fn hear(&mut self, stream: Stream, line: &[u8]) {
         let line = String::from_utf8_lossy(line);
+        let is_stdout = stream == Stream::Stdout;
         let event = self.preset.filter(|_| is_stdout).zip(serde_json::from_str(&line).ok());
         let said = event.map_or_else(|| line.to_string(), |(preset, event)| preset.hear(&event, &mut self.session));
         if is_stdout && self.preset.is_none() {
@@ -49,7 +51,7 @@ impl Listener<'_> {
             self.put_settings_back();
         }
         let said = self.keys.hide(&said);
-        self.stages.iter().for_each(|stage| stage.attempt.control.log().push(said.as_bytes()));
+        self.jobs.iter().for_each(|staged| staged.attempt().control().log().push(said.as_bytes()));
     }
 
     fn put_settings_back(&mut self) {
@@ -58,68 +60,74 @@ impl Listener<'_> {
         }
     }
 
-    fn flush(&mut self, is_stdout: bool) {
-        let line = std::mem::take(&mut self.unfinished[usize::from(is_stdout)]);
-        self.hear(is_stdout, &line);
+    fn flush(&mut self, stream: Stream) {
+        let line = std::mem::take(&mut self.unfinished[stream as usize]);
+        self.hear(stream, &line);
     }
 }
 
 impl Watch for Listener<'_> {
-    fn output(&mut self, is_stdout: bool, bytes: &[u8]) {
+    fn starting(&mut self, tree: &ProcessTree) {
+        for (position, staged) in self.jobs.iter().enumerate() {
+            staged.attempt().control().attach(tree, position == 0);
+        }
+    }
+
+    fn output(&mut self, stream: Stream, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            let unfinished = &mut self.unfinished[usize::from(is_stdout)];
+            let unfinished = &mut self.unfinished[stream as usize];
             unfinished.extend(piece);
             if piece.ends_with(b"\n") || unfinished.len() > LINE_BYTES {
-                self.flush(is_stdout);
+                self.flush(stream);
             }
         }
     }
 
     fn wants_stop(&self) -> Option<Duration> {
-        self.stages.iter().find_map(|stage| stage.attempt.control.stop()).map(Stop::grace)
+        self.jobs.iter().find_map(|staged| staged.attempt().control().stop()).map(Stop::grace)
     }
 }
 
 pub fn run(
-    stages: &[&Stage<'_>],
+    jobs: &[&StagedJob<'_>],
     runner: &Configured,
     process: &Process,
-    launcher: &mut Launcher,
-) -> Result<Vec<Result<(), Outcome>>, Outcome> {
-    let (first, facts) = (stages[0].attempt, &runner.facts);
+    launcher: &mut dyn Launcher,
+) -> Result<Vec<Result<(), Incomplete>>, Incomplete> {
+    let first = jobs[0].attempt();
+    let facts = &runner.facts;
     let is_capped = facts.caps_cost && facts.price.is_none_or(fanwave_plan::Price::is_by_token);
-    let call = purse::priced(facts, (0, 0));
-    let reserved = first.reserve(
+    let call = budget::priced(facts, (0, 0));
+    let reserved = budget::reserve(
+        first,
         if is_capped { Spend { nanodollars: process.session_nanodollars, ..call } } else { call },
         is_capped,
     )?;
-    let cap = (is_capped && stages[0].task().brief().has_dollar_budget).then_some(reserved.nanodollars);
-    let (launch, set_aside) = launch(stages, runner, process, cap).map_err(failed_by(Kind::CouldNotStart))?;
+    let cap = (is_capped && Briefing::of(jobs[0]).brief().has_dollar_budget).then_some(reserved.nanodollars);
+    let (launch, set_aside) = launch(jobs, runner, process, cap).map_err(failed_by(FailureKind::CouldNotStart))?;
     let mut listener = Listener {
-        stages,
+        jobs,
         preset: process.preset,
-        keys: &first.site.runners.keys,
+        keys: first.site().keys(),
         unfinished: Default::default(),
         session: Session::default(),
         lines: Vec::new(),
         set_aside,
         put_back: Ok(()),
     };
-    let limit = stages.iter().map(|stage| stage.time_left()).try_fold(Duration::ZERO, |sum, left| Some(sum + left?));
-    let ending = launcher.supervisor().and_then(|supervisor| {
-        stages.iter().zip(0..).for_each(|(stage, position)| stage.attempt.control.enter(supervisor, position == 0));
-        supervisor.run(launch, limit, &mut listener)
-    });
-    [false, true].into_iter().for_each(|is_stdout| listener.flush(is_stdout));
+    let limit = jobs.iter().map(|staged| staged.time_left()).try_fold(Duration::ZERO, |sum, left| Some(sum + left?));
+    let ending = launcher.run(launch, limit, &mut listener);
+    listener.flush(Stream::Stderr);
+    listener.flush(Stream::Stdout);
     listener.put_settings_back();
-    let ending = ending.map_err(failed_by(Kind::CouldNotStart))?;
+    let ending = ending.map_err(failed_by(FailureKind::CouldNotStart))?;
     if !matches!(ending.exit, Exit::NotStarted(_)) && !listener.session.was_turned_away() {
         let reserved = if cap.is_some() { reserved } else { call };
         let tokens = listener.session.tokens().or((facts.kind == RunnerKind::Program).then_some((0, 0)));
-        first.pay(purse::settled(facts, reserved, tokens, listener.session.dollars()));
+        first.pay(budget::settled(facts, reserved, tokens, listener.session.dollars()));
     }
     if listener.wants_stop().is_some() {
-        return Err(Outcome::Interrupted(v1::Nothing {}));
+        return Err(Incomplete::Interrupted);
     }
     conclude(listener, runner, &process.command[0], &ending)
 }
@@ -130,72 +138,74 @@ fn conclude(
     runner: &Configured,
     program: &str,
     ending: &Ending,
-) -> Result<Vec<Result<(), Outcome>>, Outcome> {
-    let Listener { stages, session, mut lines, keys, put_back, .. } = listener;
+) -> Result<Vec<Result<(), Incomplete>>, Incomplete> {
+    let Listener { jobs, session, mut lines, keys, put_back, .. } = listener;
     let name = &runner.facts.name;
-    put_back.map_err(failed_by(Kind::BadOutput))?;
+    put_back.map_err(failed_by(FailureKind::BadOutput))?;
     if let Some(Failure { why, cause }) = session.failure().filter(|_| !ending.timed_out) {
         let why = format!("{name}: {:.1000}", keys.hide(why));
         return Err(match *cause {
-            Cause::Budget => failed(Kind::Budget, format!("{name} stopped at its share of the run's budget")),
+            Cause::Budget => failed(FailureKind::Budget, format!("{name} stopped at its share of the run's budget")),
             Cause::Shortage(Shortage::Rate(None)) => Shortage::Rate(Some(runner.gate.next_rest())).outcome(why),
             Cause::Shortage(shortage) => shortage.outcome(why),
-            Cause::Other => failed(Kind::Model, why),
+            Cause::Other => failed(FailureKind::Model, why),
         });
     }
     runner.gate.note_success();
     lines.reverse();
     let closing = Verdict::ending(session.answer());
-    let of = |stage: &&Stage<'_>| {
-        let (label, exit) = (brief::label(stage.spec), stage.judge(Step::Run, &[program.into()], ending));
+    let of = |staged: &&StagedJob<'_>| {
+        let label = brief::label(staged.job().assignment);
+        let exit = require_success(staged, Step::Run, &[program.into()], ending);
         match runner.facts.kind {
-            // What a program has vouched for stands, even if a later task brings it down.
+            // A verdict that a program has printed counts, even if the program crashes on a later task.
             RunnerKind::Program => {
                 Verdict::about(&label, &lines).map_or(exit, |verdict| Verdict::accept(Some(verdict), name))
             }
-            _ if stages.len() == 1 => exit.and_then(|()| Verdict::accept(closing.first(), name)),
+            _ if jobs.len() == 1 => exit.and_then(|()| Verdict::accept(closing.first(), name)),
             _ => exit.and_then(|()| Verdict::accept(Verdict::about(&label, &closing), name)),
         }
     };
-    Ok(stages.iter().map(of).collect())
+    Ok(jobs.iter().map(of).collect())
 }
 
 fn launch(
-    stages: &[&Stage<'_>],
+    jobs: &[&StagedJob<'_>],
     runner: &Configured,
     process: &Process,
     cap: Option<u64>,
 ) -> std::io::Result<(Launch, Option<SetAside>)> {
-    let (first, tasks) = (stages[0], stages.iter().map(|stage| stage.task()).collect::<Vec<_>>());
-    let folder = if stages.len() == 1 {
-        &first.environment.folder
+    let first = jobs[0];
+    let tasks: Vec<_> = jobs.iter().map(|staged| Briefing::of(staged)).collect();
+    let folder = if jobs.len() == 1 {
+        first.environment().folder()
     } else {
-        first.folders.work.parent().expect("a member's folder is in the group's")
+        first.folders().work().parent().expect("a member's folder is in the group's")
     };
     let input = match (runner.facts.kind, &tasks[..]) {
         (RunnerKind::Program, _) => tasks.iter().map(|task| format!("{}\n", task.for_program())).collect(),
         (_, [only]) => only.for_agent(folder),
         (_, group) => brief::for_group(group, folder),
     };
-    let stdin = first.folders.aside("brief");
+    let stdin = first.folders().aside("brief");
     std::fs::write(&stdin, input)?;
-    let terms = terms(stages, runner, process, cap);
+    let terms = terms(jobs, runner, process, cap);
     let mut call = process.preset.map(|preset| preset.invocation(&terms)).unwrap_or_default();
     if let Some((variable, script)) = call.shell_script {
-        let path = first.folders.aside("shell-start");
+        let path = first.folders().aside("shell-start");
         std::fs::write(&path, script)?;
         call.env.push((variable.into(), path.display().to_string()));
     }
-    let store = first.folders.aside("set-aside");
+    let store = first.folders().aside("set-aside");
     let set_aside = process.preset.map(|preset| SetAside::new(folder, preset.folder_settings(), store, call.settings));
-    let gpus = crate::capacity::gpu_variables(stages.iter().flat_map(|stage| stage.attempt.gpus));
+    let gpus = gpu_variables(jobs.iter().flat_map(|staged| staged.attempt().gpus()));
     let own = [
         ("PWD", folder.display().to_string()),
         ("FANWAVE_BRIEF", stdin.display().to_string()),
         ("FANWAVE_EFFORT", terms.effort.to_string()),
     ];
     // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
-    let units = first.environment.variables.iter().filter(|(name, _)| !process.login.reads(name)).cloned();
+    let units = first.environment().variables().iter().filter(|(name, _)| !process.login.reads(name)).cloned();
     let env = units
         .chain(own.into_iter().chain(gpus).map(|(name, value)| (name.to_owned(), value)))
         .chain(process.login.variables().clone())
@@ -212,36 +222,41 @@ fn launch(
         folder: folder.into(),
         stdin: Some(stdin),
         has_result: true,
-        outputs: Outputs { paths: stages.iter().flat_map(|stage| stage.output_paths()).collect(), has_stdout: false },
-        sweep: stages.iter().all(|stage| stage.spec.check.is_empty() && stage.spec.cleanup.is_empty()),
+        outputs: Outputs {
+            paths: jobs.iter().flat_map(|staged| staged.environment().output_paths()).collect(),
+            has_stdout: false,
+        },
+        sweep: jobs.iter().all(|staged| staged.procedure().check.is_empty() && staged.procedure().cleanup.is_empty()),
     };
     Ok((launch, set_aside.transpose()?))
 }
 
 fn terms<'a>(
-    stages: &[&'a Stage<'_>],
+    jobs: &[&'a StagedJob<'_>],
     runner: &'a Configured,
     process: &'a Process,
     nanodollars: Option<u64>,
 ) -> Terms<'a> {
-    let (first, briefs) = (stages[0], || stages.iter().filter_map(|stage| stage.spec.brief.as_deref()));
+    let first = jobs[0];
+    let briefs = || jobs.iter().filter_map(|staged| staged.job().brief());
     let brief = briefs().next().expect("a model's task has a brief");
     let asks_for = |capability: &str| brief.capabilities.iter().any(|own| own == capability);
-    let runs_code = brief.r#type.parse().is_ok_and(UnitType::runs_code);
+    let runs_code = brief.unit_type.is_some_and(UnitType::runs_code);
     let in_place = brief
         .in_place
         .iter()
         .filter_map(|path| Path::new(path).ancestors().find(|folder| folder.is_dir()).map(PathBuf::from));
     Terms {
         model: runner.facts.model.as_deref(),
-        login: &process.login,
-        effort: briefs().filter_map(|brief| brief.effort.parse().ok()).max().unwrap_or(Effort::Medium),
-        folders: first.worktree.iter().map(|_| first.folders.work.clone()).chain(in_place).collect(),
-        shell: process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.task().is_judge()),
+        login_variables: process.login.variables(),
+        hidden_from_shell: process.login.hidden_from_shell(),
+        effort: briefs().map(|brief| brief.effort).max().unwrap_or(Effort::Medium),
+        folders: first.worktree().into_iter().map(|_| first.folders().work().to_owned()).chain(in_place).collect(),
+        shell: process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.job().is_judge()),
         web: asks_for("web"),
-        delegates: stages.len() > 1,
+        delegates: jobs.len() > 1,
         bypass_permissions: process.bypass_permissions,
-        tools_allowed: brief.tools_allowed.as_ref().map(|tools| &tools.names[..]),
+        tools_allowed: brief.tools_allowed.as_deref(),
         tools_denied: &brief.tools_denied,
         nanodollars,
     }

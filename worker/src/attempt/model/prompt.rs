@@ -3,20 +3,19 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use fanwave_plan::{Effort, Spend};
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::result::Outcome;
+use fanwave_plan::Spend;
 use serde_json::json;
 
+use super::brief::Briefing;
+use super::budget;
 use super::cut_prompt::{self, Reading};
-use super::purse;
 use super::reply::{read_reply, reply_schema, without_thinking};
 use super::request::Request;
 use super::verdict::Verdict;
-use crate::attempt::stage::Stage;
-use crate::attempt::{failed, failed_by};
+use crate::attempt::stage::StagedJob;
 use crate::runners::endpoint::{Answer, Chat, Content, Endpoint, Refusal, Trouble};
 use crate::runners::{Configured, Shortage};
+use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
 /// How often a reply that breaks its schema is sent back.
 const REPAIRS: usize = 2;
@@ -29,6 +28,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// For a unit with no timeout.
 const REQUEST_LIMIT: Duration = Duration::from_secs(900);
 const ERROR_CHARS: usize = 500;
+/// Some models give a plan by calling a tool of this name. Its arguments are the unit's one output,
+/// where those of any other tool must be a whole reply with a verdict.
+const PLAN_TOOL: &str = "emit_plan";
 
 /// The text that one request holds at most, where the runner states no context size.
 const TEXT_BYTES: u64 = 2 << 20;
@@ -37,7 +39,7 @@ const BYTES_PER_TOKEN: u64 = 4;
 const FRAMING_TOKENS: u64 = 128;
 
 struct Conversation<'a> {
-    stage: &'a Stage<'a>,
+    staged: &'a StagedJob<'a>,
     runner: &'a Configured,
     endpoint: &'a Endpoint,
     chat: Chat,
@@ -46,33 +48,35 @@ struct Conversation<'a> {
     counted_tokens: u64,
 }
 
-pub fn send(stage: &Stage<'_>, runner: &Configured, endpoint: &Endpoint) -> Result<(), Outcome> {
-    let (task, name) = (stage.task(), &runner.facts.name);
-    let (schema, checks) = reply_schema(&task).map_err(|why| failed(Kind::Schema, why))?;
+pub fn send(staged: &StagedJob<'_>, runner: &Configured, endpoint: &Endpoint) -> Result<(), Incomplete> {
+    let task = Briefing::of(staged);
+    let name = &runner.facts.name;
+    let keys = staged.attempt().site().keys();
+    let (schema, checks) = reply_schema(&task).map_err(|why| failed(FailureKind::Schema, why))?;
     let request =
-        Request::of(stage, runner.facts.context_tokens.map_or(TEXT_BYTES, |tokens| tokens * BYTES_PER_TOKEN))?;
+        Request::of(staged, runner.facts.context_tokens.map_or(TEXT_BYTES, |tokens| tokens * BYTES_PER_TOKEN))?;
     let attachment_tokens = request.attachment_tokens();
     let (text, attachments) = request.into_parts();
     let chat = Chat {
         turns: vec![text + &task.reply_format(&schema)],
         attachments,
         schema: Some(schema),
-        effort: task.brief().effort.parse().unwrap_or(Effort::Medium),
+        effort: task.brief().effort,
         max_output_tokens: None,
     };
-    let mut conversation = Conversation { stage, runner, endpoint, chat, attachment_tokens, counted_tokens: 0 };
+    let mut conversation = Conversation { staged, runner, endpoint, chat, attachment_tokens, counted_tokens: 0 };
     for repairs_left in (0..=REPAIRS).rev() {
         let reply = conversation.next_reply()?;
-        stage.attempt.control.log().push(format!("{}\n", stage.attempt.site.runners.keys.hide(&reply)).as_bytes());
+        staged.attempt().control().log().push(format!("{}\n", keys.hide(&reply)).as_bytes());
         match read_reply(&reply, &task, &checks) {
             Ok((verdict, files)) => {
                 let write = |(file, content): &(String, String)| {
-                    fs::write(stage.view().join(file), content).map_err(failed_by(Kind::BadOutput))
+                    fs::write(staged.view().join(file), content).map_err(failed_by(FailureKind::BadOutput))
                 };
                 return Verdict::accept(Some(&verdict), name).and_then(|()| files.iter().try_for_each(write));
             }
             Err((kind, why)) if repairs_left == 0 => {
-                return Err(failed(kind, format!("{name}, after {REPAIRS} repairs: {why}")));
+                return Err(failed(kind, format!("{name}, after {REPAIRS} repairs: {}", keys.hide(&why))));
             }
             Err((_, why)) => conversation.send_back(&reply, &why),
         }
@@ -82,38 +86,38 @@ pub fn send(stage: &Stage<'_>, runner: &Configured, endpoint: &Endpoint) -> Resu
 
 impl Conversation<'_> {
     fn send_back(&mut self, reply: &str, why: &str) {
-        self.stage.attempt.note(format_args!("sent back: {}", self.stage.attempt.site.runners.keys.hide(why)));
+        self.staged.attempt().log(format_args!("sent back: {}", self.staged.attempt().site().keys().hide(why)));
         let reply = Some(without_thinking(reply).trim()).filter(|reply| !reply.is_empty()).unwrap_or("(nothing)");
         let complaint =
             format!("That reply cannot be used: {why}. Reply again with the whole JSON object, and nothing else.");
         self.chat.turns.extend([reply.to_owned(), complaint]);
     }
 
-    fn next_reply(&mut self) -> Result<String, Outcome> {
+    fn next_reply(&mut self) -> Result<String, Incomplete> {
         let mut answer = self.ask(&self.chat)?;
         if answer.as_ref().is_err_and(|why| is_about_the_schema(why)) && self.chat.schema.take().is_some() {
-            self.stage.attempt.note("the server does not take the schema, which the prompt has too; trying without");
+            self.staged.attempt().log("the server does not take the schema, which the prompt has too; trying without");
             answer = self.ask(&self.chat)?;
         }
-        let answer = answer.map_err(|why| failed(Kind::Model, why))?;
+        let answer = answer.map_err(|why| failed(FailureKind::Model, why))?;
         self.require_whole_prompt(&answer)?;
         let name = &self.runner.facts.name;
-        match (answer.content, &self.stage.spec.outputs[..]) {
+        match (answer.content, &self.staged.procedure().outputs[..]) {
             (Content::Text(text), _) => Ok(text),
-            // The arguments of `emit_plan` are the unit's one output, and those of any other tool are the reply.
-            (Content::ToolCall { name, arguments }, [output]) if name == "emit_plan" => {
+
+            (Content::ToolCall { name, arguments }, [output]) if name == PLAN_TOOL => {
                 Ok(json!({"outputs": {output: arguments}, "ok": true}).to_string())
             }
             (Content::ToolCall { arguments, .. }, _) => Ok(arguments.to_string()),
             (Content::CutOff, _) => Err(failed(
-                Kind::Model,
+                FailureKind::Model,
                 format!("the reply of {name} was cut off at its token limit; see max_output_tokens"),
             )),
-            (Content::Declined, _) => Err(failed(Kind::Model, format!("{name} refused the request"))),
+            (Content::Declined, _) => Err(failed(FailureKind::Model, format!("{name} refused the request"))),
         }
     }
 
-    fn require_whole_prompt(&mut self, answer: &Answer) -> Result<(), Outcome> {
+    fn require_whole_prompt(&mut self, answer: &Answer) -> Result<(), Incomplete> {
         let is_cut = match cut_prompt::reading(&self.chat, answer, self.counted_tokens) {
             Reading::Whole => false,
             Reading::Cut => true,
@@ -131,12 +135,13 @@ impl Conversation<'_> {
              (for Ollama, OLLAMA_CONTEXT_LENGTH), or the unit smaller inputs",
             self.runner.facts.name, self.counted_tokens
         );
-        Err(failed(Kind::Model, message))
+        Err(failed(FailureKind::Model, message))
     }
 
     /// Waits out rate limits and passing faults. The inner error is why the server rejects the request.
-    fn ask(&self, chat: &Chat) -> Result<Result<Answer, String>, Outcome> {
-        let (attempt, name) = (self.stage.attempt, &self.runner.facts.name);
+    fn ask(&self, chat: &Chat) -> Result<Result<Answer, String>, Incomplete> {
+        let attempt = self.staged.attempt();
+        let name = &self.runner.facts.name;
         let start = Instant::now();
         let mut faults = 0;
         for round in 0.. {
@@ -144,7 +149,7 @@ impl Conversation<'_> {
                 Ok(answer) => return Ok(Ok(answer)),
                 Err(refusal) => refusal,
             };
-            let why = format!("{name}: {:.ERROR_CHARS$}", attempt.site.runners.keys.hide(&why));
+            let why = format!("{name}: {:.ERROR_CHARS$}", attempt.site().keys().hide(&why));
             let backoff =
                 (FIRST_PAUSE * 2u32.pow(round.min(10))).min(LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64() / 2.0);
             let patience = PATIENCE.saturating_sub(start.elapsed()).min(self.time_limit());
@@ -163,30 +168,31 @@ impl Conversation<'_> {
                     attempt.wait_for(async { tokio::time::sleep(pause).await })?;
                 }
             }
-            attempt.note(format_args!("{why}; trying again"));
+            attempt.log(format_args!("{why}; trying again"));
         }
         unreachable!("patience ends first")
     }
 
-    fn ask_once(&self, chat: &Chat) -> Result<Result<Answer, Refusal>, Outcome> {
-        let (attempt, facts) = (self.stage.attempt, &self.runner.facts);
+    fn ask_once(&self, chat: &Chat) -> Result<Result<Answer, Refusal>, Incomplete> {
+        let attempt = self.staged.attempt();
+        let facts = &self.runner.facts;
         let opening = async { tokio::time::timeout(self.time_limit(), self.runner.gate.opened()).await };
         if attempt.wait_for(opening)?.is_err() {
             return Err(Shortage::Rate(Some(FIRST_PAUSE)).outcome(format!("{} is at its rate limit", facts.name)));
         }
         let most_tokens = (self.most_input_tokens(chat), self.endpoint.most_output_tokens());
-        let reserved = attempt.reserve(purse::priced(facts, most_tokens), false)?;
-        let overdue = |_| match self.stage.time_left() {
-            Some(_) => self.stage.timed_out(),
-            None => failed(Kind::Timeout, format!("{} did not answer", facts.name)),
+        let reserved = budget::reserve(attempt, budget::priced(facts, most_tokens), false)?;
+        let overdue = |_| match self.staged.time_left() {
+            Some(_) => self.staged.timed_out(),
+            None => failed(FailureKind::Timeout, format!("{} did not answer", facts.name)),
         };
         let answer = attempt
             .wait_for(async { tokio::time::timeout(self.time_limit(), self.endpoint.ask(chat)).await })
             .and_then(|answer| answer.map_err(overdue));
         attempt.pay(match &answer {
-            Ok(Ok(answer)) => purse::settled(facts, reserved, answer.tokens, None),
+            Ok(Ok(answer)) => budget::settled(facts, reserved, answer.tokens, None),
             Err(_) | Ok(Err(Refusal { trouble: Trouble::Passing { may_be_billed: true, .. }, .. })) => {
-                purse::settled(facts, reserved, None, None)
+                budget::settled(facts, reserved, None, None)
             }
             Ok(Err(_)) => Spend::NOTHING,
         });
@@ -194,7 +200,7 @@ impl Conversation<'_> {
     }
 
     fn time_limit(&self) -> Duration {
-        self.stage.time_left().unwrap_or(REQUEST_LIMIT)
+        self.staged.time_left().unwrap_or(REQUEST_LIMIT)
     }
 
     fn most_input_tokens(&self, chat: &Chat) -> u64 {

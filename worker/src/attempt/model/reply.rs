@@ -1,11 +1,12 @@
 //! The reply that an endpoint is asked for, and reading the one that it gives.
 
 use fanwave_plan::Schema;
-use fanwave_proto::v1::failed::Kind;
 use serde_json::{Map, Value, json};
 
-use super::Task;
+use super::brief::Briefing;
 use super::verdict::Verdict;
+use crate::attempt::environment::SUB_PLAN;
+use crate::task::FailureKind;
 
 /// How models that think in their reply's text begin and end that. Some leave out the beginning.
 const THINKING_TAGS: [(&str, &str); 4] =
@@ -17,12 +18,13 @@ pub type Checks = Vec<(String, Option<Schema>)>;
 /// Each path in the task's folder, with its content.
 pub type Files = Vec<(String, String)>;
 
-pub fn reply_schema(task: &Task<'_>) -> Result<(Value, Checks), String> {
-    let (mut outputs, mut checks) = (Map::new(), Vec::new());
-    for output in &task.spec.outputs {
+pub fn reply_schema(task: &Briefing<'_>) -> Result<(Value, Checks), String> {
+    let mut outputs = Map::new();
+    let mut checks = Vec::new();
+    for output in &task.procedure().outputs {
         let name = task.true_name(output).to_owned();
         let given = task
-            .spec
+            .procedure()
             .schemas
             .get(output)
             .map(|schema| serde_json::from_str::<Value>(schema))
@@ -43,7 +45,8 @@ pub fn reply_schema(task: &Task<'_>) -> Result<(Value, Checks), String> {
         .chain([("reason", json!({"type": "string", "maxLength": 300})), ("ok", json!({"type": "boolean"}))]);
     let mut schema = object(fields.map(|(name, schema)| (name.to_owned(), schema)).collect());
     if task.may_reply_with_sub_plan() {
-        (schema["properties"]["subplan"], schema["required"]) = (json!({"type": "object"}), json!(["reason", "ok"]));
+        schema["properties"]["subplan"] = json!({"type": "object"});
+        schema["required"] = json!(["reason", "ok"]);
     }
     Ok((schema, checks))
 }
@@ -63,24 +66,28 @@ fn move_refs(schema: &mut Value, root: &str) {
 }
 
 /// The verdict, and if that is good the files to write. An error is for the model to mend.
-pub fn read_reply(reply: &str, task: &Task<'_>, checks: &Checks) -> Result<(Verdict, Files), (Kind, String)> {
-    let reply = object_in(reply).map_err(|error| (Kind::Verdict, format!("it is not JSON: {error}")))?;
+pub fn read_reply(
+    reply: &str,
+    task: &Briefing<'_>,
+    checks: &Checks,
+) -> Result<(Verdict, Files), (FailureKind, String)> {
+    let reply = object_in(reply).map_err(|error| (FailureKind::Verdict, format!("it is not JSON: {error}")))?;
     let verdict: Verdict = serde_json::from_value(reply.clone())
-        .map_err(|error| (Kind::Verdict, format!("it has no verdict: {error}")))?;
+        .map_err(|error| (FailureKind::Verdict, format!("it has no verdict: {error}")))?;
     let content = |(name, schema): &(String, Option<Schema>)| match (reply["outputs"].get(name), schema) {
-        (None, _) => Err((Kind::MissingOutput, format!("`outputs` lacks {name:?}"))),
+        (None, _) => Err((FailureKind::MissingOutput, format!("`outputs` lacks {name:?}"))),
         (Some(value), Some(schema)) => schema
             .check(value)
             .map(|()| format!("{value}\n"))
-            .map_err(|why| (Kind::Schema, format!("{name:?} breaks its schema: {why}"))),
+            .map_err(|why| (FailureKind::Schema, format!("{name:?} breaks its schema: {why}"))),
         (Some(Value::String(text)), None) => Ok(text.clone()),
         (Some(other), None) => Ok(format!("{other}\n")),
     };
     if let Some(sub_plan) = reply.get("subplan").filter(|plan| plan.is_object() && task.may_reply_with_sub_plan()) {
-        return Ok((verdict, vec![(crate::attempt::environment::SUB_PLAN.into(), sub_plan.to_string())]));
+        return Ok((verdict, vec![(SUB_PLAN.into(), sub_plan.to_string())]));
     }
     let contents = checks.iter().filter(|_| verdict.ok).map(content).collect::<Result<Vec<_>, _>>()?;
-    Ok((verdict, task.spec.outputs.iter().map(|output| task.output_file(output)).zip(contents).collect()))
+    Ok((verdict, task.procedure().outputs.iter().map(|output| task.output_file(output)).zip(contents).collect()))
 }
 
 /// What follows the thinking. Thinking that never ends leaves nothing.
@@ -113,7 +120,7 @@ fn object_in(reply: &str) -> serde_json::Result<Value> {
             return Ok(object);
         }
     }
-    // There is none, and the parser's complaint about the likeliest part says what to mend.
+    // No object was found. Parsing the likeliest part gives an error that tells the model what to mend.
     let answer = without_thinking(reply);
     let braced = answer.find('{').zip(answer.rfind('}')).and_then(|(start, end)| answer.get(start..=end));
     serde_json::from_str(braced.unwrap_or(answer))

@@ -2,16 +2,14 @@
 
 use std::path::Path;
 
-use fanwave_plan::{ItemGlob, names, size, text};
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::input::Role;
-use fanwave_proto::v1::result::Outcome;
+use fanwave_plan::{ItemGlob, size, text};
 
-use super::Task;
+use super::brief::Briefing;
 use crate::attempt::collect::files_in;
-use crate::attempt::stage::Stage;
-use crate::attempt::{failed, failed_by};
+use crate::attempt::environment::Environment;
+use crate::attempt::stage::StagedJob;
 use crate::runners::endpoint::Attachment;
+use crate::task::{FailureKind, Incomplete, ItemSource, Role, failed, failed_by};
 
 const ATTACHMENT_BYTES: u64 = 20 << 20;
 /// What a budget sets aside for an image.
@@ -27,27 +25,27 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn of(stage: &Stage<'_>, room: u64) -> Result<Self, Outcome> {
-        let task = stage.task();
+    pub fn of(staged: &StagedJob<'_>, room: u64) -> Result<Self, Incomplete> {
+        let task = Briefing::of(staged);
         let mut request = Self { text: task.statement(), ..Self::default() };
-        let is_for_others = for_other_items(&task);
-        let mut inputs: Vec<_> = task.inputs.iter().collect();
+        let is_for_others = for_other_items(staged.environment());
+        let mut inputs: Vec<_> = staged.given().iter().collect();
         // What is judged matters most, so it is the last to be left out.
-        inputs.sort_by_key(|(_, role)| std::cmp::Reverse(*role));
+        inputs.sort_by_key(|(_, role)| *role != Role::ToCheck);
         for (name, role) in inputs {
-            let heading = if *role == Role::Judged { "What it made" } else { "Input" };
-            for file in files_in(&stage.view().join(name)) {
-                let shown = file.strip_prefix(stage.view()).unwrap_or(&file).to_string_lossy();
+            let heading = if *role == Role::ToCheck { "What it made" } else { "Input" };
+            for file in files_in(&staged.view().join(name)) {
+                let shown = file.strip_prefix(staged.view()).unwrap_or(&file).to_string_lossy();
                 if is_for_others(&shown) {
                     continue;
                 }
                 request.text += &format!("## {heading}: {}\n\n", task.true_name(&shown));
                 match request.add(&file, room) {
                     Ok(()) => {}
-                    Err(why) if task.is_judge() => request.text += &format!("Not shown: it {why}.\n\n"),
+                    Err(why) if staged.job().is_judge() => request.text += &format!("Not shown: it {why}.\n\n"),
                     Err(why) => {
                         return Err(failed(
-                            Kind::Model,
+                            FailureKind::Model,
                             format!(
                                 "its input {shown:?} {why}, so an endpoint cannot take it; pin an agent with `model`"
                             ),
@@ -57,7 +55,7 @@ impl Request {
             }
         }
         if let Some(diff) =
-            stage.worktree.as_ref().map(|tree| tree.diff()).transpose().map_err(failed_by(Kind::CouldNotStart))?
+            staged.worktree().map(|tree| tree.diff()).transpose().map_err(failed_by(FailureKind::CouldNotStart))?
         {
             request.text += "## What the plan has changed in the repository\n\n";
             request.quote(&diff);
@@ -105,12 +103,16 @@ impl Request {
     }
 }
 
-/// Tells the files that list the unit's items, or that are other tasks' items. With them in every
+/// Tells whether a file lists the unit's items or is another task's item. If those were in every
 /// prompt, a unit's cost would grow with the square of its items.
-fn for_other_items<'a>(task: &'a Task<'_>) -> impl Fn(&str) -> bool + 'a {
-    let (brief, own) = (task.brief(), task.environment.items());
-    let list = names::relative_path(&brief.item_list).filter(|_| !brief.item_list.is_empty());
-    let glob = ItemGlob::new(&brief.item_glob).ok().filter(|_| !brief.item_glob.is_empty());
+fn for_other_items<'a>(environment: &'a Environment<'_>) -> impl Fn(&str) -> bool + 'a {
+    let own = environment.items();
+    let procedure = environment.job().procedure;
+    let list = procedure.list_file();
+    let glob = match &procedure.item_source {
+        Some(ItemSource::Glob(pattern)) => ItemGlob::new(pattern).ok(),
+        _ => None,
+    };
     move |file| {
         let is_an_item = glob.as_ref().is_some_and(|glob| glob.matches(file));
         let is_own = own.iter().any(|item| Path::new(file).starts_with(item.trim_start_matches("./")));

@@ -1,11 +1,9 @@
 //! The `{ok, reason}` that a model ends with.
 
-use fanwave_proto::v1::failed::Kind;
-use fanwave_proto::v1::result::Outcome;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::attempt::failed;
+use crate::task::{FailureKind, Incomplete, failed};
 
 const REASON_CHARS: usize = 1000;
 /// How many opening braces are tried, from the end of a message, for one that starts an object.
@@ -21,20 +19,25 @@ pub struct Verdict {
 
 impl Verdict {
     /// `who` completes "… says no".
-    pub fn accept(verdict: Option<&Self>, who: &str) -> Result<(), Outcome> {
+    pub fn accept(verdict: Option<&Self>, who: &str) -> Result<(), Incomplete> {
         match verdict {
             Some(Self { ok: true, .. }) => Ok(()),
             Some(Self { reason, .. }) => Err(failed(
-                Kind::Verdict,
+                FailureKind::Verdict,
                 format!("{who} says no: {:.REASON_CHARS$}", reason.as_deref().unwrap_or("it gave no reason")),
             )),
-            None => Err(failed(Kind::Verdict, format!("{who} gave no verdict"))),
+            None => Err(failed(FailureKind::Verdict, format!("{who} gave no verdict"))),
         }
     }
 
     /// The verdicts that a message ends with, last first. One that is followed by more words may be a quotation.
     pub fn ending(mut message: &str) -> Vec<Self> {
-        std::iter::from_fn(|| split_last(message).map(|(before, verdict)| (message = before, verdict).1)).collect()
+        let mut verdicts = Vec::new();
+        while let Some((before, verdict)) = split_last(message) {
+            verdicts.push(verdict);
+            message = before;
+        }
+        verdicts
     }
 
     /// The one about `task`, or else the one about all.

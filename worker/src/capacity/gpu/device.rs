@@ -1,7 +1,5 @@
 //! One GPU as a probe finds it, and the size that it is sold as.
 
-use fanwave_proto::v1::gpu::Kind;
-
 const GB: u64 = 1 << 30;
 
 /// Cards with GDDR memory come in these sizes, and report a sixteenth less when ECC is on.
@@ -11,12 +9,21 @@ const CARD_GAP_PERCENT: u64 = 8;
 /// The same for a slice. An H200's `1g.18gb` has 16 GiB.
 const SLICE_GAP_PERCENT: u64 = 15;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GpuKind {
+    Card,
+    /// A MIG slice.
+    Slice,
+    /// Its memory is the machine's RAM.
+    Integrated,
+}
+
 /// A whole card, or a MIG slice of one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub uuid: String,
     pub name: String,
-    pub kind: Kind,
+    pub kind: GpuKind,
     /// The card's position in PCI order, among those that this process may use.
     pub card: u32,
     /// As in `0000:65:00.0`.
@@ -39,7 +46,7 @@ impl Memory {
         Self { sold_bytes: bytes, usable_bytes: bytes, used_bytes: 0 }
     }
 
-    /// From what NVML reports for the device `name`. What the driver has reserved is nobody's use.
+    /// From what NVML reports for the device `name`. Memory that the driver has reserved does not count as used.
     pub fn reported(name: &str, total: u64, reserved: u64, free: u64) -> Self {
         let usable_bytes = total.saturating_sub(reserved);
         Self { sold_bytes: sold_size(name, total), usable_bytes, used_bytes: usable_bytes.saturating_sub(free) }

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use fanwave_proto::v1::gpu::Kind;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use super::device::{Device, Memory};
+use super::device::{Device, GpuKind, Memory};
 
 const LOAD_AGAIN: Duration = Duration::from_secs(10);
 
@@ -135,7 +134,7 @@ impl Reading<'_> {
         let mut device = before.filter(|before| before.uuid == uuid).unwrap_or_else(|| Device {
             uuid,
             name: "NVIDIA GPU".into(),
-            kind: if slice.is_some() { Kind::Slice } else { Kind::Card },
+            kind: if slice.is_some() { GpuKind::Slice } else { GpuKind::Card },
             card,
             pci_address: None,
             memory: Memory::default(),
@@ -147,7 +146,7 @@ impl Reading<'_> {
         match handle.memory_info() {
             Ok(memory) => device.memory = Memory::reported(&device.name, memory.total, memory.reserved, memory.free),
             Err(NvmlError::NotSupported) if slice.is_none() => {
-                device.kind = Kind::Integrated;
+                device.kind = GpuKind::Integrated;
                 device.memory = Memory::unused(self.ram_bytes);
             }
             Err(error) => self.note_gap(position, "memory", error)?,

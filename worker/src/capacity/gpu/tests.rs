@@ -10,7 +10,7 @@ fn card(card: u32, used_gb: u64) -> Device {
     Device {
         uuid: format!("GPU-card{card}"),
         name: "test".into(),
-        kind: Kind::Card,
+        kind: GpuKind::Card,
         card,
         pci_address: None,
         memory: Memory::reported("test", 24 * GB, 0, (24 - used_gb) * GB),
@@ -24,8 +24,8 @@ fn machine(devices: Vec<Device>, inherited: Option<&str>) -> (Gpus, Driver) {
     (Gpus::found_by(probe, inherited.map(Into::into), None), driver)
 }
 
-fn booking(id: &str, share_gb: Option<u64>) -> [v1::GpuBooking; 1] {
-    [v1::GpuBooking { id: id.into(), share_bytes: share_gb.map(|gb| gb * GB) }]
+fn booking(id: &str, share_gb: Option<u64>) -> [GpuBooking; 1] {
+    [GpuBooking { id: id.into(), share_bytes: share_gb.map(|gb| gb * GB) }]
 }
 
 fn mask(gpus: &Gpus, id: &str) -> Option<String> {

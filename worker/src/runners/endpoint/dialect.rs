@@ -3,7 +3,12 @@
 
 use fanwave_plan::Effort;
 
-use super::Api;
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Api {
+    Openai,
+    Anthropic,
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Dialect {

@@ -18,18 +18,10 @@ use serde_json::{Map, Value};
 pub use chat::{Answer, Attachment, Chat, Content};
 pub use settings::Settings;
 
-use super::Shortage;
-use super::shortage::{ServerError, delay_in_headers};
-use dialect::Dialect;
+use super::shortage::{ServerError, Shortage, delay_in_headers};
+use dialect::{Api, Dialect};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, PartialEq, strum::EnumString)]
-#[strum(ascii_case_insensitive)]
-enum Api {
-    Openai,
-    Anthropic,
-}
 
 pub struct Endpoint {
     api: Api,

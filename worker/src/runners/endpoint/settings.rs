@@ -7,7 +7,8 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-use super::{Api, anthropic};
+use super::anthropic;
+use super::dialect::Api;
 
 const OUTPUT_TOKENS: u32 = 8192;
 /// xAI's limit on output leaves out reasoning. This is its own default for a reply.

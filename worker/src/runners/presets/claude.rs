@@ -3,8 +3,8 @@
 use fanwave_plan::Spend;
 use serde_json::Value;
 
+use super::invocation::{Invocation, Terms, those};
 use super::session::{Cause, Session, words};
-use super::{Invocation, Terms, those};
 use crate::runners::Shortage;
 
 /// Tools that it may not use are left out altogether, so a denial means that the work was hindered.

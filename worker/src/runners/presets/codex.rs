@@ -5,8 +5,8 @@ use jiff::ZonedDateTime;
 use jiff::civil::{DateTime, Time};
 use serde_json::Value;
 
+use super::invocation::{Invocation, Terms};
 use super::session::{Session, words};
-use super::{Invocation, Terms};
 use crate::runners::Shortage;
 
 /// Its commands run in its own sandbox, which lets them write only to its folders.
@@ -21,7 +21,7 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     call.option("--config=model_reasoning_effort", Some(terms.effort.min(Effort::Xhigh)));
     call.option("--config=web_search", Some(if terms.web { "live" } else { "disabled" }));
     // Its `exclude` would replace the owner's own list, so each is emptied instead.
-    for name in terms.login.hidden_from_shell() {
+    for name in terms.hidden_from_shell {
         call.add([format!("--config=shell_environment_policy.set.{name}=\"\"").as_str()]);
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::invocation::{Invocation, Terms, those};
 use super::session::{Session, words};
-use super::{Invocation, Terms, those};
 use crate::runners::Shortage;
 
 const WEB_TOOLS: &[&str] = &["web_fetch", "google_web_search"];

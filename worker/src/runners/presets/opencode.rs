@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::invocation::{Invocation, Terms};
 use super::session::{Cause, Session, words};
-use super::{Invocation, Terms};
 use crate::runners::shortage::{Shortage, delay_in_headers};
 
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
@@ -15,7 +15,8 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     let word = |allowed: bool| if allowed { "allow" } else { "deny" };
     let mut folders = json!({"*": "deny"});
     terms.folders.iter().for_each(|folder| folders[format!("{}/*", folder.display())] = "allow".into());
-    let (shell, web) = (word(terms.shell), word(terms.web));
+    let shell = word(terms.shell);
+    let web = word(terms.web);
     let rules = json!({"edit": "allow", "bash": shell, "webfetch": web, "websearch": web, "task": word(terms.delegates), "external_directory": folders});
     call.env.push(("OPENCODE_PERMISSION".into(), rules.to_string()));
 }

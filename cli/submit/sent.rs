@@ -6,9 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Artifact, Content, Digest, FileNode, Manifest, Node, Source, paths};
-use fanwave_plan::{Name, real_path};
-
-use super::path_of;
+use fanwave_plan::{Name, names, real_path};
+use fanwave_proto::Sources;
 
 /// Reads nothing until it is asked, as few runs write where their sources are.
 pub struct SentSources {
@@ -18,8 +17,14 @@ pub struct SentSources {
     manifests: HashMap<Digest, Manifest>,
 }
 
-pub(super) fn read_table(table: Digest, blobs: &dyn Source) -> io::Result<HashMap<Name, Artifact>> {
-    Ok(serde_json::from_slice(&blobs.bytes(table)?)?)
+/// Where a source is, relative to the folder of the sources.
+pub fn path_of(name: &str, dir: &Path) -> Option<Name> {
+    let absolute = || names::relative_path(real_path(Path::new(name)).strip_prefix(dir).ok()?.to_str()?);
+    if name.starts_with('/') { absolute() } else { names::relative_path(name) }
+}
+
+pub fn read_table(table: Digest, blobs: &dyn Source) -> io::Result<Sources> {
+    Ok(fanwave_coordinator::read_sources(&blobs.bytes(table)?)?)
 }
 
 impl SentSources {
@@ -29,7 +34,7 @@ impl SentSources {
 
     fn places(&self, blobs: &dyn Source) -> io::Result<HashMap<PathBuf, Vec<Artifact>>> {
         let mut by_place = HashMap::<_, Vec<_>>::new();
-        for (key, artifact) in read_table(self.table, blobs)? {
+        for (key, artifact) in read_table(self.table, blobs)?.files {
             // The key of a model's source starts with a slash.
             if let Some(path) = path_of(key.strip_prefix('/').unwrap_or(&key), &self.dir) {
                 by_place.entry(real_path(&self.dir.join(path))).or_default().push(artifact);

@@ -7,8 +7,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fanwave_proto::v1;
-use fanwave_proto::v1::result::Outcome;
 use prost::Message;
+
+use crate::task::{Incomplete, Report};
+use crate::wire::{Header, write_report};
 
 pub struct SuspectFile(PathBuf);
 
@@ -18,24 +20,23 @@ impl SuspectFile {
     }
 
     /// `peak_bytes` is what it will hold if it takes all the room that is left.
-    pub(super) fn write(&self, head: &v1::Attempt, peak_bytes: u64) {
-        let outcome = Some(Outcome::OutOfMemory(peak_bytes));
-        let result = v1::Result { attempt: head.id, outcome, ..Default::default() };
-        let claim = v1::Claim { attempt: Some(head.clone()), age_micros: 0, result: Some(result) };
+    pub fn write(&self, header: &Header, peak_bytes: u64) {
+        let result = write_report(Report::new(header.attempt(), Err(Incomplete::OutOfMemory { peak_bytes })));
+        let claim = v1::Claim { attempt: Some(header.message().clone()), age_micros: 0, result: Some(result) };
         if let Err(error) = fs::write(&self.0, claim.encode_to_vec()) {
             tracing::warn!("cannot write {}: {error}", self.0.display());
         }
     }
 
-    pub(super) fn clear(&self) {
+    pub fn clear(&self) {
         fs::remove_file(&self.0).ok();
     }
 
     /// What an earlier process left.
-    pub fn take(&self) -> Option<(v1::Attempt, v1::Result)> {
+    pub fn take(&self) -> Option<(Header, v1::Result)> {
         let bytes = fs::read(&self.0).ok()?;
         self.clear();
         let claim = v1::Claim::decode(&bytes[..]).ok()?;
-        claim.attempt.zip(claim.result)
+        claim.attempt.map(Header::new).zip(claim.result)
     }
 }

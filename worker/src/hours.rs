@@ -60,7 +60,8 @@ fn day(text: &str) -> Option<usize> {
 
 fn minute(text: &str) -> Option<usize> {
     let (hour, minute) = text.split_once(':').unwrap_or((text, "0"));
-    let (hour, minute) = (usize::from(hour.parse::<u8>().ok()?), usize::from(minute.parse::<u8>().ok()?));
+    let hour = usize::from(hour.parse::<u8>().ok()?);
+    let minute = usize::from(minute.parse::<u8>().ok()?);
     Some(hour * 60 + minute).filter(|&total| minute < 60 && total <= DAY)
 }
 

@@ -1,0 +1,164 @@
+//! What every stage of an attempt can use, and what the stages record for its report.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use fanwave_blobs::{Layered, Parcel, Source};
+use fanwave_plan::Spend;
+
+use super::inputs::Inputs;
+use super::site::Site;
+use crate::capacity::BookedGpu;
+use crate::control::Control;
+use crate::system;
+use crate::task::{
+    Assignment, Batch, FailureKind, Incomplete, Input, InputList, Phase, Phases, Report, Results, failed_by,
+};
+use crate::wire::Coordinator;
+
+/// How many notes a report carries, and how many characters each has, at most.
+const NOTES: usize = 8;
+const NOTE_LENGTH: usize = 600;
+
+pub struct Attempt<'a> {
+    site: &'a Site,
+    assignment: Assignment,
+    control: Arc<Control>,
+    coordinator: Coordinator,
+    gpus: Vec<BookedGpu>,
+    start: Instant,
+    oom_kills_at_start: i64,
+    spent: Cell<Spend>,
+    phases: Cell<Phases>,
+    notes: RefCell<Vec<String>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(
+        site: &'a Site,
+        assignment: Assignment,
+        control: Arc<Control>,
+        coordinator: Coordinator,
+        gpus: Vec<BookedGpu>,
+    ) -> Self {
+        Self {
+            site,
+            assignment,
+            control,
+            coordinator,
+            gpus,
+            start: Instant::now(),
+            oom_kills_at_start: site.oom_kills(),
+            spent: Cell::default(),
+            phases: Cell::default(),
+            notes: RefCell::default(),
+        }
+    }
+
+    pub(super) fn site(&self) -> &'a Site {
+        self.site
+    }
+
+    pub(super) fn assignment(&self) -> &Assignment {
+        &self.assignment
+    }
+
+    pub(super) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    pub(super) fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
+    }
+
+    pub(super) fn gpus(&self) -> &[BookedGpu] {
+        &self.gpus
+    }
+
+    /// Asks the coordinator for the inputs, unless the assignment has them. A join's batches go to `take_batch`.
+    pub(super) fn list_inputs(
+        &self,
+        mut take_batch: impl FnMut(Batch) -> io::Result<()>,
+    ) -> Result<InputList, Incomplete> {
+        let mut list = InputList::default();
+        let take = |input: Input| list.add(input).map_or(Ok(()), &mut take_batch);
+        let listed = match &self.assignment.inputs {
+            Some(inputs) => inputs.iter().cloned().try_for_each(take),
+            None => self.coordinator.list_inputs(take),
+        };
+        listed.map_err(failed_by(FailureKind::CouldNotStart))?;
+        Ok(list)
+    }
+
+    /// Calls `work` with these inputs and the places that their blobs can be read from.
+    pub(super) fn with_inputs<T>(&self, list: &InputList, work: impl FnOnce(Inputs<'_>) -> T) -> T {
+        let inline: Parcel = self.assignment.inline.iter().cloned().collect();
+        let mut sources: Vec<&dyn Source> = vec![&inline];
+        if let Some(vault) = self.site.vault() {
+            sources.push(vault);
+        }
+        sources.push(self.coordinator.store());
+        work(Inputs::new(list, &Layered(sources), self.site.memo()))
+    }
+
+    /// Gives up if the attempt is stopped.
+    pub(super) fn wait_for<T>(&self, work: impl Future<Output = T>) -> Result<T, Incomplete> {
+        let runtime = &self.coordinator.store().runtime;
+        runtime.block_on(self.control.stopped().run_until_cancelled(work)).ok_or(Incomplete::Interrupted)
+    }
+
+    /// Whether a process that died of SIGKILL is likely to have been the kernel's choice.
+    pub(super) fn kernel_killed_one(&self) -> bool {
+        system::oom_kills() > self.oom_kills_at_start
+    }
+
+    pub(super) fn spent(&self) -> Spend {
+        self.spent.get()
+    }
+
+    pub(super) fn pay(&self, spend: Spend) {
+        self.spent.update(|spent| spent + spend);
+    }
+
+    pub(super) fn end_phase(&self, phase: Phase) {
+        let mut phases = self.phases.get();
+        let end = match phase {
+            Phase::Staging => &mut phases.staged,
+            Phase::Executing => &mut phases.executed,
+            Phase::Verifying => &mut phases.verified,
+        };
+        *end = self.start.elapsed();
+        self.phases.set(phases);
+    }
+
+    /// Adds a line of fanwave's own to the attempt's log.
+    pub(super) fn log(&self, line: impl std::fmt::Display) {
+        self.control.log().push(format!("[fanwave: {line}]\n").as_bytes());
+    }
+
+    /// Adds a line to the log, and to the run's report too.
+    pub(super) fn note(&self, line: &str) {
+        self.log(line);
+        let told = if self.assignment.private.details {
+            "it has a note in its log, on the submitter".to_owned()
+        } else {
+            format!("{line:.NOTE_LENGTH$}")
+        };
+        let mut notes = self.notes.borrow_mut();
+        if notes.len() < NOTES && !notes.contains(&told) {
+            notes.push(told);
+        }
+    }
+
+    /// With the attempt's times and notes.
+    pub(super) fn report(&self, outcome: Result<Results, Incomplete>) -> Report {
+        Report {
+            took: self.start.elapsed(),
+            phases: Some(self.phases.get()),
+            notes: self.notes.take(),
+            ..Report::new(self.assignment.attempt, outcome)
+        }
+    }
+}

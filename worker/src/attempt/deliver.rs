@@ -1,0 +1,122 @@
+//! The last stage: storing an attempt's results and its log, and writing its report.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fanwave_blobs::{Digest, Parcel, Source};
+use fanwave_proto::INLINE_BYTES;
+use fanwave_proto::transfer::Remote;
+use tokio_util::sync::CancellationToken;
+
+use super::context::Attempt;
+use crate::task::{FailureKind, Incomplete, Report, Results, failed_by};
+
+/// The blobs of an attempt's results.
+#[derive(Default)]
+pub struct Parcels {
+    for_coordinator: Parcel,
+    /// These stay with the submitter.
+    private: Parcel,
+}
+
+/// Results whose blobs are still in memory or in the attempt's folders.
+pub struct Collected {
+    results: Results,
+    parcels: Parcels,
+}
+
+/// Results whose blobs have been stored, or will travel in the report.
+pub struct Delivered {
+    results: Results,
+    inline: Vec<Bytes>,
+    uploaded: Parcel,
+}
+
+impl Parcels {
+    pub fn choose(&mut self, is_private: bool) -> &mut Parcel {
+        if is_private { &mut self.private } else { &mut self.for_coordinator }
+    }
+}
+
+impl Collected {
+    pub fn new(results: Results, parcels: Parcels) -> Self {
+        Self { results, parcels }
+    }
+}
+
+impl Delivered {
+    /// The uploaded files that are large enough to be worth caching.
+    pub fn large_files(&self) -> impl Iterator<Item = (Digest, &Path)> {
+        self.uploaded.files().filter(|(digest, _)| !digest.is_small())
+    }
+}
+
+pub fn deliver(attempt: &Attempt<'_>, collected: Collected) -> Result<Delivered, Incomplete> {
+    let Parcels { for_coordinator: mut uploaded, private } = collected.parcels;
+    let inline = uploaded.take_small(INLINE_BYTES);
+    keep_in_vault(attempt, &private).map_err(failed_by(FailureKind::BadOutput))?;
+    attempt.coordinator().store().upload(&uploaded, &uploaded.digests()).map_err(failed_by(FailureKind::BadOutput))?;
+    Ok(Delivered { results: collected.results, inline, uploaded })
+}
+
+fn keep_in_vault(attempt: &Attempt<'_>, parcel: &Parcel) -> io::Result<()> {
+    let Some(vault) = attempt.site().vault() else { return Ok(()) };
+    parcel.read(&parcel.digests(), &mut |digest, from| vault.insert(digest, from))
+}
+
+pub fn conclude(attempt: &Attempt<'_>, ended: Result<Delivered, Incomplete>) -> Report {
+    let mut report = match ended {
+        Ok(Delivered { results, inline, .. }) => Report { inline, ..attempt.report(Ok(results)) },
+        Err(incomplete) => attempt.report(Err(without_private_details(attempt, attempt.control().explain(incomplete)))),
+    };
+    let assignment = attempt.assignment();
+    let run = format_args!("{:010x}", assignment.run);
+    match &report.outcome {
+        Err(Incomplete::Failed(failure)) => {
+            tracing::info!(%run, unit = assignment.unit, attempt = assignment.number, error = failure.message(), "an attempt failed")
+        }
+        _ => tracing::debug!(%run, unit = assignment.unit, attempt = assignment.number, "an attempt ended"),
+    }
+    match deliver_log(attempt, &mut report.inline) {
+        Ok(log) => report.log = log,
+        Err(error) => tracing::warn!(%run, unit = assignment.unit, "its log was not kept: {error}"),
+    }
+    report
+}
+
+/// Moves a private unit's message to its log, as most kinds can quote a file, its name or an item.
+fn without_private_details(attempt: &Attempt<'_>, incomplete: Incomplete) -> Incomplete {
+    use FailureKind::{Budget, ExitCode, MissingOutput, Signal, Timeout};
+    let quotes_nothing = matches!(&incomplete, Incomplete::Failed(failure) if matches!(failure.kind(), ExitCode | Signal | Timeout | MissingOutput | Budget));
+    if quotes_nothing || !attempt.assignment().private.details {
+        return incomplete;
+    }
+    incomplete.map_message(|message| {
+        attempt.log(message);
+        "the details are in its log, on the submitter".into()
+    })
+}
+
+/// Adds a small log to `inline`.
+fn deliver_log(attempt: &Attempt<'_>, inline: &mut Vec<Bytes>) -> io::Result<Digest> {
+    let log = attempt.site().keys().blot_out(attempt.control().log().since(0));
+    let is_inline_already = inline.iter().any(|blob| *blob == log);
+    let mut parcel = Parcel::default();
+    let digest = parcel.add(log);
+    if attempt.assignment().private.details {
+        keep_in_vault(attempt, &parcel)?;
+    } else if !is_inline_already {
+        inline.extend(parcel.take_small(Digest::SMALL_BYTES));
+        let mut store = attempt.coordinator().store();
+        let one_try;
+        if attempt.control().stop().is_some() {
+            // A stop cancels the attempt's transfers, but its log is still wanted.
+            one_try = Remote { cancel: CancellationToken::new(), patience: Duration::ZERO, ..store.clone() };
+            store = &one_try;
+        }
+        store.upload(&parcel, &parcel.digests())?;
+    }
+    Ok(digest)
+}

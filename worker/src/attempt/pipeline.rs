@@ -1,0 +1,126 @@
+//! Taking an attempt, or a group that shares one process, through its stages.
+
+use super::context::Attempt;
+use super::deliver::{Delivered, conclude, deliver};
+use super::environment::Step;
+use super::stage::{StagedJob, Tree};
+use super::stdout::Stdout;
+use super::{collect, command, items, join, merge, model, sub_plan};
+use crate::process::{Folders, Launcher, Workspace};
+use crate::task::{FailureKind, Incomplete, Job, Phase, Report, Work, failed, failed_by};
+
+type Ended = Result<Delivered, Incomplete>;
+
+/// Runs attempts that share one process, or usually just one attempt. Reports each before it tidies up.
+pub fn run_together(attempts: &[Attempt<'_>], mut report: impl FnMut(Report)) {
+    let first = &attempts[0];
+    let workspaces = first.site().workspaces();
+    let mut workspace = workspaces.take().map_err(failed_by(FailureKind::CouldNotStart));
+    let ended = match (workspace.as_mut().map(Workspace::parts), attempts) {
+        (Err(incomplete), _) => attempts.iter().map(|_| Err(incomplete.clone())).collect(),
+        (Ok((folders, launcher)), [only]) => vec![run_alone(only, folders, launcher)],
+        (Ok((folders, launcher)), group) => run_group(group, folders, launcher),
+    };
+    // The first attempt holds the group's part of the budget, so it is reported last.
+    for (position, (attempt, ended)) in attempts.iter().zip(ended).enumerate().rev() {
+        let spent = attempt.assignment().work.brief().map(|_| first.spent().share(position, attempts.len()));
+        report(Report { spent, ..conclude(attempt, ended) });
+    }
+    if let Ok(workspace) = workspace {
+        workspaces.give_back(workspace);
+    }
+}
+
+fn run_alone(attempt: &Attempt<'_>, folders: &Folders, launcher: &mut dyn Launcher) -> Ended {
+    let collected = match &attempt.assignment().work {
+        Work::List(source) => items::list(attempt, source.as_ref(), folders)?,
+        Work::Join { outputs } => join::join(attempt, outputs, folders)?,
+        Work::Merge(worktree) => merge::merge(attempt, worktree, folders, launcher)?,
+        Work::Command { .. } | Work::Model { .. } | Work::Judge { .. } | Work::Finish { .. } => {
+            let staged = stage(attempt, folders, launcher)?;
+            let ran = execute(&staged, launcher);
+            return finish(staged, ran, launcher);
+        }
+    };
+    deliver(attempt, collected)
+}
+
+fn stage<'a>(
+    attempt: &'a Attempt<'a>,
+    folders: &'a Folders,
+    launcher: &mut dyn Launcher,
+) -> Result<StagedJob<'a>, Incomplete> {
+    let job = Job::of(attempt.assignment());
+    let job = job.ok_or_else(|| failed(FailureKind::CouldNotStart, "this kind of task cannot be in a group"))?;
+    let list = attempt.list_inputs(|_| Ok(()))?;
+    attempt.with_inputs(&list, |inputs| StagedJob::new(attempt, job, inputs, folders, launcher, Tree::Own))
+}
+
+fn execute(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout, Incomplete> {
+    command::run_step(staged, Step::Setup, launcher)?;
+    if staged.job().brief().is_none() {
+        return command::run_main(staged, launcher);
+    }
+    model::consult(&[staged], launcher).remove(0)?;
+    Ok(Stdout::of(staged.procedure(), staged.folders()))
+}
+
+/// Everything after the unit's own work: collecting, delivering and cleaning up.
+fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut dyn Launcher) -> Ended {
+    let attempt = staged.attempt();
+    attempt.end_phase(Phase::Executing);
+    let collected = match ran {
+        Ok(_) if sub_plan::is_written(&staged) => sub_plan::collect(&staged),
+        Ok(stdout) => collect::collect(&staged, &stdout, launcher),
+        Err(incomplete) => Err(incomplete),
+    };
+    let delivered = collected.and_then(|collected| deliver(attempt, collected));
+    let outputs_are_final = launcher.is_swept() && staged.procedure().cleanup.is_empty();
+    command::clean_up(&staged, launcher);
+    if outputs_are_final && let Ok(delivered) = &delivered {
+        delivered.large_files().for_each(|(digest, path)| staged.move_to_cache(digest, path));
+    }
+    staged.release(launcher);
+    delivered
+}
+
+/// One of a group's jobs, and how its `setup` ended.
+struct Member<'a> {
+    staged: StagedJob<'a>,
+    setup: Result<(), Incomplete>,
+}
+
+impl<'a> Member<'a> {
+    fn set_up(attempt: &'a Attempt<'a>, folders: &'a Folders, launcher: &mut dyn Launcher) -> Result<Self, Incomplete> {
+        let staged = stage(attempt, folders, launcher)?.in_a_group();
+        let setup = command::run_step(&staged, Step::Setup, launcher);
+        Ok(Self { staged, setup })
+    }
+}
+
+/// Each member has a folder of its own in the process's folder, and is set up and checked there alone.
+/// What they leave running ends when the workspace is given back.
+fn run_group(attempts: &[Attempt<'_>], folders: &Folders, launcher: &mut dyn Launcher) -> Vec<Ended> {
+    let folders_of = |attempt: &Attempt<'_>| {
+        folders.for_member(&model::label(attempt.assignment())).map_err(failed_by(FailureKind::CouldNotStart))
+    };
+    let own_folders: Vec<_> = attempts.iter().map(folders_of).collect();
+    let mut members = Vec::new();
+    for (attempt, folders) in attempts.iter().zip(&own_folders) {
+        members.push(match folders {
+            Ok(folders) => Member::set_up(attempt, folders, launcher),
+            Err(incomplete) => Err(incomplete.clone()),
+        });
+    }
+    let ready: Vec<_> =
+        members.iter().flatten().filter(|member| member.setup.is_ok()).map(|member| &member.staged).collect();
+    let verdicts = if ready.is_empty() { Vec::new() } else { model::consult(&ready, launcher) };
+    let mut verdicts = verdicts.into_iter();
+    let finish_member = |member: Result<Member<'_>, Incomplete>| {
+        let Member { staged, setup } = member?;
+        let verdict = setup.and_then(|()| verdicts.next().expect("each that was set up has a verdict"));
+        let ran = verdict.map(|()| Stdout::of(staged.procedure(), staged.folders()));
+        finish(staged, ran, launcher)
+    };
+    members.into_iter().map(finish_member).collect()
+}

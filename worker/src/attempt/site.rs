@@ -1,0 +1,82 @@
+//! What all the attempts on a worker share.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use fanwave_blobs::Store;
+
+use super::environment::Host;
+use super::memo::Memo;
+use crate::cache::Cache;
+use crate::capacity::BookedGpu;
+use crate::config::Config;
+use crate::process::Workspaces;
+use crate::runners::{Keys, Runners};
+use crate::staging::{Preference, Stager};
+use crate::system;
+
+pub struct Site {
+    name: String,
+    unit_cache: PathBuf,
+    workspaces: Workspaces,
+    stager: Stager,
+    memo: Memo,
+    runners: Runners,
+    vault: Option<Store>,
+    oom_kills: AtomicI64,
+}
+
+impl Site {
+    /// Attempts will run in folders under `work`.
+    pub fn open(config: &Config, work: &Path) -> anyhow::Result<Self> {
+        let cache = Cache::open(config.state.join("inputs"), config.cache_bytes);
+        Ok(Self {
+            name: config.name.clone(),
+            unit_cache: config.unit_cache.clone(),
+            workspaces: Workspaces::new(work, config.inherit.variables(&config.runners)),
+            stager: Stager::new(cache, Preference::of_this_process()?),
+            memo: Memo::default(),
+            runners: config.runners.clone(),
+            vault: config.submitter_of.as_ref().map(|(_, vault)| vault.clone()),
+            oom_kills: system::oom_kills().into(),
+        })
+    }
+
+    pub fn workspaces(&self) -> &Workspaces {
+        &self.workspaces
+    }
+
+    pub fn stager(&self) -> &Stager {
+        &self.stager
+    }
+
+    pub fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
+    pub fn keys(&self) -> &Keys {
+        self.runners.keys()
+    }
+
+    pub(super) fn runners(&self) -> &Runners {
+        &self.runners
+    }
+
+    /// The blobs that never leave the submitter.
+    pub(super) fn vault(&self) -> Option<&Store> {
+        self.vault.as_ref()
+    }
+
+    pub(super) fn host<'a>(&'a self, gpus: &'a [BookedGpu]) -> Host<'a> {
+        Host { worker: &self.name, cache: &self.unit_cache, gpus, inherited: self.workspaces.inherited() }
+    }
+
+    /// How many processes the kernel had killed for memory at the last refresh.
+    pub(super) fn oom_kills(&self) -> i64 {
+        self.oom_kills.load(Ordering::Relaxed)
+    }
+
+    pub fn refresh_oom_kills(&self) {
+        self.oom_kills.store(system::oom_kills(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,69 @@
+//! A blob that is being written: in memory while it is small, and in a file after that.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use fanwave_blobs::{Digest, Parcel, at, capture};
+
+pub struct Spool {
+    path: PathBuf,
+    content: Content,
+}
+
+enum Content {
+    Small(Vec<u8>),
+    Large(File),
+}
+
+impl Spool {
+    /// If it grows large it is written to `path`.
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, content: Content::Small(Vec::new()) }
+    }
+
+    /// Adds to the parcel all that `write` writes.
+    pub fn fill(
+        path: PathBuf,
+        parcel: &mut Parcel,
+        write: impl FnOnce(&mut BufWriter<Self>) -> io::Result<()>,
+    ) -> io::Result<Digest> {
+        let mut writer = BufWriter::with_capacity(64 << 10, Self::new(path));
+        write(&mut writer)?;
+        writer.into_inner()?.add_to(parcel)
+    }
+
+    pub fn copy_to(&self, path: &Path) -> io::Result<()> {
+        let copied = match &self.content {
+            Content::Small(bytes) => fs::write(path, bytes),
+            Content::Large(_) => fs::copy(&self.path, path).map(drop),
+        };
+        copied.map_err(at(path))
+    }
+
+    pub fn add_to(&self, parcel: &mut Parcel) -> io::Result<Digest> {
+        Ok(match &self.content {
+            Content::Small(bytes) => parcel.add(bytes.clone()),
+            Content::Large(_) => capture(&self.path, parcel)?.digest(),
+        })
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.content {
+            Content::Small(held) if (held.len() + bytes.len()) as u64 <= Digest::SMALL_BYTES => held.extend(bytes),
+            Content::Small(held) => {
+                let mut file = File::create(&self.path)?;
+                file.write_all(&[held, bytes].concat())?;
+                self.content = Content::Large(file);
+            }
+            Content::Large(file) => file.write_all(bytes)?,
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! The threads on which attempts and chores run, away from the main loop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fanwave_blobs::{Digest, Parcel, capture};
+use fanwave_proto::transfer::Remote;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+
+use crate::attempt::{self, Attempt, Site};
+use crate::capacity::GpuClaim;
+use crate::control::Control;
+use crate::task::{Assignment, Incomplete, Report};
+use crate::wire::Coordinator;
+
+/// An assignment that is in the ledger, and has its GPUs.
+pub struct Accepted {
+    pub assignment: Assignment,
+    pub control: Arc<Control>,
+    pub gpus: GpuClaim,
+}
+
+pub struct Executor {
+    starter: Arc<Starter>,
+    threads: TaskTracker,
+    /// A permit for each task that may run at once of those that book nothing.
+    unbooked: Arc<Semaphore>,
+    reports: mpsc::UnboundedReceiver<Report>,
+}
+
+/// What a thread needs to run attempts and report them.
+struct Starter {
+    site: Site,
+    /// A connection of its own, so that a large transfer never delays a heartbeat.
+    remote: Remote,
+    session: u64,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+impl Starter {
+    fn run(&self, group: Vec<Accepted>) {
+        let mut attempts = Vec::new();
+        let mut claims = Vec::new();
+        for Accepted { assignment, control, gpus } in group {
+            let coordinator =
+                Coordinator::new(&self.remote, assignment.attempt, self.session, control.stopped().clone());
+            attempts.push(Attempt::new(&self.site, assignment, control, coordinator, gpus.devices().into()));
+            claims.push(gpus);
+        }
+        attempt::run_together(&attempts, |report| {
+            // The coordinator may book the devices again as soon as it has a report.
+            claims.clear();
+            self.reports.send(report).ok();
+        });
+    }
+}
+
+impl Executor {
+    /// At most `most_unbooked` lists and joins run at once.
+    pub fn new(site: Site, remote: Remote, session: u64, most_unbooked: usize) -> Self {
+        let (sender, reports) = mpsc::unbounded_channel();
+        Self {
+            starter: Arc::new(Starter { site, remote, session, reports: sender }),
+            threads: TaskTracker::new(),
+            unbooked: Arc::new(Semaphore::new(most_unbooked)),
+            reports,
+        }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.starter.site
+    }
+
+    /// Starts attempts that share one process, or usually just one attempt.
+    pub fn start(&self, group: Vec<Accepted>) {
+        let starter = self.starter.clone();
+        match &group[..] {
+            [] => {}
+            [only] if only.assignment.work.is_unbooked() => self.start_in_turn(group),
+            _ => _ = self.threads.spawn_blocking(move || starter.run(group)),
+        }
+    }
+
+    /// The attempt has no thread until it has a permit.
+    fn start_in_turn(&self, alone: Vec<Accepted>) {
+        let starter = self.starter.clone();
+        let permit = self.unbooked.clone().acquire_owned();
+        self.threads.spawn(async move {
+            let Accepted { assignment, control, .. } = &alone[0];
+            match control.stopped().run_until_cancelled(permit).await {
+                Some(_permit) => _ = tokio::task::spawn_blocking(move || starter.run(alone)).await,
+                None => _ = starter.reports.send(Report::new(assignment.attempt, Err(Incomplete::Declined))),
+            }
+        });
+    }
+
+    pub async fn next_report(&mut self) -> Option<Report> {
+        self.reports.recv().await
+    }
+
+    /// Sends the coordinator a blob again, if the cache has it.
+    pub fn resupply(&self, wanted: Digest) {
+        let Some(cached) = self.site().stager().cache().find(wanted) else { return };
+        let remote = Remote { patience: Duration::ZERO, ..self.starter.remote.clone() };
+        self.threads.spawn_blocking(move || {
+            let mut parcel = Parcel::default();
+            if let Err(error) = capture(cached.path(), &mut parcel).and_then(|_| remote.upload(&parcel, &[wanted])) {
+                tracing::warn!("could not send blob {wanted} again: {error}");
+            }
+        });
+    }
+
+    /// Does a chore that may take a while.
+    pub fn in_background(&self, chore: impl FnOnce(&Site) + Send + 'static) {
+        let starter = self.starter.clone();
+        self.threads.spawn_blocking(move || chore(&starter.site));
+    }
+
+    /// Waits for every thread, and returns the reports that have not been taken.
+    pub async fn finish(&mut self) -> Vec<Report> {
+        self.threads.close();
+        self.threads.wait().await;
+        std::iter::from_fn(|| self.reports.try_recv().ok()).collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! One attempt at a task, as the coordinator has assigned it.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fanwave_plan::{Name, Resources, names};
+
+use super::brief::Brief;
+use super::input::Input;
+
+pub struct Assignment {
+    pub attempt: u64,
+    pub run: u64,
+    pub unit: String,
+    /// 1 for a task's first attempt.
+    pub number: u32,
+    /// The indices of a batch's items. Empty for any other task.
+    pub batch: Range<usize>,
+    pub booking: Booking,
+    /// Absent if there are so many that the coordinator must be asked for them.
+    pub inputs: Option<Vec<Input>>,
+    /// Small blobs among the inputs.
+    pub inline: Vec<Bytes>,
+    pub private: Private,
+    pub work: Work,
+}
+
+pub enum Work {
+    Command {
+        procedure: Procedure,
+        run: Vec<String>,
+        may_decompose: bool,
+    },
+    Model {
+        procedure: Procedure,
+        brief: Brief,
+        may_decompose: bool,
+    },
+    /// A model decides the unit's `verify`. The procedure has at most a worktree.
+    Judge {
+        procedure: Procedure,
+        brief: Brief,
+    },
+    /// Checks what the unit's sub-plan has made. `join_stdout` is a command, or empty.
+    Finish {
+        procedure: Procedure,
+        join_stdout: Vec<String>,
+    },
+    Merge(WorktreeSpec),
+    /// With no source, the items are among the inputs.
+    List(Option<ItemSource>),
+    Join {
+        outputs: Vec<String>,
+    },
+}
+
+impl Work {
+    /// Whether the coordinator books nothing for it, and so may send any number at once.
+    pub fn is_unbooked(&self) -> bool {
+        match self {
+            Self::List(_) | Self::Join { .. } => true,
+            Self::Finish { procedure, .. } => procedure.check.is_empty(),
+            Self::Command { .. } | Self::Model { .. } | Self::Judge { .. } | Self::Merge(_) => false,
+        }
+    }
+
+    pub fn brief(&self) -> Option<&Brief> {
+        match self {
+            Self::Model { brief, .. } | Self::Judge { brief, .. } => Some(brief),
+            _ => None,
+        }
+    }
+}
+
+/// What a unit has around its command or its model.
+#[derive(Default)]
+pub struct Procedure {
+    /// Like the next two, a program and its arguments with their placeholders, or empty.
+    pub setup: Vec<String>,
+    pub check: Vec<String>,
+    pub cleanup: Vec<String>,
+    pub env: HashMap<String, String>,
+    pub timeout: Option<Duration>,
+    /// `.` stands for the files that the task creates or changes.
+    pub outputs: Vec<String>,
+    /// For each output that has one, its JSON Schema.
+    pub schemas: HashMap<String, String>,
+    /// Its standard output is a result, and not only part of the log.
+    pub keeps_stdout: bool,
+    /// In a sub-plan, the id that its own map gives the unit.
+    pub own_name: Option<String>,
+    pub item_source: Option<ItemSource>,
+    /// Whether the unit takes several items to a process.
+    pub is_batched: bool,
+    /// For a whole task that lists its own items: how many go to each process, one after another.
+    pub items_in_turn: Option<usize>,
+    pub worktree: Option<WorktreeSpec>,
+}
+
+impl Procedure {
+    pub fn is_writer(&self) -> bool {
+        self.worktree.as_ref().is_some_and(|tree| tree.may_change.is_some())
+    }
+
+    /// The file that the unit's items are the lines of.
+    pub fn list_file(&self) -> Option<Name> {
+        self.item_source.as_ref()?.list_file()
+    }
+}
+
+/// The `check` of one of a merge's writers.
+pub struct Check {
+    pub writer: String,
+    pub procedure: Procedure,
+}
+
+pub enum ItemSource {
+    Range(RangeInclusive<i64>),
+    Glob(String),
+    Lines(String),
+}
+
+impl ItemSource {
+    /// The file that the items are the lines of.
+    pub fn list_file(&self) -> Option<Name> {
+        if let Self::Lines(path) = self { names::relative_path(path) } else { None }
+    }
+}
+
+#[derive(Clone)]
+pub struct WorktreeSpec {
+    /// The commit to start from.
+    pub base: String,
+    /// The commit that the submitter has.
+    pub head: String,
+    /// For a writer, the paths that it may change.
+    pub may_change: Option<Vec<String>>,
+}
+
+/// What stays with the submitter. Nothing does by default.
+#[derive(Default)]
+pub struct Private {
+    /// The log, any message that could quote a file, and all that a sub-plan is sent with.
+    pub details: bool,
+    pub outputs: HashSet<String>,
+    pub stdout: bool,
+    pub changes: bool,
+    /// The list of items, and their marks.
+    pub items: bool,
+    pub failed_items: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Booking {
+    pub resources: Resources,
+    pub gpus: Vec<GpuBooking>,
+    pub runner: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct GpuBooking {
+    pub id: String,
+    /// Absent for the whole device.
+    pub share_bytes: Option<u64>,
+}

@@ -1,0 +1,74 @@
+//! A procedure that is carried out in a folder: that of an assignment, or in a merge that of a writer's check.
+
+use super::assignment::{Assignment, Procedure, Work};
+use super::brief::Brief;
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub assignment: &'a Assignment,
+    /// Whose procedure it is.
+    pub unit: &'a str,
+    pub procedure: &'a Procedure,
+    pub action: Action<'a>,
+    /// It may answer with a sub-plan.
+    pub may_decompose: bool,
+}
+
+/// What happens between `setup` and `check`.
+#[derive(Clone, Copy)]
+pub enum Action<'a> {
+    Command(&'a [String]),
+    Model(&'a Brief),
+    Judge(&'a Brief),
+    /// The outputs are among the inputs. This command, unless it is empty, joins the standard outputs.
+    Finish(&'a [String]),
+    /// Nothing, as only the `check` is wanted.
+    CheckOnly,
+}
+
+impl<'a> Job<'a> {
+    /// `None` for a merge, a list and a join, which have no procedure.
+    pub fn of(assignment: &'a Assignment) -> Option<Self> {
+        let (procedure, action, may_decompose) = match &assignment.work {
+            Work::Command { procedure, run, may_decompose } => (procedure, Action::Command(run), *may_decompose),
+            Work::Model { procedure, brief, may_decompose } => (procedure, Action::Model(brief), *may_decompose),
+            Work::Judge { procedure, brief } => (procedure, Action::Judge(brief), false),
+            Work::Finish { procedure, join_stdout } => (procedure, Action::Finish(join_stdout), false),
+            Work::Merge(_) | Work::List(_) | Work::Join { .. } => return None,
+        };
+        Some(Self { assignment, unit: &assignment.unit, procedure, action, may_decompose })
+    }
+
+    /// The check of `unit`, run as part of another assignment.
+    pub fn check_only(assignment: &'a Assignment, unit: &'a str, procedure: &'a Procedure) -> Self {
+        Self { assignment, unit, procedure, action: Action::CheckOnly, may_decompose: false }
+    }
+
+    /// 1 for a task's first attempt, and for a check that a merge runs.
+    pub fn attempt_number(self) -> u32 {
+        if matches!(self.action, Action::CheckOnly) { 1 } else { self.assignment.number }
+    }
+
+    /// Empty if it has none.
+    pub fn command(self) -> &'a [String] {
+        match self.action {
+            Action::Command(words) | Action::Finish(words) => words,
+            Action::Model(_) | Action::Judge(_) | Action::CheckOnly => &[],
+        }
+    }
+
+    pub fn brief(self) -> Option<&'a Brief> {
+        match self.action {
+            Action::Model(brief) | Action::Judge(brief) => Some(brief),
+            Action::Command(_) | Action::Finish(_) | Action::CheckOnly => None,
+        }
+    }
+
+    pub fn is_judge(self) -> bool {
+        matches!(self.action, Action::Judge(_))
+    }
+
+    pub fn is_finish(self) -> bool {
+        matches!(self.action, Action::Finish(_))
+    }
+}

@@ -1,0 +1,15 @@
+//! The worker's own types for a task: what it is asked to do, what it is given, and how it ends.
+
+mod assignment;
+mod brief;
+mod input;
+mod job;
+mod outcome;
+mod text;
+
+pub use assignment::{Assignment, Booking, Check, GpuBooking, ItemSource, Private, Procedure, Work, WorktreeSpec};
+pub use brief::Brief;
+pub use input::{Batch, Changes, Input, InputFile, InputList, Role};
+pub use job::Job;
+pub use outcome::{FailureKind, Incomplete, Phase, Phases, Report, Results, Unavailable, failed, failed_by};
+pub use text::{MESSAGE_BYTES_KEPT, shorten};

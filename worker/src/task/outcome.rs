@@ -1,0 +1,172 @@
+//! How an attempt ends. Every text here is bounded when it is made.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fanwave_blobs::{Artifact, Digest};
+use fanwave_plan::Spend;
+use fanwave_proto::Sources;
+
+use super::text::{MESSAGE_BYTES_KEPT, shorten};
+
+pub struct Report {
+    pub attempt: u64,
+    pub outcome: Result<Results, Incomplete>,
+    pub took: Duration,
+    pub log: Digest,
+    /// Small blobs that travel with it.
+    pub inline: Vec<Bytes>,
+    /// Present if it had a model.
+    pub spent: Option<Spend>,
+    pub phases: Option<Phases>,
+    /// What the run's owner must be told.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// With no log, no time and no notes.
+    pub fn new(attempt: u64, outcome: Result<Results, Incomplete>) -> Self {
+        Self {
+            attempt,
+            outcome,
+            took: Duration::ZERO,
+            log: Digest::empty(),
+            inline: Vec::new(),
+            spent: None,
+            phases: None,
+            notes: Vec::new(),
+        }
+    }
+}
+
+/// What a completed attempt yields. `outputs` are in the order in which the unit declares them, and
+/// `changes` is a git bundle.
+pub enum Results {
+    Made { outputs: Vec<Artifact>, stdout: Option<Digest>, changes: Option<Digest> },
+    Listed { items: Digest, marks: Digest, count: u32 },
+    Joined { outputs: Vec<Artifact>, stdout: Digest, failed_items: Digest },
+    SubPlan { map: String, sources: Box<Sources>, changes: Option<Digest> },
+    Judged,
+}
+
+/// When each phase ended, from the attempt's start. Zero if it did not.
+#[derive(Clone, Copy, Default)]
+pub struct Phases {
+    pub staged: Duration,
+    pub executed: Duration,
+    pub verified: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Staging,
+    Executing,
+    Verifying,
+}
+
+/// Why an attempt has no results.
+#[derive(Clone, Debug)]
+pub enum Incomplete {
+    Failed(Failure),
+    OutOfMemory {
+        peak_bytes: u64,
+    },
+    /// It was stopped after a command had started.
+    Interrupted,
+    /// It was handed back before any command started.
+    Declined,
+    Unavailable(Unavailable),
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    kind: FailureKind,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    CouldNotStart,
+    Setup,
+    ExitCode,
+    Signal,
+    Timeout,
+    MissingOutput,
+    BadOutput,
+    Check,
+    DiskFull,
+    Items,
+    Schema,
+    Verdict,
+    Model,
+    Budget,
+    Paths,
+    Merge,
+    SubPlan,
+}
+
+/// Its runner is out of credit or rate-limited, and another may take the task.
+#[derive(Clone, Debug)]
+pub struct Unavailable {
+    why: String,
+    rest: Duration,
+    passes: bool,
+}
+
+pub fn failed(kind: FailureKind, message: impl Into<String>) -> Incomplete {
+    Incomplete::Failed(Failure { kind, message: shorten(message.into(), MESSAGE_BYTES_KEPT) })
+}
+
+/// A failure of this kind, unless the cause is a full disk.
+pub fn failed_by(kind: FailureKind) -> impl Fn(io::Error) -> Incomplete {
+    move |error| match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            failed(FailureKind::DiskFull, format!("the disk is full: {error}"))
+        }
+        _ => failed(kind, error.to_string()),
+    }
+}
+
+impl Incomplete {
+    /// Replaces its message, if it has one.
+    pub fn map_message(self, change: impl FnOnce(&str) -> String) -> Self {
+        match self {
+            Self::Failed(failure) => failed(failure.kind, change(&failure.message)),
+            Self::Unavailable(Unavailable { why, rest, passes }) => {
+                Self::Unavailable(Unavailable::new(change(&why), rest, passes))
+            }
+            Self::OutOfMemory { .. } | Self::Interrupted | Self::Declined => self,
+        }
+    }
+}
+
+impl Failure {
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl Unavailable {
+    /// With `passes` it is a rate limit, which is over after `rest`.
+    pub fn new(why: String, rest: Duration, passes: bool) -> Self {
+        Self { why: shorten(why, MESSAGE_BYTES_KEPT), rest, passes }
+    }
+
+    pub fn why(&self) -> &str {
+        &self.why
+    }
+
+    /// For how long the runner is best left alone.
+    pub fn rest(&self) -> Duration {
+        self.rest
+    }
+
+    pub fn passes(&self) -> bool {
+        self.passes
+    }
+}

@@ -1,0 +1,131 @@
+//! Reading an assignment.
+
+use std::time::Duration;
+
+use fanwave_plan::Effort;
+use fanwave_proto::v1::assignment::Work as WorkMessage;
+use fanwave_proto::v1::item_source::Source;
+use fanwave_proto::{Malformed, v1};
+
+use super::header::Header;
+use super::input::read_input;
+use crate::task::{Assignment, Brief, Check, ItemSource, Private, Procedure, Work, WorktreeSpec};
+
+/// How many assignments, this one and those right after it, go to one process.
+pub fn group_size(message: &v1::Assignment) -> usize {
+    match &message.work {
+        Some(WorkMessage::Model(model)) => model.group_size.max(1) as usize,
+        _ => 1,
+    }
+}
+
+pub fn read_assignment(message: v1::Assignment) -> Result<Assignment, Malformed> {
+    let header = Header::new(message.attempt.ok_or(Malformed("assignment"))?);
+    let first = header.message().first as usize;
+    let inputs = message.inputs.into_iter().map(read_input).collect::<Result<_, _>>()?;
+    Ok(Assignment {
+        attempt: header.attempt(),
+        run: header.message().run,
+        unit: message.unit,
+        number: message.number,
+        batch: first..first + header.message().count as usize,
+        booking: header.booking(),
+        inputs: (!message.more_inputs).then_some(inputs),
+        inline: message.inline,
+        private: message.private.map(private).unwrap_or_default(),
+        work: work(message.work.ok_or(Malformed("kind of work"))?)?,
+    })
+}
+
+pub(super) fn read_check(message: v1::Check) -> Check {
+    Check { writer: message.writer, procedure: procedure(message.procedure) }
+}
+
+fn work(message: WorkMessage) -> Result<Work, Malformed> {
+    Ok(match message {
+        WorkMessage::Command(work) => {
+            Work::Command { procedure: procedure(work.procedure), run: work.run, may_decompose: work.may_decompose }
+        }
+        WorkMessage::Model(work) => Work::Model {
+            procedure: procedure(work.procedure),
+            brief: brief(work.brief),
+            may_decompose: work.may_decompose,
+        },
+        WorkMessage::Judge(work) => Work::Judge {
+            procedure: Procedure { worktree: work.worktree.map(worktree), ..Procedure::default() },
+            brief: brief(work.brief),
+        },
+        WorkMessage::Finish(work) => {
+            Work::Finish { procedure: procedure(work.procedure), join_stdout: work.join_stdout }
+        }
+        WorkMessage::Merge(work) => Work::Merge(worktree(work.worktree.ok_or(Malformed("merge"))?)),
+        WorkMessage::List(work) => Work::List(work.source.and_then(item_source)),
+        WorkMessage::Join(work) => Work::Join { outputs: work.outputs },
+    })
+}
+
+fn procedure(message: Option<v1::Procedure>) -> Procedure {
+    let message = message.unwrap_or_default();
+    Procedure {
+        setup: message.setup,
+        check: message.check,
+        cleanup: message.cleanup,
+        env: message.env,
+        timeout: message.timeout_micros.map(Duration::from_micros),
+        outputs: message.outputs,
+        schemas: message.schemas,
+        keeps_stdout: message.keeps_stdout,
+        own_name: message.own_name,
+        item_source: message.item_source.and_then(item_source),
+        is_batched: message.batched,
+        items_in_turn: (message.items_in_turn > 0).then_some(message.items_in_turn as usize),
+        worktree: message.worktree.map(worktree),
+    }
+}
+
+fn item_source(message: v1::ItemSource) -> Option<ItemSource> {
+    Some(match message.source? {
+        Source::Range(range) => ItemSource::Range(range.first..=range.last),
+        Source::Glob(pattern) => ItemSource::Glob(pattern),
+        Source::Lines(path) => ItemSource::Lines(path),
+    })
+}
+
+fn worktree(message: v1::Worktree) -> WorktreeSpec {
+    WorktreeSpec { base: message.base, head: message.head, may_change: message.is_writer.then_some(message.paths) }
+}
+
+fn private(message: v1::Private) -> Private {
+    Private {
+        details: true,
+        outputs: message.outputs.into_iter().collect(),
+        stdout: message.stdout,
+        changes: message.changes,
+        items: message.items,
+        failed_items: message.failed_items,
+    }
+}
+
+fn brief(message: Option<v1::Brief>) -> Brief {
+    let message = message.unwrap_or_default();
+    Brief {
+        ask: message.ask,
+        clauses: message.clauses,
+        unit_type: message.r#type.parse().ok(),
+        prompt: message.prompt,
+        note: message.note,
+        verify: message.verify,
+        described: message.described,
+        true_names: message.true_names,
+        item_count: (message.item_count > 0).then_some(message.item_count),
+        effort: message.effort.parse().unwrap_or(Effort::Medium),
+        capabilities: message.capabilities,
+        in_place: message.in_place,
+        last_error: message.last_error,
+        is_budgeted: message.budgeted,
+        has_dollar_budget: message.has_dollar_budget,
+        tools_allowed: message.tools_allowed.map(|tools| tools.names),
+        tools_denied: message.tools_denied,
+        is_invalidator: message.is_invalidator,
+    }
+}
