@@ -126,9 +126,9 @@ pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<(
     if !refusals.is_empty() {
         bail!(refusals.join("\n"));
     }
-    run.notes.extend(notes);
+    let notes = [run.notes(), &notes].concat();
     look_ahead(&mut run, &lab);
-    print(&fanwave_core::forecast(run, &lab), global.json)
+    print(&fanwave_core::forecast(run, &lab), notes, global.json)
 }
 
 fn described(path: &Path) -> anyhow::Result<Vec<WorkerSpec>> {
@@ -248,14 +248,14 @@ fn count_items(plan: &Plan, dir: &Path, estimates: &mut Estimates) -> Vec<String
     notes
 }
 
-fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Result<()> {
+fn print(Forecast { run, finish, bound }: &Forecast, notes: Vec<String>, json: bool) -> anyhow::Result<()> {
     #[derive(Serialize)]
     struct Printed {
         lower_bound_seconds: f64,
         #[serde(flatten)]
         report: Report,
     }
-    let plan = &run.plan;
+    let plan = run.plan();
     let path = run.actual_path();
     let planned = CriticalPath::of(plan);
     let as_view =
@@ -268,6 +268,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
             run: "forecast".into(),
             limited_by: Some(bound.limit.to_string()),
             usage: None,
+            notes,
             ..views::progress(run, *finish)
         };
         let units = order.iter().map(|&unit| v1::UnitView { usage: None, ..views::unit(run, unit) }.into()).collect();
@@ -296,7 +297,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, json: bool) -> anyhow::Resu
         ["WAVE", "UNIT", "SHAPE", "NEEDS", "MODEL", "NEXT MODEL", "EFFORT", "MACHINE", "RUNNER-UP", "START", "END"],
         order.iter().take(ROWS).map(row),
     );
-    let notes: String = run.notes.iter().map(|note| format!("Note: {note}\n")).collect();
+    let notes: String = notes.iter().map(|note| format!("Note: {note}\n")).collect();
     let left_out = rows_left_out(order.len());
     let chain = chain(&critical_path.units, path.len());
     Ok(show::print(format_args!(

@@ -1,17 +1,43 @@
 //! Between the worker's messages and the core's types.
 
 use fanwave_core::{
-    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Load, Outcome, Part, Report, RunId,
-    Start, TaskId, WorkerSpec,
+    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Hello, Load, Outcome, Part, Report,
+    RunId, Start, TaskId, WorkerSpec,
 };
-use fanwave_plan::{Micros, SubPlan, Unit, UnitId};
+use fanwave_plan::{Micros, UnitId};
 use fanwave_proto::v1::completed::Results as WireResults;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome as Wire;
-use fanwave_proto::{Malformed, digest, v1};
+use fanwave_proto::{Malformed, PROTOCOLS, digest, v1};
 
-use crate::product::{Product, Results, SubPlanResults};
-use crate::store::Positional;
+use crate::product::{Positional, Product, Results, StoredResults, SubPlanResults};
+
+/// A worker's hello.
+pub struct Greeting {
+    /// Without its claims.
+    pub hello: Hello,
+    /// Each without its report, and with its result if it has one.
+    pub claims: Vec<(Claim, Option<Returned>)>,
+    pub version: String,
+    pub protocol: u32,
+    pub warning: Option<String>,
+}
+
+/// What a worker says after its hello.
+pub enum Note {
+    Result(Box<Returned>),
+    Load { load: Load, warning: Option<String> },
+    Remeasured(Box<WorkerSpec>),
+    Goodbye,
+}
+
+/// A result: what the core is told of it, and what the engine keeps.
+pub struct Returned {
+    pub attempt: AttemptId,
+    pub report: Report,
+    pub product: Product<StoredResults>,
+    pub phases: Option<v1::Phases>,
+}
 
 pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
     let gpus = capacity.gpus.into_iter().map(|gpu| {
@@ -25,7 +51,35 @@ pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
     WorkerSpec { total: capacity.total.unwrap_or_default().into(), gpus: gpus.collect(), ..spec }
 }
 
-pub fn spec(hello: &v1::Hello) -> WorkerSpec {
+/// This parses any sub-plan among the claims.
+pub fn greeting(hello: v1::Hello, claims: Vec<v1::Claim>) -> Result<Greeting, Malformed> {
+    let read = |held: v1::Claim| {
+        let head = held.attempt.ok_or(Malformed("claim"))?;
+        let result = held.result.as_ref().map(returned).transpose()?;
+        if result.as_ref().is_some_and(|result| result.attempt.0 != head.id) {
+            return Err(Malformed("claim"));
+        }
+        Ok((claim(head, held.age_micros), result))
+    };
+    let spec = spec(&hello);
+    let mut now = hello.load.unwrap_or_default();
+    Ok(Greeting {
+        warning: now.warning.take(),
+        hello: Hello {
+            spec,
+            home: hello.home,
+            session: hello.session,
+            dial: hello.dial,
+            load: load(now),
+            claims: Vec::new(),
+        },
+        claims: claims.into_iter().map(read).collect::<Result<_, _>>()?,
+        version: hello.version,
+        protocol: hello.newest_protocol.min(*PROTOCOLS.end()),
+    })
+}
+
+fn spec(hello: &v1::Hello) -> WorkerSpec {
     let (name, capabilities) = (hello.name.as_str().into(), hello.capabilities.clone());
     let spec = WorkerSpec {
         name,
@@ -103,25 +157,21 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
     }
 }
 
-/// What the core is told of a result, and what the shell keeps of it. `task` is absent if the
-/// attempt is not known, or its unit is in a sub-plan that has yet to be grafted again.
-pub fn report(result: &v1::Result, task: Option<(&Unit, Part)>) -> Result<(Report, Product), Malformed> {
-    let mut product =
-        Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
+/// Whether [`returned`] has a map to parse.
+pub fn has_sub_plan(result: &v1::Result) -> bool {
+    let Some(Wire::Completed(completed)) = &result.outcome else { return false };
+    matches!(completed.results, Some(WireResults::SubPlan(_))) || completed.legacy_sub_plan.is_some()
+}
+
+pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
+    let mut stored = StoredResults::Named(None);
     let outcome = match result.outcome.as_ref().ok_or(Malformed("result"))? {
         Wire::Completed(completed) => {
-            product.results = results(completed, task)?.map(Results::shared);
-            match product.results.as_deref() {
-                Some(results @ Results::SubPlan(sub_plan)) => {
-                    Outcome::Decomposed(results.to_yield(), Box::new(SubPlan::new(sub_plan.map.clone())))
-                }
-                Some(results) => Outcome::Completed(results.to_yield()),
-                // Results by position cannot be read without their unit, so the task runs again.
-                None if task.is_none() => Outcome::Interrupted,
-                None => Outcome::Failed(Failure::new(
-                    FailureKind::BadOutput,
-                    "its worker reported other results than it has",
-                )),
+            stored = results(completed)?;
+            match &stored {
+                StoredResults::Named(Some(results)) => outcome_of(results),
+                // Results by position can be read only with their unit. If that is not known, the task runs again.
+                _ => Outcome::Interrupted,
             }
         }
         Wire::Failed(failed) => Outcome::Failed(Failure::new(failure_kind(failed.kind()), &failed.message)),
@@ -132,14 +182,27 @@ pub fn report(result: &v1::Result, task: Option<(&Unit, Part)>) -> Result<(Repor
             Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros), passes: short.passes }
         }
     };
-    Ok((Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() }, product))
+    let report = Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() };
+    let product = Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
+    let product = product.map_results(|_| stored);
+    Ok(Returned { attempt: AttemptId(result.attempt), report, product, phases: result.phases })
 }
 
-/// `None` if they are not what the task yields.
-fn results(completed: &v1::Completed, task: Option<(&Unit, Part)>) -> Result<Option<Results>, Malformed> {
+fn outcome_of(results: &Results) -> Outcome {
+    match results.sub_plan().map(SubPlanResults::check) {
+        None => Outcome::Completed(results.to_yield()),
+        Some(Ok(plan)) => Outcome::Decomposed(results.to_yield(), Box::new(plan)),
+        Some(Err(why)) => Outcome::Failed(Failure::of_sub_plan(&why)),
+    }
+}
+
+fn results(completed: &v1::Completed) -> Result<StoredResults, Malformed> {
     let Some(named) = &completed.results else {
         let positional = Positional::of_message(completed)?;
-        return Ok(task.and_then(|(unit, part)| positional.into_results(unit, part)));
+        return Ok(match positional.as_sub_plan() {
+            Some(results) => StoredResults::Named(Some(results.shared())),
+            None => StoredResults::Positional(Box::new(positional)),
+        });
     };
     let results = match named {
         WireResults::Made(made) => Results::Made {
@@ -164,7 +227,7 @@ fn results(completed: &v1::Completed, task: Option<(&Unit, Part)>) -> Result<Opt
         })),
         WireResults::Judged(_) => Results::Judged,
     };
-    Ok(task.is_none_or(|(unit, part)| results.fits(unit, part)).then_some(results))
+    Ok(StoredResults::Named(Some(results.shared())))
 }
 
 fn failure_kind(kind: Kind) -> FailureKind {

@@ -11,7 +11,9 @@ use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
 
 use crate::clock::wall_time;
-use crate::store::{Blobs, Journal, Line, Paths, Purpose, RunRow, is_disk_full, read_sources};
+use crate::product::read_sources;
+use crate::store::{Blobs, Journal, Paths, Purpose, is_disk_full};
+use crate::stored::{Line, RunRow, StoredLine};
 
 /// A blob that no run names may belong to a submission that is still arriving.
 const UNCLAIMED_FOR: Micros = Micros::from_secs(24 * 3600);
@@ -177,9 +179,17 @@ impl Named {
             anyhow::Ok(map)
         };
         let map = read_submission();
-        let replayed = journal.replay(row.id(), |Line(entry, product)| {
-            has_private_units |=
-                matches!(&entry.record, Record::Decomposed { sub_plan, .. } if is_private(&sub_plan.map));
+        let replayed = journal.replay(row.id(), 0, |line| {
+            let Line(entry, product) = match line {
+                StoredLine::Entry(line) => *line,
+                StoredLine::SubPlan { sub_plan, .. } => {
+                    has_private_units |= is_private(&sub_plan.map);
+                    return Ok(());
+                }
+            };
+            if let Record::Grafted { sub_plan, .. } = &entry.record {
+                has_private_units |= sub_plan.plan().units.iter().any(|unit| unit.settings.local_only);
+            }
             if let Some(product) = product {
                 let results = product.artifacts();
                 named.has_results |= results.iter().any(|result| result.digest().size > 0);

@@ -48,11 +48,16 @@ pub(crate) fn learnt(run: &Run) -> Vec<(u64, Micros)> {
         .estimates()
         .families()
         .filter_map(|(name, took)| Some((name, took.filter(|took| *took >= WORTH_REMEMBERING)?)));
-    let units = remembered(&run.plan).filter(|&unit| run.unit_state(unit) == UnitState::Completed).filter_map(|unit| {
-        let task = run.shown_task(unit);
-        let took =
-            if run.items(unit).is_some() { run.estimates().measured(unit)? } else { task.ended - task.started()? };
-        (took >= WORTH_REMEMBERING || run.plan[unit].minutes.is_some()).then(|| (unit_key(&run.plan[unit]), took))
-    });
+    let units =
+        remembered(run.plan()).filter(|&unit| run.unit_state(unit) == UnitState::Completed).filter_map(|unit| {
+            let task = run.shown_task(unit);
+            let took = if run.items(unit).is_some() {
+                run.estimates().measured(unit)?
+            } else {
+                task.ended - task.started()?
+            };
+            (took >= WORTH_REMEMBERING || run.plan()[unit].minutes.is_some())
+                .then(|| (unit_key(&run.plan()[unit]), took))
+        });
     families.map(|(name, took)| (key(&name), took)).chain(units).collect()
 }

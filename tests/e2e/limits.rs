@@ -67,3 +67,17 @@ fn many_units_list_their_items_without_a_thread_each() {
     run.wait().exits(0);
     assert!(most_threads < 25, "the worker had {most_threads} threads");
 }
+
+#[test]
+fn an_output_that_is_nested_past_the_longest_path_fails_only_its_unit() {
+    let rig = Rig::lab(&["w"]);
+    let nest = |id: &str, hundreds: u32| {
+        let run = format!(
+            "mkdir {id}; cd {id}; h=$(printf 'd/%.0s' $(seq 100)); for n in $(seq {hundreds}); do mkdir -p $h; cd -P $h; done"
+        );
+        json!({"id": id, "outputs": [id], "run": run})
+    };
+    let report = rig.map(json!([nest("deep", 12), nest("endless", 22)])).run("", 1);
+    assert_eq!(report["units"]["deep"]["state"], "completed");
+    assert!(report["units"]["endless"]["error"].as_str().unwrap().contains("File name too long"), "{report}");
+}

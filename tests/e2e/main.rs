@@ -31,6 +31,7 @@ mod readmes;
 mod recursion;
 mod reports;
 mod repositories;
+mod restarts;
 mod results;
 mod resuming;
 mod reuse;

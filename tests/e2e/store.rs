@@ -1,6 +1,6 @@
 //! Stores of other versions.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::rig::*;
 
@@ -21,24 +21,26 @@ fn lab_from(fixture: &Path) -> Rig {
     rig
 }
 
+fn data() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data")
+}
+
+fn run_titled(rig: &Rig, title: &str) -> String {
+    let runs = rig.call("status --json").exits(0).json();
+    runs["runs"].as_array().unwrap().iter().find(|run| run["title"] == title).unwrap()["run"].as_str().unwrap().into()
+}
+
 /// Each fixture has a run of `ended.json` that failed, and one of `waiting.json` that awaits approval.
 #[test]
 fn every_stored_format_opens_whole() {
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
     let fixtures: Vec<_> = (1..)
-        .map(|format| data.join(format!("store-format-{format}")))
+        .map(|format| data().join(format!("store-format-{format}")))
         .take_while(|fixture| fixture.exists())
         .collect();
     for fixture in &fixtures {
         let mut rig = lab_from(fixture);
-        let runs = rig.call("status --json").exits(0).json();
-        let id = |title: &str| {
-            runs["runs"].as_array().unwrap().iter().find(|run| run["title"] == title).unwrap()["run"]
-                .as_str()
-                .unwrap()
-                .to_owned()
-        };
-        let (ended, waiting) = (id("ended.json"), id("waiting.json"));
+        let ended = run_titled(&rig, "ended.json");
+        let waiting = run_titled(&rig, "waiting.json");
         rig.call(&format!("status {ended}")).says("| it broke").says("squares[2]").says("Blocked: after");
         rig.call(&format!("fetch {ended} --out out")).exits(0);
         assert_eq!([rig.read("out/squares/3"), rig.read("out/long.txt").lines().count().to_string()], ["9\n", "5000"]);
@@ -56,6 +58,41 @@ fn every_stored_format_opens_whole() {
         }
     }
     assert!(!fixtures.is_empty());
+}
+
+#[test]
+fn a_stored_sub_plan_goes_on_and_a_completed_run_keeps_its_logs_and_outputs() {
+    for fixture in ["store-format-1b", "store-format-3"] {
+        let mut rig = lab_from(&data().join(fixture));
+        let completed = run_titled(&rig, "completed.json");
+        let nested = run_titled(&rig, "nested.json");
+        assert_eq!(rig.call(&format!("status {completed} --json")).json()["state"], "completed");
+        rig.call(&format!("logs {completed} sum")).says("adding");
+        rig.call(&format!("logs {completed} cubes[4]")).says("cubing");
+        rig.call(&format!("fetch {completed} --out out")).exits(0);
+        assert_eq!(rig.read("out/sum.txt"), "225\n");
+
+        rig.start_coordinator();
+        rig.add_worker("w");
+        rig.call(&format!("approve {nested} parent.b")).exits(0);
+        let report = rig.call(&format!("watch {nested} --json")).exits(0).json();
+        assert_eq!(report["units"]["parent.a"]["attempts"], 2);
+        rig.call(&format!("fetch {nested} --out out")).exits(0);
+        assert_eq!(rig.read("out/both.txt"), "one\none\n");
+        let retried = rig.call(&format!("retry {nested} --json --out again")).exits(0).json();
+        assert_eq!(["parent.a", "parent.b"].map(|unit| retried["units"][unit]["reused"] == true), [true; 2]);
+    }
+}
+
+/// Later formats tie a cached result to the variables of the machine that made it.
+#[test]
+fn what_the_first_release_cached_is_still_found() {
+    let mut rig = lab_from(&data().join("store-format-1b"));
+    rig.add_worker("w");
+    rig.write("completed.json", std::fs::read(data().join("completed.json")).unwrap());
+    let report = rig.call("run completed.json --json --out out").exits(0).json();
+    assert_eq!(["cubes", "sum"].map(|unit| report["units"][unit]["reused"] == true), [true; 2]);
+    assert_eq!(rig.read("out/sum.txt"), "225\n");
 }
 
 #[test]

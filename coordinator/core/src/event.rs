@@ -1,6 +1,6 @@
 //! What goes into the core, and what comes out.
 
-use fanwave_plan::{Micros, Name, Spend, SubPlan, UnitId};
+use fanwave_plan::{Micros, Name, Plan, Spend, UnitId};
 
 use crate::{AttemptId, Booking, Entry, Failure, Load, Run, RunId, TaskId, WorkerId, WorkerRecord, WorkerSpec, Yield};
 
@@ -60,17 +60,18 @@ pub struct Claim {
     pub report: Option<Report>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub outcome: Outcome,
     pub took: Micros,
     pub spent: Spend,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Outcome {
     Completed(Yield),
-    Decomposed(Yield, Box<SubPlan>),
+    /// With a sub-plan that has been checked on its own.
+    Decomposed(Yield, Box<Plan>),
     Failed(Failure),
     OutOfMemory {
         peak_bytes: u64,
@@ -88,17 +89,18 @@ pub enum Outcome {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Reuse {
     Miss,
     /// With the family of the model that made it, if one did.
     Hit(Yield, Option<Name>),
-    Decomposed(Yield, Box<SubPlan>),
+    /// With a sub-plan that has been checked on its own.
+    Decomposed(Yield, Box<Plan>),
     /// The earlier run halved this batch, so its halves may be there.
     Halved,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Effect {
     /// Append to a run's journal.
     Record(RunId, Entry),

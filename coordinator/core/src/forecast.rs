@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use fanwave_plan::{Micros, UnitId};
 
 use crate::{
-    Bound, Config, Core, Effect, Event, Hello, Load, Outcome, Part, Report, Reuse, Run, RunId, TaskId, WorkerSpec,
+    AttemptId, Bound, Config, Core, Effect, Event, Hello, Load, Outcome, Part, Report, Reuse, Run, TaskId, WorkerSpec,
     Yield,
 };
 
@@ -19,20 +19,16 @@ pub struct Forecast {
 
 /// How `run`, which has not started, would go on an idle `lab`. Approvals are taken as given.
 pub fn forecast(run: Run, lab: &[WorkerSpec]) -> Forecast {
-    let estimates = run.estimates.clone();
+    let estimates = run.estimates().clone();
     simulate(run, lab, |unit| estimates.per_task(unit).time)
 }
 
 /// Likewise, if each task of a unit really `takes` this long, whatever was estimated.
 pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> Micros) -> Forecast {
     let bound = run.lower_bound(lab);
-    let (id, plan, estimates) = (run.id, run.plan.clone(), run.estimates.clone());
-    run.approved.extend(plan.ids().filter(|&unit| plan[unit].settings.irreversible));
-    run.submitted_at = Micros::ZERO;
-    let items_of = |unit: UnitId| {
-        let settings = &plan[unit].settings;
-        settings.item_count.map_or(estimates.tasks(unit).saturating_mul(settings.batch), |count| count as u32)
-    };
+    let id = run.id();
+    run.approve_all();
+    run.set_submitted_at(Micros::ZERO);
     let mut core = idle_core(lab);
     let mut events = vec![Event::Submitted(Box::new(run))];
     let (mut now, mut running, mut effects) = (Micros::ZERO, BinaryHeap::new(), Vec::new());
@@ -57,26 +53,27 @@ pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) 
         {
             let outcome = Outcome::Completed(Yield {
                 fingerprint: 0,
-                items: if part == Part::List { items_of(unit) } else { 0 },
+                items: if part == Part::List { expected_items(core.run(id).expect("it is live"), unit) } else { 0 },
             });
             events.push(Event::Finished(worker, attempt, Report { outcome, took, spent: Default::default() }));
             now = end;
         }
     }
-    Forecast { run: take_run(core, id), finish: now, bound }
+    Forecast { run: core.into_run(id), finish: now, bound }
 }
 
 fn idle_core(lab: &[WorkerSpec]) -> Core {
-    let mut core = Core::new(Config { lease: Micros::NEVER }, 1, Micros::ZERO);
-    core.synced = u64::MAX;
+    let mut core = Core::new(Config { lease: Micros::NEVER }, AttemptId(1), Micros::ZERO);
+    core.handle(Micros::ZERO, Event::Synced(u64::MAX)).expect("it is never refused");
     for (spec, home) in lab.iter().zip(0..) {
         let hello = Hello { spec: spec.clone(), home, session: 1, dial: 1, load: Load::default(), claims: Vec::new() };
         // A second worker of one name is left out, as it would be from a live lab.
-        core.hello(hello).ok();
+        core.handle(Micros::ZERO, Event::Hello(Box::new(hello))).ok();
     }
     core
 }
 
-fn take_run(mut core: Core, id: RunId) -> Run {
-    core.live.pop().or_else(|| core.evict(id)).expect("the run was submitted")
+fn expected_items(run: &Run, unit: UnitId) -> u32 {
+    let settings = &run.plan()[unit].settings;
+    settings.item_count.map_or(run.estimates().tasks(unit).saturating_mul(settings.batch), |count| count as u32)
 }

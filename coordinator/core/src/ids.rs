@@ -1,10 +1,10 @@
 //! The names of runs, tasks, attempts and workers.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::str::FromStr;
 
-use fanwave_plan::UnitId;
+use fanwave_plan::{Micros, UnitId};
 use serde::{Deserialize, Serialize};
 
 /// Chosen at random by the submitter, so that a repeated submission is recognised.
@@ -33,20 +33,20 @@ impl FromStr for RunId {
     }
 }
 
-/// The coordinator's boot number above a counter. Ids therefore never repeat, and an attempt's id
-/// is greater than those of the attempts that made its inputs.
+/// Counts up from a start that each boot takes from the clock and from chance. An attempt's id is
+/// therefore greater than those of the attempts that made its inputs, and another lab or an older copy
+/// of this one's store is unlikely to use the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId(pub u64);
 
 impl AttemptId {
-    const COUNTER_BITS: u32 = 40;
+    /// No boot uses more ids than this.
+    pub(crate) const PER_BOOT: u64 = 1 << 32;
 
-    pub(crate) fn first_of_boot(boot: u32) -> Self {
-        Self(u64::from(boot) << Self::COUNTER_BITS | 1)
-    }
-
-    pub fn boot(self) -> u32 {
-        (self.0 >> Self::COUNTER_BITS) as u32
+    /// `previous` is the first id of the store's previous boot, and `now` the time since 1970.
+    pub fn first_of_boot(previous: Self, now: Micros, random: u32) -> Self {
+        let by_clock = now.0 << 8;
+        Self(by_clock.max(previous.0 + Self::PER_BOOT) + u64::from(random >> 4))
     }
 }
 
@@ -54,12 +54,30 @@ impl AttemptId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub u32);
 
+/// One of a run's ready queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueId {
+    pub run: RunId,
+    pub position: usize,
+}
+
 /// A task's name, which is the same in every boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
     pub unit: UnitId,
     #[serde(default, skip_serializing_if = "Part::is_whole")]
     pub part: Part,
+}
+
+impl TaskId {
+    pub fn new(unit: UnitId, part: Part) -> Self {
+        Self { unit, part }
+    }
+
+    /// Holds all of a unit's tasks.
+    pub(crate) fn all_of(unit: UnitId) -> RangeInclusive<Self> {
+        Self::new(unit, Part::Judge)..=Self::new(unit, Part::Join)
+    }
 }
 
 /// A unit without items is one whole task. One with items is a list, its batches, and a join.

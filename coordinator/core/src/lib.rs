@@ -1,40 +1,38 @@
 //! The scheduler, as a synchronous state machine: an [`Event`] and the time go in, [`Effect`]s
-//! come out. It has no sockets, disk, clock or locks, so the coordinator, [`forecast`] and the
-//! fault simulator all drive the same [`Core`].
+//! come out. It has no sockets, disk, clock or locks, so the coordinator's engine and [`forecast`]
+//! drive the same [`Core`].
 
-mod attempts;
-mod blame;
-mod borrowing;
-mod budget;
+mod estimates;
 mod event;
 mod forecast;
-mod groups;
 mod ids;
-mod invariants;
 mod lab;
 mod lookahead;
 mod machine;
-mod membership;
+mod options;
+mod pages;
 mod place;
 mod record;
-mod recovery;
+mod resolve;
 mod run;
-mod schedule;
-mod why;
 
-pub use attempts::Attempt;
-pub use borrowing::Offer;
-pub use budget::Grant;
+pub use estimates::{Estimate, Estimates};
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
 pub use forecast::{Forecast, forecast, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
-pub use lab::{Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Presence, Shortage, Worker, WorkerRecord, WorkerSpec};
+pub use lab::{
+    Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Mismatch, Offer, Presence, Shortage, Worker, WorkerRecord, WorkerSpec,
+};
 pub use lookahead::look_ahead;
-pub use machine::{Config, Core, Refused};
+pub use machine::{Attempt, Config, Core, Refused};
+pub use options::RunOptions;
+pub use pages::{Page, Pages};
 pub use place::Obstacle;
 pub use record::{Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
+pub use resolve::Resolved;
 pub use run::{
-    Bound, Counts, EarlierAttempt, Estimate, Estimates, ItemProgress, Limit, Mismatch, Run, RunOptions, RunState, Task,
-    TaskState, UnitState, Wait,
+    Bound, Call, Counts, EarlierAttempt, Grant, ItemProgress, Limit, Run, RunState, Task, TaskState, UnitState, Wait,
+    Waiting,
 };
-pub use why::Waiting;
+
+use ids::QueueId;

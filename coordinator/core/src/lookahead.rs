@@ -11,6 +11,7 @@ use fanwave_plan::{Micros, Resources, UnitId};
 use fastrand::Rng;
 
 use crate::forecast::{Forecast, forecast, simulate};
+use crate::lab::LabSize;
 use crate::{Run, RunState, WorkerSpec};
 
 /// The search may simulate one task for this much of the run's expected length, which keeps it to
@@ -34,9 +35,9 @@ const DELAY: f64 = 0.02;
 
 /// Gives `run`, which has not started, a better order for `lab` if it finds one.
 pub fn look_ahead(run: &mut Run, lab: &[WorkerSpec]) {
-    let tasks: u64 = run.plan.ids().map(|unit| u64::from(run.estimates.tasks(unit))).sum();
+    let tasks: u64 = run.plan().ids().map(|unit| u64::from(run.estimates().tasks(unit))).sum();
     let tries = (run.lower_bound(lab).time.0 / RUN_TIME_PER_TASK.0).min(MOST_TASKS) / tasks.max(1);
-    if tries <= FEWEST_TRIES || !run.plan.ids().all(|unit| run.estimates.per_task(unit).known) {
+    if tries <= FEWEST_TRIES || !run.plan().ids().all(|unit| run.estimates().per_task(unit).known) {
         return;
     }
     let plain = forecast(run.clone(), lab);
@@ -49,14 +50,15 @@ pub fn look_ahead(run: &mut Run, lab: &[WorkerSpec]) {
     let (to_beat, mut ranks, mut shortest) = (least.times(1.0 - WORTHWHILE), Vec::new(), plain);
     while tries > 0 && least > good_enough.times(1.0 + DELAY) {
         let mut candidate = run.clone();
-        candidate.ranks = pack_backwards(&shortest, lab, &mut random);
+        let packed = pack_backwards(&shortest, lab, &mut random);
+        candidate.set_order(packed.clone());
         let tried = forecast(candidate.clone(), lab);
         tries -= 1;
         if tried.finish.times(1.0 + DELAY) < least {
             let expected = with_delays(&candidate, tried.finish, lab);
             tries = tries.saturating_sub(DELAYED_TRIES);
             if expected < least {
-                (least, ranks) = (expected, candidate.ranks);
+                (least, ranks) = (expected, packed);
             }
         }
         if tried.finish <= shortest.finish {
@@ -64,8 +66,7 @@ pub fn look_ahead(run: &mut Run, lab: &[WorkerSpec]) {
         }
     }
     if least < to_beat {
-        run.ranks = ranks;
-        run.requeue();
+        run.set_order(ranks);
     }
 }
 
@@ -75,7 +76,7 @@ fn with_delays(run: &Run, on_time: Micros, lab: &[WorkerSpec]) -> Micros {
     let finish = |seed| {
         let delayed = |unit: UnitId| {
             let share = Rng::with_seed(seed << 32 | u64::from(unit.0)).f64();
-            run.estimates.per_task(unit).time.times(1.0 + 2.0 * DELAY * share)
+            run.estimates().per_task(unit).time.times(1.0 + 2.0 * DELAY * share)
         };
         simulate(run.clone(), lab, delayed).finish
     };
@@ -86,11 +87,11 @@ fn with_delays(run: &Run, on_time: Micros, lab: &[WorkerSpec]) -> Micros {
 /// How long before the end each unit starts, if the schedule is packed from its end into the
 /// lab's pooled resources, latest units first.
 fn pack_backwards(schedule: &Forecast, lab: &[WorkerSpec], random: &mut Rng) -> Vec<Micros> {
-    let (run, plan) = (&schedule.run, &schedule.run.plan);
+    let (run, plan) = (&schedule.run, schedule.run.plan());
     let took = |unit: UnitId| run.last_task(unit).ended - run.unit_started(unit).unwrap_or_default();
     let shake = SHAKE * random.f64();
     let mut turn = |unit: UnitId| (run.last_task(unit).ended + took(unit).times(shake * random.f64()), unit);
-    let (mut free, mut free_gpus) = WorkerSpec::sum(lab.iter());
+    let LabSize { resources: mut free, gpus: mut free_gpus } = WorkerSpec::sum(lab.iter());
     let mut readers_left: Vec<usize> = plan.ids().map(|unit| plan.readers(unit).len()).collect();
     let mut ready: BinaryHeap<_> = plan.ids().filter(|unit| readers_left[unit.index()] == 0).map(&mut turn).collect();
     let (mut ranks, mut running, mut now) = (vec![Micros::ZERO; plan.units.len()], BinaryHeap::new(), Micros::ZERO);

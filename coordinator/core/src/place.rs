@@ -1,16 +1,15 @@
-//! Placement: the one judgement of a worker for a task, and the choice among those that pass.
+//! Placement: the one test of a worker for a task, and the choice among those that pass.
 
 use std::sync::Arc;
 
 use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
 use smallvec::SmallVec;
 
-use crate::lab::{Candidates, Devices, Reservation};
-use crate::run::{Demand, Estimate, Mismatch};
-use crate::{Booking, Lab, Presence, RunId, Shortage, Worker, WorkerId};
+use crate::lab::{Aversion, Candidates, Demand, Devices, Reservation};
+use crate::{Booking, Estimate, Lab, Mismatch, Presence, QueueId, RunId, Shortage, Worker, WorkerId};
 
-/// Up to this size, a lab is judged afresh wherever the answer depends on what else is waiting.
-/// In a larger one such a worker is judged again when its attempts or its reservation change.
+/// Up to this size, a lab is tested afresh wherever the answer depends on what else is waiting.
+/// In a larger one such a worker is tested again when its attempts or its reservation change.
 const SMALL_LAB: usize = 64;
 
 /// Why a worker does not take a task now.
@@ -37,8 +36,12 @@ pub enum Obstacle {
 /// One task's question.
 pub(crate) struct Ask<'a> {
     /// The queue that it is at the head of, whose reservation is its own.
-    pub heads: Option<(RunId, usize)>,
+    pub heads: Option<QueueId>,
     pub demand: &'a Demand,
+    /// The other tasks of its queue ask for no less, so a worker without room for it has none for them.
+    pub is_least: bool,
+    /// Present if its queue has not already left out the workers that the task would rather avoid.
+    pub most_aversion: Option<(RunId, Aversion)>,
     pub estimate: Estimate,
     /// It has been passed over for too long, and nothing is kept from it.
     pub overdue: bool,
@@ -48,14 +51,18 @@ pub(crate) struct Ask<'a> {
     pub only: Option<WorkerId>,
 }
 
-/// How many ready tasks wait with each demand that includes a GPU.
-pub(crate) type GpuQueue = Vec<(Arc<Demand>, usize)>;
+/// A queue whose tasks want a GPU.
+pub(crate) struct GpuQueue {
+    pub id: QueueId,
+    pub demand: Arc<Demand>,
+    pub waiting: usize,
+}
 
 pub(crate) struct Placer<'a> {
     pub lab: &'a Lab,
     pub now: Micros,
     pub pass: u64,
-    pub gpu_queue: &'a GpuQueue,
+    pub gpu_queues: &'a [GpuQueue],
 }
 
 /// No worker takes the task. One might take a task like it that is no longer than this.
@@ -69,8 +76,8 @@ pub(crate) struct Choice {
 }
 
 impl Placer<'_> {
-    /// Judges a worker that could run the task if it were idle and online.
-    pub fn judge(&self, worker: &Worker, ask: &Ask<'_>) -> Result<Devices, Obstacle> {
+    /// Tests a worker that could run the task if it were idle and online.
+    pub fn fit(&self, worker: &Worker, ask: &Ask<'_>) -> Result<Devices, Obstacle> {
         let needs = &ask.demand.needs;
         self.is_available(worker)?;
         let devices = worker.fit(needs).map_err(Obstacle::Busy)?;
@@ -85,10 +92,8 @@ impl Placer<'_> {
         if needs.gpu == GpuNeed::None && !ask.overdue && !self.leaves_room_for_gpus(worker, needs) {
             return Err(Obstacle::KeptForGpus);
         }
-        let binding = worker
-            .reservation
-            .as_ref()
-            .filter(|held| held.pass == self.pass && Some((held.run, held.class)) != ask.heads);
+        let binding =
+            worker.reservation.as_ref().filter(|held| held.pass == self.pass && Some(held.holder) != ask.heads);
         if let Some(opening) = binding.and_then(|reservation| self.delayed_opening(worker, reservation, ask, &devices))
         {
             return Err(Obstacle::Reserved(opening - self.now));
@@ -128,12 +133,12 @@ impl Placer<'_> {
     /// hold counts towards that, as their successors will have it.
     fn leaves_room_for_gpus(&self, worker: &Worker, needs: &Needs) -> bool {
         let spec = worker.spec();
-        if spec.gpus.is_empty() || self.gpu_queue.is_empty() {
+        if spec.gpus.is_empty() || self.gpu_queues.is_empty() {
             return true;
         }
-        let running = worker.tenants.iter().filter(|tenant| !tenant.booking.gpus.is_empty()).count();
+        let running = worker.booked_attempts.iter().filter(|booked| !booked.booking.gpus.is_empty()).count();
         let mut kept = Resources::default();
-        for (demand, waiting) in self.gpu_queue.iter().filter(|(_, waiting)| *waiting > 0) {
+        for GpuQueue { demand, waiting, .. } in self.gpu_queues.iter().filter(|queue| queue.waiting > 0) {
             if demand.check(spec).is_err() || worker.fit_when_idle(&demand.needs).is_err() {
                 continue;
             }
@@ -151,10 +156,11 @@ impl Placer<'_> {
         let mut ruled_out: SmallVec<usize, 16> = SmallVec::new();
         for rank in candidates.maybe.ones() {
             let id = self.lab.at_rank(rank);
-            if ask.only.is_some_and(|only| only != id) {
+            let worker = &self.lab[id];
+            let is_avoided = ask.most_aversion.is_some_and(|(run, most)| worker.aversion(ask.demand, run) > most);
+            if is_avoided || ask.only.is_some_and(|only| only != id) {
                 continue;
             }
-            let worker = &self.lab[id];
             let preference = Preference::of(worker, needs, ask.holders.contains(&id));
             if let Some((second, ..)) = best.get(1).filter(|(second, ..)| *second < preference) {
                 // Ranks ascend by size, so without `scale_up` only worse ones are left.
@@ -163,7 +169,7 @@ impl Placer<'_> {
                 }
                 continue;
             }
-            match self.judge(worker, ask) {
+            match self.fit(worker, ask) {
                 Ok(devices) => {
                     best.insert(best.partition_point(|(other, ..)| *other < preference), (preference, id, devices));
                     best.truncate(2);
@@ -171,8 +177,9 @@ impl Placer<'_> {
                 Err(Obstacle::Closing(left)) => gap = gap.max(Some(left)),
                 Err(Obstacle::Reserved(left)) if self.lab.len() <= SMALL_LAB => gap = gap.max(Some(left)),
                 // No attempt would end there to bring it back.
-                Err(Obstacle::KeptForGpus) if self.lab.len() <= SMALL_LAB || worker.tenants.is_empty() => {}
-                Err(_) => ruled_out.push(rank),
+                Err(Obstacle::KeptForGpus) if self.lab.len() <= SMALL_LAB || worker.booked_attempts.is_empty() => {}
+                Err(_) if ask.is_least => ruled_out.push(rank),
+                Err(_) => {}
             }
         }
         ruled_out.into_iter().for_each(|rank| candidates.maybe.remove(rank));

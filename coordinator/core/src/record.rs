@@ -1,19 +1,21 @@
 //! The journal: the one ordered stream of what happened in a run. Replaying it rebuilds the run.
 //! These types are stored, so a change to them needs a store migration.
 
-use fanwave_plan::{Micros, Name, Spend, SubPlan, UnitId};
+use std::sync::Arc;
+
+use fanwave_plan::{Micros, Name, Spend, UnitId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, TaskId};
+use crate::{AttemptId, Resolved, TaskId};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// Since the run's submission, like every time in a record.
     pub at: Micros,
     pub record: Record,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     /// Only for a task that must not start twice. Other starts are learnt again from the workers.
@@ -48,9 +50,11 @@ pub enum Record {
         unit: UnitId,
     },
     /// The result that the unit is about to get is a sub-plan.
-    Decomposed {
+    Grafted {
         unit: UnitId,
-        sub_plan: Box<SubPlan>,
+        sub_plan: Arc<Resolved>,
+        /// What in it needs approval.
+        exceeds: Option<String>,
     },
     /// All that an attempt may spend, counting what it has.
     Reserved {
@@ -71,7 +75,7 @@ impl Record {
             | Self::Halved { task } => Some(*task),
             Self::Approved { .. }
             | Self::ToJudge { .. }
-            | Self::Decomposed { .. }
+            | Self::Grafted { .. }
             | Self::Reserved { .. }
             | Self::Cancelled
             | Self::Finished => None,
@@ -112,7 +116,14 @@ pub enum Ending {
     Again(Setback),
 }
 
-/// What the core knows of a result. The outputs themselves are its shell's business.
+impl Ending {
+    /// Whether the attempt failed, whatever becomes of its task.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_)) || matches!(self, Self::Again(setback) if setback.is_failure())
+    }
+}
+
+/// What the core knows of a result. The outputs themselves are the engine's business.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Yield {
     /// Derived from the outputs' digests.
@@ -135,6 +146,11 @@ impl Placement {
 }
 
 impl Setback {
+    /// Whether the attempt failed, as one that was moved or lost did not.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::OutOfMemory { .. })
+    }
+
     /// What became of the attempt.
     pub fn words(&self) -> &str {
         match self {
@@ -172,6 +188,10 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub fn of_sub_plan(why_refused: &str) -> Self {
+        Self::new(FailureKind::SubPlan, format!("its sub-plan is refused: {why_refused:.2000}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `why`: a unit's wait in each worker's words, and where a run's or a wave's time has gone.
 
+pub mod live;
 mod progress;
 
 use fanwave_core::{
@@ -8,7 +9,7 @@ use fanwave_core::{
 use fanwave_plan::{Resources, UnitId, cores, gb};
 use fanwave_proto::v1;
 
-pub use progress::progress;
+pub use progress::Progress;
 
 use crate::engine::Engine;
 use crate::views;
@@ -33,15 +34,15 @@ fn explanation(
 
 pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
     let with_state = |&unit: &UnitId| match run.unit_state(unit) {
-        state @ (UnitState::Failed | UnitState::Cancelled) => format!("{} ({state})", run.plan[unit].id),
-        _ => run.plan[unit].id.to_string(),
+        state @ (UnitState::Failed | UnitState::Cancelled) => format!("{} ({state})", run.plan()[unit].id),
+        _ => run.plan()[unit].id.to_string(),
     };
     match waiting {
         Waiting::Dependencies(units) => units.iter().map(with_state).collect::<Vec<_>>().join(", "),
-        Waiting::Invalidators(units) => format!("the invalidator {}", views::names(&run.plan, units).join(", ")),
+        Waiting::Invalidators(units) => format!("the invalidator {}", views::names(run.plan(), units).join(", ")),
         Waiting::Approval => {
             let reason = run.sub_plan_exceeds(unit).map(|what| format!(" of its sub-plan, in which {what}"));
-            format!("approval{}: fanwave approve {} {}", reason.unwrap_or_default(), run.id, run.plan[unit].id)
+            format!("approval{}: fanwave approve {} {}", reason.unwrap_or_default(), run.id(), run.plan()[unit].id)
         }
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
         Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
@@ -52,18 +53,18 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
 /// What a run waits for, if that is more than its own units' turns.
 pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     if run.is_recovering() {
-        let awaited = engine.core.lab().iter().filter(|(_, worker)| worker.presence() == Presence::Awaited);
+        let awaited = engine.core().lab().iter().filter(|(_, worker)| worker.presence() == Presence::Awaited);
         let names: Vec<&str> = awaited.take(SHOWN).map(|(_, worker)| worker.spec().name.as_str()).collect();
         return (!names.is_empty()).then(|| format!("waiting for {} to report after a restart", names.join(", ")));
     }
     if let Some(unit) = run.awaiting_approval() {
-        return Some(format!("{} waits for {}", run.plan[unit].id, waiting_for(run, unit, &Waiting::Approval)));
+        return Some(format!("{} waits for {}", run.plan()[unit].id, waiting_for(run, unit, &Waiting::Approval)));
     }
     let task = run
         .first_queued()
-        .filter(|_| run.state() == RunState::InProgress && engine.core.attempts_of(run.id).next().is_none())?;
-    let (unit, obstacles) = (&run.plan[task.id.unit].id, engine.core.obstacles(run, task, engine.clock.now()));
-    if let Some(why) = run.model_of(task.id).and_then(|model| engine.core.lab().paused_by(&model.runner)) {
+        .filter(|_| run.state() == RunState::InProgress && engine.core().attempts_of(run.id()).next().is_none())?;
+    let (unit, obstacles) = (&run.plan()[task.id.unit].id, engine.core().obstacles(run, task.id, engine.now()));
+    if let Some(why) = run.model_of(task).and_then(|model| engine.core().lab().paused_by(&model.runner)) {
         return Some(format!("{unit} waits for a rate limit to pass; {why}"));
     }
     let nearest = obstacles.iter().filter(|(_, obstacle)| !matches!(obstacle, Some(Obstacle::Never(_))));
@@ -75,13 +76,13 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
         {
             None
         }
-        Some(&(id, _)) if engine.core.lab()[id].presence() == Presence::Joining => None,
+        Some(&(id, _)) if engine.core().lab()[id].presence() == Presence::Joining => None,
         Some(&(id, obstacle)) => {
             let found = obstacle_finding(engine, id, Some(obstacle));
             Some(format!("{unit} cannot start: {} {}", found.subject, found.detail))
         }
-        None if run.plan[task.id.unit].runs_at_submitter() => {
-            Some(format!("{unit} waits for its submitter; `fanwave watch {}` resumes that", run.id))
+        None if run.plan()[task.id.unit].runs_at_submitter() => {
+            Some(format!("{unit} waits for its submitter; `fanwave watch {}` resumes that", run.id()))
         }
         None => {
             let pools: String =
@@ -92,7 +93,7 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
 }
 
 fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) -> v1::Finding {
-    let worker = &engine.core.lab()[id];
+    let worker = &engine.core().lab()[id];
     let most = |of: &dyn Fn(usize) -> u64| gb((0..worker.spec().gpus.len()).map(of).max().unwrap_or(0));
     let amount = |short: Shortage, of: Resources, vram: f64| match short {
         Shortage::Cpu => format!("{} cpu", cores(of.millicores)),
@@ -122,8 +123,10 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
             ("kept-for-gpus", "keeps its cores and RAM for GPU units that are waiting".to_owned())
         }
         Some(Obstacle::Reserved(left)) => {
-            let holder =
-                engine.core.reserved_for(id).map(|(run, unit)| format!(" for {} of run {}", run.plan[unit].id, run.id));
+            let holder = engine
+                .core()
+                .reserved_for(id)
+                .map(|(run, unit)| format!(" for {} of run {}", run.plan()[unit].id, run.id()));
             (
                 "reserved",
                 format!(
@@ -141,7 +144,7 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
         }
         Some(Obstacle::Busy(short)) => {
             let free = amount(*short, worker.free(), most(&|device| worker.free_vram_bytes(device)));
-            ("busy", format!("is busy, with {free} free; it runs {}", tenants(engine, worker)))
+            ("busy", format!("is busy, with {free} free; it runs {}", running_on(engine, worker)))
         }
     };
     finding(&worker.spec().name, kind, detail)
@@ -152,13 +155,13 @@ fn pools(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
         let (kind, detail) = pool.explain(run, task.id);
         finding(&pool.offer().largest.name, kind, detail)
     };
-    engine.pools.iter().map(of).collect()
+    engine.pools().iter().map(of).collect()
 }
 
-fn tenants(engine: &Engine, worker: &Worker) -> String {
-    let attempts = worker.attempts().filter_map(|(id, _)| engine.core.attempt(id));
+fn running_on(engine: &Engine, worker: &Worker) -> String {
+    let attempts = worker.attempts().filter_map(|(id, _)| engine.core().attempt(id));
     let mut names: Vec<_> =
-        attempts.filter_map(|attempt| Some(task_name(engine.core.run(attempt.run)?, attempt.task))).collect();
+        attempts.filter_map(|attempt| Some(task_name(engine.core().run(attempt.run)?, attempt.task))).collect();
     let more = names.len().saturating_sub(3);
     names.splice(names.len() - more.., (more > 0).then(|| format!("{more} more")));
     if names.is_empty() { "units that are being stopped".to_owned() } else { names.join(", ") }
@@ -166,13 +169,13 @@ fn tenants(engine: &Engine, worker: &Worker) -> String {
 
 fn task_name(run: &Run, task: fanwave_core::TaskId) -> String {
     match task.part.items() {
-        items if items.is_empty() => run.plan[task.unit].id.to_string(),
-        items => format!("{}[{}]", run.plan[task.unit].id, items.start),
+        items if items.is_empty() => run.plan()[task.unit].id.to_string(),
+        items => format!("{}[{}]", run.plan()[task.unit].id, items.start),
     }
 }
 
 pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
-    let (id, name, now) = (task.id.unit, task_name(run, task.id), engine.clock.now());
+    let (id, name, now) = (task.id.unit, task_name(run, task.id), engine.now());
     let waiting = run.waiting(task);
     let headline = match (&waiting, run.failures_of(id).rfind(|(failed, _)| **failed == task.id)) {
         (Some(waiting), _) => format!("{name} waits for {}", waiting_for(run, id, waiting)),
@@ -184,7 +187,7 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
             if task.state == TaskState::Completed { UnitState::Completed } else { run.unit_state(id) }
         ),
     };
-    let shown = if task.id.part.runs_command() { task } else { run.shown_task(id) };
+    let shown = if task.id.part.runs_command() { task } else { &run.shown_task(id) };
     let placed = shown.placement.iter().filter(|_| waiting.is_none()).flat_map(|placement| {
         let size = if run.needs(id).scale_up { "largest" } else { "smallest" };
         let chosen = format!(
@@ -199,13 +202,13 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     let is_asking = run.state() == RunState::InProgress
         && waiting.is_some()
         && (task.id.part != fanwave_core::Part::Finish || waiting == Some(Waiting::Room));
-    let obstacles = if is_asking { engine.core.obstacles(run, task, now) } else { Vec::new() };
+    let obstacles = if is_asking { engine.core().obstacles(run, task.id, now) } else { Vec::new() };
     let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));
-    let picked = run.model_of(shown.id).into_iter().flat_map(|model| {
-        let resting = engine.core.lab().resting(&model.runner).map(|why| finding(&model.runner, "resting", why));
+    let picked = run.model_of(shown).into_iter().flat_map(|model| {
+        let resting = engine.core().lab().resting(&model.runner).map(|why| finding(&model.runner, "resting", why));
         let runner_up =
             model.runner_up.as_ref().map(|name| finding(name, "runner-up", "takes over if that runs out of credit"));
-        let chosen = format!("the best fit for its type and speed, at {} effort", run.plan[id].effort());
+        let chosen = format!("the best fit for its type and speed, at {} effort", run.plan()[id].effort());
         [finding(&model.runner, "chosen", chosen)].into_iter().chain(resting).chain(runner_up)
     });
     explanation(
@@ -223,25 +226,25 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
 
 /// Which of a unit's attempts were followed by another, and what its results leave out.
 fn notes(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
-    let (unit, data) = (task.id.unit, &engine.runs[&run.id]);
+    let (unit, data) = (task.id.unit, engine.run(run.id()).expect("it is in memory").1);
     let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(SHOWN);
     let ran_again = earlier.map(|attempt| {
         let detail = format!("after its attempt on {}: {}", attempt.placement.worker, attempt.setback.words());
         finding(task_name(run, attempt.task), "ran-again", detail)
     });
-    let tasks = run.batches(unit).chain([run.last_task(unit)]);
-    let noted = tasks
-        .filter_map(|task| Some((task, data.product(run, task.id)?)))
-        .flat_map(|(task, product)| product.notes.iter().map(|note| finding(task_name(run, task.id), "note", note)));
+    let tasks = data.products().noted_batches(unit).iter().copied().chain([run.last_task(unit).id]);
+    let noted = tasks.filter_map(|task| Some((task, data.products().get(task)?))).flat_map(|(task, product)| {
+        product.notes.into_iter().map(move |note| finding(task_name(run, task), "note", note))
+    });
     let has_failed = run.failures_of(unit).next().is_some();
-    let hints = data.row.submission.hints.iter().filter(|hint| has_failed && hint.unit == run.plan[unit].id);
+    let hints = data.submission().hints.iter().filter(|hint| has_failed && hint.unit == run.plan()[unit].id);
     ran_again.chain(noted.take(SHOWN)).chain(hints.map(|hint| finding(&hint.unit, "note", &hint.text))).collect()
 }
 
 /// What somebody who is asked to approve it must read, so nothing is left out until they have.
 fn sub_plan(run: &Run, parent: UnitId) -> Vec<v1::Finding> {
     let describe = |id: UnitId| {
-        let (unit, settings) = (&run.plan[id], &run.plan[id].settings);
+        let (unit, settings) = (&run.plan()[id], &run.plan()[id].settings);
         let commands = unit.commands().into_iter().flatten().map(|command| serde_json::json!(command).to_string());
         let env = settings.env.iter().map(|(name, value)| format!("{name}={value:?}"));
         let place = unit.runs_at_submitter().then(|| "on the submitter".to_owned());

@@ -1,44 +1,86 @@
 //! Where a run's or a wave's time has gone, who holds the lab, and the stragglers.
 
-use crate::engine::Engine;
 use fanwave_core::{Presence, Run, RunState, Task, TaskState, UnitState};
 use fanwave_plan::{Micros, Resources, cores, gb};
 use fanwave_proto::v1;
 use std::collections::BTreeMap;
 
 use super::{SHOWN, explanation, finding, held_up, pools, task_name, waiting_for};
+use crate::engine::Engine;
+use crate::run_data::RunData;
 
-/// For the whole run, or one wave of it.
-pub fn progress(engine: &Engine, run: &Run, wave: Option<u32>) -> v1::Explanation {
-    let (now, units) = (engine.clock.now(), wave.map_or(run.plan.order(), |wave| run.plan.wave(wave)));
-    let counts = wave.map_or(run.counts(), |wave| run.waves()[wave as usize]);
-    let subject = wave.map_or_else(
-        || format!("run {} is {} after {}", run.id, run.state(), run.elapsed(now)),
-        |wave| format!("wave {wave}"),
-    );
-    let mut headline = format!("{subject}: {} of {} units completed", counts[UnitState::Completed], counts.total());
-    if let Some(left) = engine.core.time_left(run, now) {
-        headline += &format!("; the run needs at least {} more, limited by {}", left.time, left.limit);
+/// For the whole run, or one wave of it. What takes reading every task is left for [`Progress::finish`],
+/// which works on a copy of the run and so need not be called on the engine's thread.
+pub struct Progress {
+    run: Run,
+    wave: Option<u32>,
+    elapsed: Micros,
+    headline: String,
+    critical: Vec<v1::Finding>,
+    holders: Vec<v1::Finding>,
+    notes: Vec<v1::Finding>,
+    waiting: Vec<v1::Finding>,
+    pools: Vec<v1::Finding>,
+}
+
+impl Progress {
+    pub fn new(engine: &Engine, run: &Run, data: &RunData, wave: Option<u32>) -> Self {
+        let (now, units) = (engine.now(), wave.map_or(run.plan().order(), |wave| run.plan().wave(wave)));
+        let counts = wave.map_or(run.counts(), |wave| run.waves()[wave as usize]);
+        let subject = wave.map_or_else(
+            || format!("run {} is {} after {}", run.id(), run.state(), run.elapsed(now)),
+            |wave| format!("wave {wave}"),
+        );
+        let mut headline = format!("{subject}: {} of {} units completed", counts[UnitState::Completed], counts.total());
+        if let Some(left) = engine.core().time_left(run, now) {
+            headline += &format!("; the run needs at least {} more, limited by {}", left.time, left.limit);
+        }
+        headline.extend(held_up(engine, run).map(|why| format!("; {why}")));
+        let waiting =
+            units.iter().filter(|&&unit| run.unit_state(unit) == UnitState::Pending).take(SHOWN).filter_map(|&unit| {
+                Some(finding(
+                    &run.plan()[unit].id,
+                    "waiting",
+                    waiting_for(run, unit, &run.waiting(run.next_task(unit))?),
+                ))
+            });
+        Self {
+            run: run.clone(),
+            wave,
+            elapsed: run.elapsed(now),
+            headline,
+            critical: critical_units(engine, run, wave),
+            holders: if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() },
+            notes: data.notes(run).iter().map(|note| finding(run.id(), "note", note)).collect(),
+            waiting: alike_together(waiting),
+            pools: run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default(),
+        }
     }
-    headline.extend(held_up(engine, run).map(|why| format!("; {why}")));
-    let tasks = || {
-        run.tasks()
-            .iter()
-            .filter(|task| task.id.part.runs_command() && wave.is_none_or(|wave| run.plan[task.id.unit].wave == wave))
-    };
-    let waiting =
-        units.iter().filter(|&&unit| run.unit_state(unit) == UnitState::Pending).take(SHOWN).filter_map(|&unit| {
-            Some(finding(&run.plan[unit].id, "waiting", waiting_for(run, unit, &run.waiting(run.next_task(unit))?)))
-        });
-    let sections = [
-        ("Where the time went", time_spent(engine, run, wave, tasks())),
-        ("Who holds the lab", if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() }),
-        ("Stragglers", stragglers(run, tasks(), run.elapsed(now))),
-        ("Notes", engine.runs[&run.id].notes(run).iter().map(|note| finding(run.id, "note", note)).collect()),
-        ("Waiting", alike_together(waiting)),
-        ("Pools", run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default()),
-    ];
-    explanation(headline, sections)
+
+    pub fn finish(mut self) -> v1::Explanation {
+        let run = &self.run;
+        let is_meant = |task: &Task| {
+            task.id.part.runs_command() && self.wave.is_none_or(|wave| run.plan()[task.id.unit].wave == wave)
+        };
+        let (mut waited, mut ran) = (Micros::ZERO, Micros::ZERO);
+        let mut stragglers = Stragglers::default();
+        for task in run.tasks().filter(is_meant) {
+            let own = waited_and_ran(&task, self.elapsed);
+            waited += own.0;
+            ran += own.1;
+            stragglers.consider(run, task, own.1);
+        }
+        self.critical.insert(0, finding("all tasks", "total", format!("waited {waited} once ready, ran {ran}")));
+        let sections = [
+            ("Where the time went", self.critical),
+            ("Who holds the lab", self.holders),
+            ("Stragglers", stragglers.findings(run)),
+            ("Notes", self.notes),
+            ("Waiting", self.waiting),
+            ("Pools", self.pools),
+        ];
+        explanation(self.headline, sections)
+    }
 }
 
 /// One finding for each reason, which names all of its subjects.
@@ -63,19 +105,11 @@ fn waited_and_ran(task: &Task, now: Micros) -> (Micros, Micros) {
     }
 }
 
-fn time_spent<'a>(
-    engine: &Engine,
-    run: &Run,
-    wave: Option<u32>,
-    tasks: impl Iterator<Item = &'a Task>,
-) -> Vec<v1::Finding> {
-    let now = run.elapsed(engine.clock.now());
-    let (waited, ran) = tasks
-        .map(|task| waited_and_ran(task, now))
-        .fold((Micros::ZERO, Micros::ZERO), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-    let (path, _) = engine.core.critical_path(run, engine.clock.now());
+fn critical_units(engine: &Engine, run: &Run, wave: Option<u32>) -> Vec<v1::Finding> {
+    let now = run.elapsed(engine.now());
+    let (path, _) = engine.core().critical_path(run, engine.now());
     let on_path =
-        path.iter().filter(|&&unit| wave.is_none_or(|wave| run.plan[unit].wave == wave)).filter_map(|&unit| {
+        path.iter().filter(|&&unit| wave.is_none_or(|wave| run.plan()[unit].wave == wave)).filter_map(|&unit| {
             let (ready, started) = (run.unit_ready(unit), run.unit_started(unit)?);
             Some((
                 unit,
@@ -86,19 +120,16 @@ fn time_spent<'a>(
     let mut on_path: Vec<_> = on_path.collect();
     on_path.sort_by_key(|&(_, waited, ran)| std::cmp::Reverse(waited + ran));
     let critical = on_path.iter().take(SHOWN).map(|(unit, waited, ran)| {
-        finding(&run.plan[*unit].id, "critical-path", format!("waited {waited}, ran {ran}"))
+        finding(&run.plan()[*unit].id, "critical-path", format!("waited {waited}, ran {ran}"))
     });
-    [finding("all tasks", "total", format!("waited {waited} once ready, ran {ran}"))]
-        .into_iter()
-        .chain(critical)
-        .collect()
+    critical.collect()
 }
 
 fn holders(engine: &Engine) -> Vec<v1::Finding> {
     let (mut by_run, mut outside) = (BTreeMap::<_, (Resources, usize)>::new(), Vec::new());
-    for (_, worker) in engine.core.lab().iter().filter(|(_, worker)| worker.presence() != Presence::Offline) {
+    for (_, worker) in engine.core().lab().iter().filter(|(_, worker)| worker.presence() != Presence::Offline) {
         for (attempt, booking) in
-            worker.attempts().filter_map(|(id, booking)| Some((engine.core.attempt(id)?, booking)))
+            worker.attempts().filter_map(|(id, booking)| Some((engine.core().attempt(id)?, booking)))
         {
             let (held, gpus) = by_run.entry(attempt.run).or_default();
             (*held, *gpus) = (*held + booking.resources, *gpus + booking.gpus.len());
@@ -115,7 +146,7 @@ fn holders(engine: &Engine) -> Vec<v1::Finding> {
         }
     }
     let runs = by_run.into_iter().map(|(id, (held, gpus))| {
-        let user = engine.runs.get(&id).map_or("", |data| &data.row.submission.user);
+        let user = engine.run(id).map_or("", |(_, data)| &data.submission().user);
         finding(
             format!("run {id} ({user})"),
             "booked",
@@ -125,19 +156,29 @@ fn holders(engine: &Engine) -> Vec<v1::Finding> {
     runs.chain(outside.into_iter().take(SHOWN)).collect()
 }
 
-/// The tasks that have run half as long again as like ones do.
-fn stragglers<'a>(run: &Run, tasks: impl Iterator<Item = &'a Task>, now: Micros) -> Vec<v1::Finding> {
-    const NOTICED: Micros = Micros::from_millis(200);
-    let mut late: Vec<_> = tasks
-        .map(|task| (waited_and_ran(task, now).1, run.estimates().per_task(task.id.unit), task))
-        .filter(|(ran, usual, _)| *ran > usual.time.times(1.5) + NOTICED)
-        .collect();
-    late.sort_by_key(|(ran, usual, _)| std::cmp::Reverse(*ran - usual.time));
-    let describe = |(ran, usual, task): &(Micros, fanwave_core::Estimate, &Task)| {
-        let worker = task.placement.as_ref().map_or("", |placement| &placement.worker);
-        let verb = if matches!(task.state, TaskState::Running(_)) { "has run" } else { "ran" };
-        let expected = if usual.known { format!(", where {} was expected", usual.time) } else { String::new() };
-        finding(task_name(run, task.id), "straggler", format!("{verb} {ran} on {worker}{expected}"))
-    };
-    late.iter().take(SHOWN).map(describe).collect()
+/// The tasks that are furthest past half as long again as like ones run, with how long each ran, worst first.
+#[derive(Default)]
+struct Stragglers(Vec<(Micros, Task)>);
+
+impl Stragglers {
+    fn consider(&mut self, run: &Run, task: Task, ran: Micros) {
+        const NOTICED: Micros = Micros::from_millis(200);
+        let usual = |task: &Task| run.estimates().per_task(task.id.unit).time;
+        if ran > usual(&task).times(1.5) + NOTICED {
+            let position = self.0.partition_point(|(other_ran, other)| *other_ran - usual(other) >= ran - usual(&task));
+            self.0.insert(position, (ran, task));
+            self.0.truncate(SHOWN);
+        }
+    }
+
+    fn findings(&self, run: &Run) -> Vec<v1::Finding> {
+        let describe = |(ran, task): &(Micros, Task)| {
+            let usual = run.estimates().per_task(task.id.unit);
+            let worker = task.placement.as_ref().map_or("", |placement| &placement.worker);
+            let verb = if matches!(task.state, TaskState::Running(_)) { "has run" } else { "ran" };
+            let expected = if usual.known { format!(", where {} was expected", usual.time) } else { String::new() };
+            finding(task_name(run, task.id), "straggler", format!("{verb} {ran} on {worker}{expected}"))
+        };
+        self.0.iter().map(describe).collect()
+    }
 }

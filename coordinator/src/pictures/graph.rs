@@ -22,7 +22,7 @@ enum Group {
 }
 
 pub fn graph(run: &Run, is_critical: &[bool]) -> v1::Graph {
-    let (plan, per_column) = (&run.plan, run.waves().len().div_ceil(COLUMNS).max(1) as u32);
+    let (plan, per_column) = (run.plan(), run.waves().len().div_ceil(COLUMNS).max(1) as u32);
     let mut graph =
         v1::Graph { ask: format!("{:.ASK_CHARS$}", plan.ask.as_deref().unwrap_or_default()), ..Default::default() };
     let mut node_of = vec![0; plan.units.len()];
@@ -83,11 +83,11 @@ pub fn graph(run: &Run, is_critical: &[bool]) -> v1::Graph {
 /// `units` are in the order of their waves.
 fn column_of(run: &Run, units: &[UnitId]) -> v1::Column {
     let (first_wave, last_wave, mut counts) =
-        (run.plan[units[0]].wave, run.plan[units[units.len() - 1]].wave, Counts::default());
+        (run.plan()[units[0]].wave, run.plan()[units[units.len() - 1]].wave, Counts::default());
     units.iter().for_each(|&unit| counts[run.unit_state(unit)] += 1);
     let items = run
         .all_items()
-        .filter(|(unit, _)| (first_wave..=last_wave).contains(&run.plan[*unit].wave))
+        .filter(|(unit, _)| (first_wave..=last_wave).contains(&run.plan()[*unit].wave))
         .map(|(_, items)| items);
     let has_ended =
         counts.active() == 0 && (counts[UnitState::Blocked] == 0 || run.state() != fanwave_core::RunState::InProgress);

@@ -1,7 +1,7 @@
 //! Attempts in time, in a lane for each worker and each GPU.
 
-use fanwave_core::{Ending, Placement, Run, TaskId, TaskState};
-use fanwave_plan::Micros;
+use fanwave_core::{EarlierAttempt, Placement, Run, Task, TaskId, TaskState};
+use fanwave_plan::{Micros, Name, UnitId};
 use fanwave_proto::v1;
 use foldhash::HashMap;
 
@@ -13,81 +13,111 @@ const LANES: usize = 64;
 const MARKED: usize = 40;
 const DETAIL_CHARS: usize = 300;
 
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+enum SpanOutcome {
+    InProgress,
+    Completed,
+    Failed,
+    Cancelled,
+    /// It was moved or lost.
+    Interrupted,
+}
+
 /// One attempt, as far as the run remembers it.
-pub struct Stint<'a> {
-    pub task: TaskId,
-    pub placement: &'a Placement,
-    pub outcome: &'static str,
+pub struct AttemptSpan<'a> {
+    task: TaskId,
+    placement: Placement,
+    outcome: SpanOutcome,
     ended: Option<Micros>,
     detail: &'a str,
 }
 
 /// Those after which a task went again, and then each task's latest.
-pub fn stints(run: &Run) -> impl Iterator<Item = Stint<'_>> {
-    let earlier = run.earlier_attempts().iter().map(|attempt| Stint {
-        task: attempt.task,
-        placement: &attempt.placement,
-        outcome: crate::telemetry::metrics::outcome(&Ending::Again(attempt.setback.clone())),
-        ended: Some(attempt.ended),
-        detail: attempt.setback.words(),
-    });
-    let latest = run.tasks().iter().filter_map(|task| {
-        let outcome = match task.state {
-            TaskState::Running(_) => "in-progress",
-            TaskState::Completed => "completed",
-            TaskState::Failed => "failed",
-            TaskState::Cancelled if task.ready_at < task.ended => "cancelled",
-            _ => return None,
-        };
-        let failure = (outcome == "failed").then(|| run.failure_of(task.id)).flatten();
-        let (ended, detail) =
-            ((outcome != "in-progress").then_some(task.ended), failure.map_or("", |failure| &failure.message));
-        Some(Stint { task: task.id, placement: task.placement.as_ref()?, outcome, ended, detail })
-    });
-    earlier.chain(latest)
+pub fn attempt_spans(run: &Run) -> impl Iterator<Item = AttemptSpan<'_>> {
+    let earlier = run.earlier_attempts().iter().map(AttemptSpan::of_earlier);
+    earlier.chain(run.tasks().filter_map(|task| AttemptSpan::of_latest(run, task)))
 }
 
-impl Stint<'_> {
+/// The first `most` of a unit's, with those that did not complete first.
+pub fn attempt_spans_of(run: &Run, unit: UnitId, most: usize) -> Vec<AttemptSpan<'_>> {
+    let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(most);
+    let tasks = run.held_tasks(unit).filter(|task| task.placement.is_some()).take(most).cloned();
+    let latest =
+        tasks.chain(run.completed_batches(unit).take(most)).filter_map(|task| AttemptSpan::of_latest(run, task));
+    let mut spans: Vec<_> = earlier.map(AttemptSpan::of_earlier).chain(latest).collect();
+    spans.sort_by_key(|span| (span.outcome == SpanOutcome::Completed, span.placement.attempt));
+    spans.truncate(most);
+    spans
+}
+
+impl<'a> AttemptSpan<'a> {
+    fn of_earlier(attempt: &'a EarlierAttempt) -> Self {
+        let outcome = if attempt.setback.is_failure() { SpanOutcome::Failed } else { SpanOutcome::Interrupted };
+        let detail = attempt.setback.words();
+        Self { task: attempt.task, placement: attempt.placement.clone(), outcome, ended: Some(attempt.ended), detail }
+    }
+
+    fn of_latest(run: &'a Run, task: Task) -> Option<Self> {
+        let outcome = match task.state {
+            TaskState::Running(_) => SpanOutcome::InProgress,
+            TaskState::Completed => SpanOutcome::Completed,
+            TaskState::Failed => SpanOutcome::Failed,
+            TaskState::Cancelled if task.ready_at < task.ended => SpanOutcome::Cancelled,
+            _ => return None,
+        };
+        let failure = if outcome == SpanOutcome::Failed { run.failure_of(task.id) } else { None };
+        let detail = failure.map_or("", |failure| &failure.message);
+        let ended = (outcome != SpanOutcome::InProgress).then_some(task.ended);
+        Some(Self { task: task.id, placement: task.placement?, outcome, ended, detail })
+    }
+
+    pub fn unit(&self) -> UnitId {
+        self.task.unit
+    }
+
     pub fn view(&self, run: &Run, critical: bool) -> v1::AttemptView {
         v1::AttemptView {
-            unit: run.plan[self.task.unit].id.to_string(),
+            unit: run.plan()[self.task.unit].id.to_string(),
             item: self.task.part.items().next(),
             part: self.task.part.word().into(),
             worker: self.placement.worker.to_string(),
             gpus: self.placement.devices().collect(),
             started: self.placement.started.seconds(),
             ended: self.ended.map(Micros::seconds),
-            outcome: self.outcome.into(),
+            outcome: self.outcome.to_string(),
             detail: format!("{:.DETAIL_CHARS$}", self.detail),
             critical,
-            wave: run.plan[self.task.unit].wave,
+            wave: run.plan()[self.task.unit].wave,
         }
     }
 }
 
 pub fn timeline(run: &Run, is_critical: &[bool], now: Micros) -> v1::Timeline {
-    let (seconds, is_large) = (run.elapsed(now).seconds().max(1e-3), stints(run).nth(BARS).is_some());
-    let mut lanes: HashMap<(&str, Option<u32>), (v1::Lane, f64)> = HashMap::default();
-    for stint in stints(run).filter(|stint| {
-        stint.task.part.runs_command() || stint.outcome == "failed" || stint.task.part == fanwave_core::Part::Judge
+    let (seconds, is_large) = (run.elapsed(now).seconds().max(1e-3), attempt_spans(run).nth(BARS).is_some());
+    let mut lanes: HashMap<(Name, Option<u32>), (v1::Lane, f64)> = HashMap::default();
+    for span in attempt_spans(run).filter(|span| {
+        span.task.part.runs_command()
+            || span.outcome == SpanOutcome::Failed
+            || span.task.part == fanwave_core::Part::Judge
     }) {
-        let (start, end) = (stint.placement.started.seconds(), stint.ended.map_or(seconds, Micros::seconds));
-        let critical = is_critical[stint.task.unit.index()] && stint.task.part.items().is_empty();
-        for gpu in stint.placement.devices().map(Some).chain((stint.placement.gpus == 0).then_some(None)) {
+        let (start, end) = (span.placement.started.seconds(), span.ended.map_or(seconds, Micros::seconds));
+        let critical = is_critical[span.task.unit.index()] && span.task.part.items().is_empty();
+        for gpu in span.placement.devices().map(Some).chain((span.placement.gpus == 0).then_some(None)) {
             let new = || v1::Lane {
-                worker: stint.placement.worker.to_string(),
+                worker: span.placement.worker.to_string(),
                 gpu,
                 attempts: Vec::new(),
                 load: vec![0.0; if is_large { SLICES } else { 0 }],
             };
-            let (lane, busy) = lanes.entry((&stint.placement.worker, gpu)).or_insert_with(|| (new(), 0.0));
+            let (lane, busy) = lanes.entry((span.placement.worker.clone(), gpu)).or_insert_with(|| (new(), 0.0));
             *busy += end - start;
             spread(&mut lane.load, start / seconds, end / seconds);
             if !is_large
-                || ((stint.outcome == "failed" || (critical && lane.attempts.len() < MARKED / 2))
+                || ((span.outcome == SpanOutcome::Failed || (critical && lane.attempts.len() < MARKED / 2))
                     && lane.attempts.len() < MARKED)
             {
-                lane.attempts.push(stint.view(run, critical));
+                lane.attempts.push(span.view(run, critical));
             }
         }
     }

@@ -16,8 +16,8 @@ const MARGIN: Micros = Micros::from_secs(60);
 pub struct Pool {
     #[serde(skip)]
     pub name: String,
-    pub(super) kind: PoolKind,
-    pub(super) max_workers: usize,
+    pub(crate) kind: PoolKind,
+    pub(crate) max_workers: usize,
     /// The most that one worker has, like the next four.
     cpu: u32,
     ram_gb: f64,
@@ -28,20 +28,20 @@ pub struct Pool {
     #[serde(default)]
     capabilities: Vec<String>,
     #[serde(default = "sixty")]
-    pub(super) minutes: u32,
+    pub(crate) minutes: u32,
     #[serde(default = "sixty")]
     idle_seconds: u32,
     #[serde(default = "sixty")]
     start_seconds: u32,
     /// fanwave's path where the workers run.
-    pub(super) program: Option<String>,
-    pub(super) image: Option<String>,
+    pub(crate) program: Option<String>,
+    pub(crate) image: Option<String>,
     /// For `sbatch` or `kubectl`.
     #[serde(default)]
-    pub(super) args: Vec<String>,
+    pub(crate) args: Vec<String>,
     /// Added to each Job's pod.
     #[serde(default)]
-    pub(super) pod: serde_json::Map<String, serde_json::Value>,
+    pub(crate) pod: serde_json::Map<String, serde_json::Value>,
     #[serde(default)]
     worker_args: Vec<String>,
 }
@@ -133,12 +133,12 @@ impl Pool {
         MARGIN.min(self.time_limit().times(0.1))
     }
 
-    pub(super) fn idle(&self) -> Micros {
+    pub(crate) fn idle(&self) -> Micros {
         Micros::from_secs(self.idle_seconds.into())
     }
 
     /// What follows the program. Its GPUs are measured, as the job's are not known beforehand.
-    pub(super) fn worker_arguments(&self, worker: &WorkerSpec) -> Vec<String> {
+    pub(crate) fn worker_arguments(&self, worker: &WorkerSpec) -> Vec<String> {
         let own = [
             "worker".to_owned(),
             format!("--name={}", worker.name),

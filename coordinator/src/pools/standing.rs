@@ -22,7 +22,7 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    pub(super) fn new(pool: &Pool) -> Self {
+    pub(crate) fn new(pool: &Pool) -> Self {
         Self {
             offer: pool.offer(),
             most: pool.max_workers,
@@ -37,33 +37,33 @@ impl Standing {
         &self.offer
     }
 
-    pub(super) fn coming(&self) -> &[WorkerSpec] {
+    pub(crate) fn coming(&self) -> &[WorkerSpec] {
         &self.coming
     }
 
-    pub(super) fn has_joined(&self, worker: &str) -> bool {
+    pub(crate) fn has_joined(&self, worker: &str) -> bool {
         self.joined.contains(worker)
     }
 
-    pub(super) fn set_error(&mut self, error: Option<String>) {
+    pub(crate) fn set_error(&mut self, error: Option<String>) {
         self.error = error;
     }
 
     /// How many more workers it can be counted on for.
-    pub(super) fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         if self.error.is_some() { 0 } else { self.most.saturating_sub(self.joined.len() + self.coming.len()) }
     }
 
-    pub(super) fn expect(&mut self, worker: WorkerSpec) {
+    pub(crate) fn expect(&mut self, worker: WorkerSpec) {
         self.coming.push(worker);
     }
 
-    pub(super) fn give_up_on(&mut self, worker: &WorkerSpec) {
+    pub(crate) fn give_up_on(&mut self, worker: &WorkerSpec) {
         self.coming.retain(|coming| coming.name != worker.name);
     }
 
     /// Takes the workers of the cluster's live jobs, as they were asked for.
-    pub(super) fn take_stock(&mut self, core: &Core, listed: Vec<WorkerSpec>) {
+    pub(crate) fn take_stock(&mut self, core: &Core, listed: Vec<WorkerSpec>) {
         // One that was here before a restart has joined, though not this process.
         let has_joined = |name: &str| self.joined.contains(name) || core.lab().id_of(name).is_some();
         let (joined, coming): (Vec<_>, _) = listed.into_iter().partition(|worker| has_joined(&worker.name));
@@ -80,7 +80,7 @@ impl Standing {
         self.joined.insert(spec.name.to_string());
         let Some(position) = self.coming.iter().position(|asked| asked.name == spec.name) else { return };
         let asked = self.coming.remove(position);
-        for (needs, hindrance) in core.judge_arrival(&self.offer, &asked, id) {
+        for (needs, hindrance) in core.check_arrival(&self.offer, &asked, id) {
             let Some(hindrance) = hindrance else {
                 self.shortfalls.remove(&needs);
                 continue;
@@ -92,7 +92,7 @@ impl Standing {
     }
 
     /// See [`Core::workers_wanted`].
-    pub(super) fn wanted(
+    pub(crate) fn wanted(
         &self,
         core: &Core,
         coming: &mut Vec<WorkerSpec>,
@@ -105,7 +105,7 @@ impl Standing {
 
     /// What it means for a waiting task: a word, and the rest of a sentence that starts with its name.
     pub fn explain(&self, run: &Run, task: TaskId) -> (&'static str, String) {
-        if let Some(why) = self.offer.obstacle(run, task) {
+        if let Some(why) = run.obstacle_to_borrowing(task, &self.offer) {
             ("never-fits", why)
         } else if let Some(error) = self.error.as_deref().or(self.shortfalls.error(run.needs_of_task(task))) {
             ("failing", format!("is failing, and will be tried again: {error}"))

@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use fanwave_blobs::{Artifact, Digest, Source};
 use fanwave_core::AttemptId;
 use fanwave_proto::transfer::{CHUNKS_AHEAD, ChunkReader, send_blobs};
-use fanwave_proto::v1::to_worker::Message;
+
 use fanwave_proto::{digest, v1};
 use foldhash::HashSet;
 use tokio::runtime::Handle;
@@ -15,15 +15,43 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Pages, Service};
+use super::{Pages, Service, attempt_of};
 use crate::Shared;
-use crate::engine::{Engine, Input};
+use crate::engine::Engine;
+use crate::input::Input;
 
 /// An attempt may read its inputs' own blobs, and those that their manifests name.
-#[derive(Default)]
 struct Entitlement {
-    blobs: HashSet<Digest>,
+    /// Sorted. A join may have ten million, so each is only the first half of its hash.
+    blobs: Vec<u128>,
     folders: HashSet<Artifact>,
+}
+
+fn half_hash(digest: Digest) -> u128 {
+    u128::from_le_bytes(*digest.hash.first_chunk().expect("a hash is longer"))
+}
+
+impl Entitlement {
+    fn of(inputs: impl Iterator<Item = Input>) -> Self {
+        let mut blobs = Vec::new();
+        let mut folders = HashSet::default();
+        for input in inputs {
+            for artifact in input.artifacts() {
+                blobs.extend(artifact.own_blobs().filter(|blob| blob.size > 0).map(half_hash));
+                // A join merges folders by their manifests, and reads none of their files.
+                if artifact.is_folder() && !matches!(input, Input::Batch { .. }) {
+                    folders.insert(artifact);
+                }
+            }
+        }
+        blobs.sort_unstable();
+        blobs.dedup();
+        Self { blobs, folders }
+    }
+
+    fn names(&self, digest: Digest) -> bool {
+        digest.size == 0 || self.blobs.binary_search(&half_hash(digest)).is_ok()
+    }
 }
 
 /// What each running attempt has been found to be entitled to.
@@ -37,12 +65,11 @@ pub struct Grants {
 impl Grants {
     pub fn retain(&self, is_running: impl Fn(AttemptId) -> bool) {
         self.inputs.retain(|&attempt, _| is_running(attempt));
-        self.folders.retain(|&folder, _| self.inputs.iter().any(|inputs| inputs.blobs.contains(&folder)));
+        self.folders.retain(|&folder, _| self.inputs.iter().any(|inputs| inputs.names(folder)));
     }
 
     fn allow(&self, shared: &Shared, inputs: &Entitlement, digests: &[Digest]) -> bool {
-        let mut unproven: HashSet<Digest> =
-            digests.iter().copied().filter(|digest| !inputs.blobs.contains(digest)).collect();
+        let mut unproven: HashSet<Digest> = digests.iter().copied().filter(|&digest| !inputs.names(digest)).collect();
         for &folder in &inputs.folders {
             if unproven.is_empty() {
                 break;
@@ -61,20 +88,6 @@ impl Grants {
     }
 }
 
-pub fn attempt_of(engine: &Engine, asked: v1::AttemptRef) -> Result<&fanwave_core::Attempt, Status> {
-    match engine.core.attempt(AttemptId(asked.attempt)) {
-        Some(attempt) if engine.sessions.is_of(attempt.worker, asked.session) => Ok(attempt),
-        Some(_) => Err(Status::permission_denied("the attempt is another worker's")),
-        // After a restart it may yet be adopted. If it is not, its worker is told to stop it.
-        None => Err(Status::unavailable("the attempt is not known")),
-    }
-}
-
-pub fn inputs_of(engine: &Engine, asked: v1::AttemptRef) -> Result<Vec<Input>, Status> {
-    let attempt = attempt_of(engine, asked)?;
-    Ok(engine.assigner(attempt.run).expect("an attempt's run is live").inputs(attempt.task).collect())
-}
-
 pub async fn put(service: &Service, mut chunks: Streaming<v1::Chunk>) -> Result<(), Status> {
     let digests = digest::decode_all(&chunks.message().await?.unwrap_or_default().digests)?;
     let mut reader = ChunkReader::new(Handle::current(), chunks, service.0.stopping.clone());
@@ -83,7 +96,7 @@ pub async fn put(service: &Service, mut chunks: Streaming<v1::Chunk>) -> Result<
 
 pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) -> Result<Pages<v1::Chunk>, Status> {
     let digests = digest::decode_all(&request.digests)?;
-    let inputs = is_worker.then(|| entitlement(&service.0, request.attempt)).transpose()?;
+    let inputs = if is_worker { Some(entitlement(service, request.attempt).await?) } else { None };
     let (chunks, stream) = mpsc::channel(CHUNKS_AHEAD);
     let shared = service.0.clone();
     tokio::task::spawn_blocking(move || {
@@ -100,22 +113,17 @@ pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) ->
     Ok(ReceiverStream::new(stream))
 }
 
-fn entitlement(shared: &Shared, asked: Option<v1::AttemptRef>) -> Result<Arc<Entitlement>, Status> {
+async fn entitlement(service: &Service, asked: Option<v1::AttemptRef>) -> Result<Arc<Entitlement>, Status> {
     let asked = asked.ok_or_else(|| Status::permission_denied("a worker reads only the inputs of its own attempts"))?;
-    let engine = shared.engine();
-    let attempt = attempt_of(&engine, asked)?;
-    let of_inputs = || {
-        let inputs = engine.assigner(attempt.run).expect("an attempt's run is live").inputs(attempt.task);
-        let mut entitlement = Entitlement::default();
-        for artifact in inputs.flat_map(|input| input.artifacts()) {
-            entitlement.blobs.extend(artifact.own_blobs());
-            if artifact.is_folder() {
-                entitlement.folders.insert(artifact);
-            }
-        }
-        Arc::new(entitlement)
-    };
-    Ok(shared.grants.inputs.entry(AttemptId(asked.attempt)).or_insert_with(of_inputs).clone())
+    let id = AttemptId(asked.attempt);
+    service.ask(move |engine: &mut Engine| attempt_of(engine, asked).map(drop)).await?;
+    if let Some(known) = service.0.grants.inputs.get(&id) {
+        return Ok(known.clone());
+    }
+    let inputs = service.inputs_of(asked).await?;
+    let entitlement = service.blocking(move |_| Ok(Arc::new(Entitlement::of(inputs)))).await?;
+    service.0.grants.inputs.insert(id, entitlement.clone());
+    Ok(entitlement)
 }
 
 fn send(
@@ -131,7 +139,7 @@ fn send(
         if digest.is_small() {
             return Status::not_found(message);
         }
-        shared.engine().sessions.broadcast(&Message::Resupply(digest::encode(digest)));
+        shared.connections.ask_for(digest);
         Status::data_loss(message)
     };
     if let Some(&first) = digests.first().filter(|&&first| suspect && !shared.blobs.verify(first)) {

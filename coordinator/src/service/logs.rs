@@ -2,68 +2,100 @@
 
 use std::time::Duration;
 
-use fanwave_core::{AttemptId, Part, Run, RunState, Task, TaskState, WorkerId};
+use fanwave_core::{AttemptId, Run, RunState, Task, TaskState};
+use fanwave_plan::UnitId;
 use fanwave_proto::{digest, v1};
 use tonic::Status;
 
-use super::{Service, find_task};
-use crate::engine::{Engine, RunData};
+use super::{Service, find_own_task};
+use crate::engine::{ConnectionId, Engine};
+use crate::product::BatchProducts;
+use crate::run_data::RunData;
 
 const WORKER_ANSWERS_IN: Duration = Duration::from_secs(3);
-
 /// How many of a unit's batches are offered when its log is asked for as a whole.
 const BATCHES_OFFERED: usize = 200;
+
+/// What the engine knows of a log, and where the rest is.
+enum Found {
+    Whole(v1::LogPiece),
+    /// With the connection of its worker, if that has one.
+    Running(v1::LogPiece, Option<ConnectionId>),
+    /// The piece names the failed batches.
+    Batches {
+        piece: v1::LogPiece,
+        incomplete: Vec<u32>,
+        completed: BatchProducts,
+    },
+}
 
 pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogPiece, Status> {
     let asked = request.task.unwrap_or_default();
     let id = service.open(asked.run.as_ref()).await?;
-    let (piece, running_on) = service.with_run(id, |engine, run, data| {
-        let task = find_task(run, &asked)?;
-        let task = if task.id.part == Part::Judge { run.last_task(task.id.unit) } else { task };
-        let task = if task.id.part == Part::Finish { run.shown_task(task.id.unit) } else { task };
-        Ok(if task.id.part.runs_command() && (asked.item.is_some() || run.items(task.id.unit).is_none()) {
-            of_task(engine, run, data, task)
-        } else {
-            (of_items(run, data, task), None)
-        })
-    })?;
-    let Some(worker) = running_on else { return Ok(piece) };
-    let offset = if request.attempt == piece.attempt { request.offset } else { 0 };
-    let answer = service.0.engine().sessions.read_log(worker, AttemptId(piece.attempt), offset);
-    Ok(match tokio::time::timeout(WORKER_ANSWERS_IN, answer).await {
-        Ok(Ok(log)) => v1::LogPiece { data: log.data, offset: log.offset, ..piece },
-        _ => v1::LogPiece { offset, ..piece },
-    })
+    let find = move |engine: &Engine, run: &Run, data: &RunData| {
+        let task = find_own_task(run, &asked)?;
+        let is_one_task = task.id.part.runs_command() && (asked.item.is_some() || run.items(task.id.unit).is_none());
+        Ok(if is_one_task { of_task(engine, run, data, &task) } else { of_items(run, data, task.id.unit) })
+    };
+    match service.with_run(id, find).await? {
+        Found::Whole(piece) => Ok(piece),
+        Found::Running(piece, connection) => {
+            let offset = if request.attempt == piece.attempt { request.offset } else { 0 };
+            let Some(connection) = connection else { return Ok(v1::LogPiece { offset, ..piece }) };
+            let answer = service.0.connections.read_log(connection, AttemptId(piece.attempt), offset);
+            Ok(match tokio::time::timeout(WORKER_ANSWERS_IN, answer).await {
+                Ok(Ok(log)) => v1::LogPiece { data: log.data, offset: log.offset, ..piece },
+                _ => v1::LogPiece { offset, ..piece },
+            })
+        }
+        Found::Batches { piece, incomplete, completed } => {
+            service.blocking(move |_| Ok(with_other_batches(piece, incomplete, completed))).await
+        }
+    }
 }
 
-fn of_task(engine: &Engine, run: &Run, data: &RunData, task: &Task) -> (v1::LogPiece, Option<WorkerId>) {
+fn of_task(engine: &Engine, run: &Run, data: &RunData, task: &Task) -> Found {
     let attempt = task.placement.as_ref().map_or(0, |placement| placement.attempt.0);
     let mut piece = v1::LogPiece { attempt, state: run.unit_state(task.id.unit).to_string(), ..Default::default() };
     if let TaskState::Running(attempt) = task.state {
         // A private log does not pass through the coordinator, even on its way to its owner.
-        let is_private = engine.assigner(run.id).is_some_and(|assigner| assigner.is_private(task.id.unit));
-        return (piece, engine.core.attempt(attempt).filter(|_| !is_private).map(|attempt| attempt.worker));
+        let is_private = engine.assigner(run.id()).is_some_and(|assigner| assigner.is_private(task.id.unit));
+        let Some(attempt) = engine.core().attempt(attempt).filter(|_| !is_private) else { return Found::Whole(piece) };
+
+        let connection = engine.session(attempt.worker).and_then(|session| session.connection());
+        return Found::Running(piece, connection);
     }
-    piece.blob = data.product(run, task.id).map(|product| digest::encode(product.log));
+    piece.blob = data.products().get(task.id).map(|product| digest::encode(product.log));
     piece.r#final =
         !matches!(task.state, TaskState::Blocked | TaskState::Ready(_)) || run.state() != RunState::InProgress;
-    (piece, None)
+    Found::Whole(piece)
 }
 
-fn of_items(run: &Run, data: &RunData, task: &Task) -> v1::LogPiece {
-    let (unit, state) = (task.id.unit, run.unit_state(task.id.unit));
+fn of_items(run: &Run, data: &RunData, unit: UnitId) -> Found {
+    let state = run.unit_state(unit);
     let has_log = |batch: &&Task| {
         matches!(batch.state, TaskState::Running(_))
-            || data.product(run, batch.id).is_some_and(|product| product.log.size > 0)
+            || data.products().held(batch.id).is_some_and(|product| product.log.size > 0)
     };
-    let failed = run.batches(unit).filter(|batch| batch.state == TaskState::Failed);
-    let others = run.batches(unit).filter(|batch| batch.state != TaskState::Failed).filter(has_log);
-    let items: Vec<u32> = failed.chain(others).take(BATCHES_OFFERED).map(|batch| batch.id.part.items().start).collect();
-    v1::LogPiece {
-        more_items: items.len() == BATCHES_OFFERED,
-        items,
+    let first_item = |batch: &Task| batch.id.part.items().start;
+    let failed = run.incomplete_batches(unit).filter(|batch| batch.state == TaskState::Failed);
+    let others = run.incomplete_batches(unit).filter(|batch| batch.state != TaskState::Failed).filter(has_log);
+    let piece = v1::LogPiece {
+        items: failed.take(BATCHES_OFFERED).map(first_item).collect(),
         r#final: state.is_final() || run.state() != RunState::InProgress,
         state: state.to_string(),
         ..Default::default()
-    }
+    };
+    let incomplete = others.take(BATCHES_OFFERED).map(first_item).collect();
+    Found::Batches { piece, incomplete, completed: data.products().completed_batches(unit) }
+}
+
+/// Adds the first batches that have a log and have not failed.
+fn with_other_batches(mut piece: v1::LogPiece, mut others: Vec<u32>, completed: BatchProducts) -> v1::LogPiece {
+    let with_logs = completed.unpack().filter(|(_, product)| product.log.size > 0);
+    others.extend(with_logs.take(BATCHES_OFFERED).map(|(items, _)| items.start));
+    others.sort_unstable();
+    piece.items.extend(others);
+    piece.items.truncate(BATCHES_OFFERED);
+    v1::LogPiece { more_items: piece.items.len() == BATCHES_OFFERED, ..piece }
 }

@@ -1,5 +1,6 @@
 //! The answers that come in pages.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fanwave_core::{AttemptId, Booking, GpuBooking, Part, Run, RunId, Start, TaskState, UnitState, WorkerId};
@@ -7,9 +8,11 @@ use fanwave_plan::{UnitId, names};
 use fanwave_proto::v1;
 use tonic::Status;
 
-use super::{Pager, Service, find_task};
-use crate::engine::RunData;
-use crate::views;
+use super::{Pager, Service, find_own_task};
+use crate::engine::Engine;
+use crate::explain::live;
+use crate::run_data::RunData;
+use crate::{pictures, views};
 
 const PAGE: usize = 2000;
 const SMALL_RUN: usize = 200;
@@ -40,25 +43,31 @@ pub async fn watch(
     request: v1::WatchRequest,
     pager: Pager<v1::Update>,
 ) -> Result<(), Status> {
-    let (mut seen, mut ending) = (request.seen as usize, service.with_run(id, |_, _, data| Ok(data.ending()))?);
+    let mut seen = request.seen as usize;
+    let mut ending = service.with_run(id, move |engine, _, _| Ok(engine.ending(id).expect("it is in memory"))).await?;
     loop {
-        let (update, is_behind, has_ended) = service.with_run(id, |engine, run, data| {
-            let unseen = run.settled().get(seen..data.durably_settled()).unwrap_or_default();
-            let has_every_unit = run.plan.units.len() <= SMALL_RUN;
+        let next_update = move |engine: &Engine, run: &Run, data: &RunData| {
+            let durable = engine.durable(id);
+            let unseen = run.settled().get(seen..durable.settled).unwrap_or_default();
+            let has_every_unit = run.plan().units.len() <= SMALL_RUN;
             let is_plain =
                 |unit| run.unit_state(unit) == UnitState::Completed && views::results(run, data, unit).next().is_none();
             let (settled, taken) = page_of(
-                unseen.iter().map(|&unit| (has_every_unit || !is_plain(unit)).then(|| engine.unit(run, data, unit))),
+                unseen
+                    .iter()
+                    .map(|&unit| (has_every_unit || !is_plain(unit)).then(|| live::unit(engine, run, data, unit))),
             );
-            seen += taken;
+
             // The summary tells of the end, so it waits for the last page.
-            let summary = (taken == unseen.len()).then(|| engine.summary(run, data));
+            let summary = (taken == unseen.len()).then(|| live::summary(engine, run, data));
             Ok((
-                v1::Update { summary, settled, seen: seen as u64, has_every_unit },
+                v1::Update { summary, settled, seen: (seen + taken) as u64, has_every_unit },
                 taken < unseen.len(),
-                data.has_ended(),
+                durable.has_ended,
             ))
-        })?;
+        };
+        let (update, is_behind, has_ended) = service.with_run(id, next_update).await?;
+        seen = update.seen as usize;
         pager.send(update).await?;
         match (is_behind, has_ended) {
             (true, _) => {}
@@ -69,40 +78,42 @@ pub async fn watch(
 }
 
 pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<v1::ReportPage>) -> Result<(), Status> {
-    let (first, plan, paths, units) = service.with_run(id, |engine, run, data| {
-        let (actual, length) = engine.core.critical_path(run, engine.clock.now());
+    let outline = move |engine: &Engine, run: &Run, data: &RunData| {
+        let (actual, length) = engine.core().critical_path(run, engine.now());
         let head =
             |units: &[UnitId], seconds| Some(v1::Path { units: Vec::new(), seconds, length: units.len() as u32 });
         let first = v1::ReportPage {
-            summary: Some(engine.summary(run, data)),
+            summary: Some(live::summary(engine, run, data)),
             critical_path: head(&actual, Some(length.seconds())),
-            planned_path: head(&data.planned.units, views::planned_seconds(&data.planned)),
+            planned_path: head(&data.planned().units, views::planned_seconds(data.planned())),
             units: Vec::new(),
         };
         let shown = |path: &[UnitId]| match path.len() {
             length if everything || length <= 2 * SHOWN => path.to_vec(),
             length => [&path[..SHOWN], &path[length - SHOWN..]].concat(),
         };
-        let units = if everything { run.plan.order().to_vec() } else { of_interest(run) };
-        Ok((first, run.plan.clone(), [shown(&actual), shown(&data.planned.units)], units))
-    })?;
+        let units = if everything { run.plan().order().to_vec() } else { of_interest(run) };
+        let names = |path: &[UnitId]| views::names(run.plan(), &shown(path));
+        Ok((first, names(&actual), names(&data.planned().units), units))
+    };
+    let (first, actual, planned, units) = service.with_run(id, outline).await?;
     pager.send(first).await?;
-    for (is_planned, page) in [false, true]
-        .into_iter()
-        .zip(&paths)
-        .flat_map(|(which, path)| path.chunks(PAGE).map(move |page| (which, page)))
-        .collect::<Vec<_>>()
-    {
-        let path = Some(v1::Path { units: views::names(&plan, page), ..Default::default() });
-        let (critical_path, planned_path) = if is_planned { (None, path) } else { (path, None) };
-        pager.send(v1::ReportPage { critical_path, planned_path, ..Default::default() }).await?;
+    let path = |names: &[String]| Some(v1::Path { units: names.into(), ..Default::default() });
+    for page in actual.chunks(PAGE) {
+        pager.send(v1::ReportPage { critical_path: path(page), ..Default::default() }).await?;
     }
-    let mut left = &units[..];
-    while !left.is_empty() {
-        let (units, taken) = service.with_run(id, |engine, run, data| {
-            Ok(page_of(left.iter().map(|&unit| Some(engine.unit(run, data, unit)))))
-        })?;
-        left = &left[taken..];
+    for page in planned.chunks(PAGE) {
+        pager.send(v1::ReportPage { planned_path: path(page), ..Default::default() }).await?;
+    }
+    let all: Arc<[UnitId]> = units.into();
+    let mut sent = 0;
+    while sent < all.len() {
+        let all = all.clone();
+        let next_page = move |engine: &Engine, run: &Run, data: &RunData| {
+            Ok(page_of(all[sent..].iter().map(|&unit| Some(live::unit(engine, run, data, unit)))))
+        };
+        let (units, taken) = service.with_run(id, next_page).await?;
+        sent += taken;
         pager.send(v1::ReportPage { units, ..Default::default() }).await?;
     }
     Ok(())
@@ -110,26 +121,31 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
 
 /// The first few units in each state, or all the units of a small run.
 fn of_interest(run: &Run) -> Vec<UnitId> {
-    if run.plan.units.len() <= 2 * SHOWN {
-        return run.plan.order().to_vec();
+    if run.plan().units.len() <= 2 * SHOWN {
+        return run.plan().order().to_vec();
     }
     let states =
         [UnitState::InProgress, UnitState::Failed, UnitState::Pending, UnitState::Blocked, UnitState::Cancelled];
     let first_in = |state| {
-        run.plan.ids().filter(move |&unit| run.unit_state(unit) == state).take(SHOWN.min(run.counts()[state] as usize))
+        run.plan()
+            .ids()
+            .filter(move |&unit| run.unit_state(unit) == state)
+            .take(SHOWN.min(run.counts()[state] as usize))
     };
     let lenient =
         run.all_items().filter(|(unit, items)| items.failed > 0 && run.unit_state(*unit) == UnitState::Completed);
     let mut units: Vec<UnitId> =
         states.into_iter().flat_map(first_in).chain(lenient.map(|(unit, _)| unit).take(SHOWN)).collect();
-    units.sort_by_key(|&unit| run.plan[unit].wave);
+    units.sort_by_key(|&unit| run.plan()[unit].wave);
     units
 }
 
 pub async fn outputs(service: Service, id: RunId, name: String, pager: Pager<v1::Outputs>) -> Result<(), Status> {
-    let (outputs, unfinished) = service.with_run(id, |_, run, data| {
-        if name.is_empty() { Ok(results(run, data)) } else { named(run, data, &name).map(|found| (found, 0)) }
-    })?;
+    let (outputs, unfinished) = service
+        .with_run(id, move |_, run, data| {
+            if name.is_empty() { Ok(results(run, data)) } else { named(run, data, &name).map(|found| (found, 0)) }
+        })
+        .await?;
     pager.send(v1::Outputs { outputs: Vec::new(), unfinished }).await?;
     for page in outputs.chunks(PAGE) {
         pager.send(v1::Outputs { outputs: page.into(), unfinished: 0 }).await?;
@@ -139,18 +155,18 @@ pub async fn outputs(service: Service, id: RunId, name: String, pager: Pager<v1:
 
 fn results(run: &Run, data: &RunData) -> (Vec<v1::Output>, u32) {
     let (made, unmade): (Vec<_>, Vec<_>) =
-        run.plan.ids().flat_map(|unit| views::results(run, data, unit)).partition(Option::is_some);
+        run.plan().ids().flat_map(|unit| views::results(run, data, unit)).partition(Option::is_some);
     (made.into_iter().flatten().collect(), unmade.len() as u32)
 }
 
 /// The output with this name, or else all that the unit with this id has made.
 fn named(run: &Run, data: &RunData, name: &str) -> Result<Vec<v1::Output>, Status> {
-    let (plan, path) = (&run.plan, names::relative_path(name).unwrap_or_default());
+    let (plan, path) = (run.plan(), names::relative_path(name).unwrap_or_default());
     let output = plan
         .ids()
         .find_map(|unit| Some((unit, plan[unit].outputs.iter().position(|output| *output == path || output == name)?)));
-    let (unit, slots) = match output {
-        Some((unit, slot)) => (unit, slot..slot + 1),
+    let (unit, indices) = match output {
+        Some((unit, index)) => (unit, index..index + 1),
         None => {
             let unit = plan.find(name).map_err(|_| {
                 let near = names::closest(
@@ -165,7 +181,7 @@ fn named(run: &Run, data: &RunData, name: &str) -> Result<Vec<v1::Output>, Statu
             (unit, 0..plan[unit].outputs.len() + usize::from(plan[unit].keeps_stdout()))
         }
     };
-    let found = slots.map(|slot| views::output(run, data, unit, slot as u32)).collect::<Option<_>>();
+    let found = indices.map(|index| views::output(run, data, unit, index as u32)).collect::<Option<_>>();
     found.ok_or_else(|| {
         Status::failed_precondition(format!("{} is {}, so it has no outputs", plan[unit].id, run.unit_state(unit)))
     })
@@ -177,15 +193,13 @@ pub async fn describe(
     asked: v1::TaskRef,
     pager: Pager<v1::Description>,
 ) -> Result<(), Status> {
-    let (assignment, inputs) = service.with_run(id, |engine, run, _| {
-        let found = find_task(run, &asked)?;
-        let found = if found.id.part == Part::Judge { run.last_task(found.id.unit) } else { found };
-        let found = if found.id.part == Part::Finish { run.shown_task(found.id.unit) } else { found };
+    let describe = move |engine: &Engine, run: &Run, _: &RunData| {
+        let found = find_own_task(run, &asked)?;
         let unit = found.id.unit;
-        let first_failed =
-            || run.batches(unit).find(|batch| batch.state == TaskState::Failed).or(run.batches(unit).next());
-        let task = if found.id.part == Part::Whole || asked.item.is_some() { Some(found) } else { first_failed() };
-        let has_inputs = run.plan[unit].deps.iter().all(|&dep| run.unit_state(dep) == UnitState::Completed);
+        let failed = || run.incomplete_batches(unit).find(|batch| batch.state == TaskState::Failed).cloned();
+        let is_meant = found.id.part == Part::Whole || asked.item.is_some();
+        let task = if is_meant { Some(found) } else { failed().or_else(|| run.batch_of(unit, 0)) };
+        let has_inputs = run.plan()[unit].deps.iter().all(|&dep| run.unit_state(dep) == UnitState::Completed);
         let task = task
             .filter(|_| has_inputs)
             .ok_or_else(|| Status::failed_precondition(format!("the inputs of {} do not exist yet", asked.unit)))?;
@@ -202,22 +216,26 @@ pub async fn describe(
             group_size: 0,
         };
         let assigner = engine.assigner(id).expect("the run is in memory");
-        Ok((assigner.without_inputs(&start), assigner.inputs(task.id).collect::<Vec<_>>()))
-    })?;
+        Ok((assigner.without_inputs(&start), assigner.detached_inputs(task.id)))
+    };
+    let (assignment, inputs) = service.with_run(id, describe).await?;
     pager.send(v1::Description { assignment: Some(assignment), inputs: Vec::new() }).await?;
-    for page in crate::engine::pages(inputs) {
+    for page in crate::input::pages(inputs) {
         pager.send(v1::Description { assignment: None, inputs: page }).await?;
     }
     Ok(())
 }
 
 pub async fn attempts(service: Service, id: RunId, pager: Pager<v1::Attempts>) -> Result<(), Status> {
-    let attempts: Vec<v1::AttemptView> = service.with_run(id, |engine, run, _| {
-        let is_critical = crate::pictures::critical_units(engine, run);
-        Ok(crate::pictures::stints(run).map(|stint| stint.view(run, is_critical[stint.task.unit.index()])).collect())
-    })?;
-    for page in attempts.chunks(PAGE) {
-        pager.send(v1::Attempts { attempts: page.into() }).await?;
-    }
-    Ok(())
+    let copy = |engine: &Engine, run: &Run, _: &RunData| Ok((run.clone(), pictures::critical_units(engine, run)));
+    let (run, is_critical) = service.with_run(id, copy).await?;
+    let send_all = move |_: &_| {
+        let mut views =
+            pictures::attempt_spans(&run).map(|span| span.view(&run, is_critical[span.unit().index()])).peekable();
+        while views.peek().is_some()
+            && pager.send_blocking(v1::Attempts { attempts: views.by_ref().take(PAGE).collect() })
+        {}
+        Ok(())
+    };
+    service.blocking(send_all).await
 }

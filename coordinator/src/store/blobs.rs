@@ -1,12 +1,18 @@
 //! All of a coordinator's blobs as one source: large ones in files, small ones in the library.
 
+use std::fs::File;
 use std::io::{self, BufRead};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use fanwave_blobs::{Artifact, Damaged, Digest, Receive, Source, Store};
 
-use super::{Change, Library, Paths, Reserve};
+use super::{Library, Paths, Reserve};
+use crate::product::{ReuseKey, StoredProduct};
+use crate::reuse::{ReuseStore, Write};
+use crate::stored::Change;
 
 /// Small blobs that arrive in one transfer are committed in groups of this many.
 const GROUP: usize = 1000;
@@ -17,6 +23,8 @@ pub struct Blobs {
     pub reserve: Reserve,
     /// Small blobs that dependants can already have, though the writer has yet to commit them.
     pub(super) unwritten: DashMap<Digest, Bytes>,
+    /// The large blobs that are read in parts, each checked once as a whole.
+    checked: DashSet<Digest>,
 }
 
 impl Blobs {
@@ -26,6 +34,7 @@ impl Blobs {
             library: Library::new(paths.library.clone()),
             reserve: Reserve::new(paths.library.with_file_name("reserve")),
             unwritten: DashMap::new(),
+            checked: DashSet::new(),
         }
     }
 
@@ -67,7 +76,7 @@ impl Blobs {
                 }
             }
             if !small.is_empty() {
-                self.library.commit(&small)?;
+                self.library.commit(&small, &[])?;
             }
         }
         Ok(())
@@ -86,6 +95,32 @@ impl Blobs {
             tracing::warn!("removed blob {digest}, which was damaged");
         }
         sound
+    }
+}
+
+impl ReuseStore for Blobs {
+    fn read_range(&self, blob: Digest, range: Range<usize>) -> Option<Vec<u8>> {
+        if blob.is_small() {
+            return Some(self.small(blob)?.get(range)?.to_vec());
+        }
+        if !self.checked.contains(&blob) {
+            self.verify(blob).then(|| self.checked.insert(blob))?;
+        }
+        let mut bytes = vec![0; range.len()];
+        File::open(self.files.path(blob)).ok()?.read_exact_at(&mut bytes, range.start as u64).ok()?;
+        Some(bytes)
+    }
+
+    fn cached(&self, key: ReuseKey) -> Option<StoredProduct> {
+        self.library.cached(key).ok()?
+    }
+
+    fn writes(&self, path: &str) -> Option<Vec<Write>> {
+        self.library.writes(path).ok()
+    }
+
+    fn has_all(&self, artifact: Artifact) -> bool {
+        self.has_all(artifact)
     }
 }
 

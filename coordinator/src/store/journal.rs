@@ -1,19 +1,20 @@
-//! Runs, their entries, and the workers.
+//! Runs, with their plans, entries and snapshots, and the workers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use fanwave_blobs::Digest;
-use fanwave_core::{Entry, RunId, WorkerRecord};
-use fanwave_plan::{Micros, UnitId};
+use fanwave_core::{AttemptId, RunId, WorkerRecord};
+use fanwave_plan::Micros;
 use fanwave_proto::v1;
 use prost::Message;
-use rusqlite::{Row, params};
-use serde::{Deserialize, Serialize};
+use rusqlite::{Connection, Row, params};
 
 use super::database::Database;
-use super::{Change, StoredProduct};
-use crate::product::Product;
+use super::snapshots;
+use crate::stored::{Change, RunRow, Snapshot, StoredLine};
+
+/// SQLite copies a value whole, so a large plan is stored in pieces.
+const PLAN_PIECE_BYTES: usize = 4 << 20;
 
 const MIGRATIONS: &[&str] = &[
     "
@@ -36,41 +37,44 @@ const MIGRATIONS: &[&str] = &[
     "
     -- Artifacts may have stamps and be links. Those of format 1 read as they are.
 ",
+    "
+    -- A run of an earlier format gets its plan when it is first loaded. Results have named parts.
+    CREATE TABLE plans (run INTEGER NOT NULL, piece INTEGER NOT NULL, bytes BLOB NOT NULL, UNIQUE (run, piece));
+    -- `position` is that of the last entry that the snapshot holds.
+    CREATE TABLE snapshots (
+        run INTEGER PRIMARY KEY, position INTEGER NOT NULL, layout INTEGER NOT NULL, checksum INTEGER NOT NULL, bytes BLOB NOT NULL
+    );
+    CREATE TABLE pages (
+        run INTEGER NOT NULL, kind INTEGER NOT NULL, unit INTEGER NOT NULL, number INTEGER NOT NULL,
+        checksum INTEGER NOT NULL, bytes BLOB NOT NULL, UNIQUE (run, kind, unit, number)
+    );
+    -- A boot is now the first attempt id that it gave.
+    UPDATE boots SET boot = boot << 40;
+",
 ];
 
-/// An entry, with what its attempt left behind.
-#[derive(Serialize, Deserialize)]
-pub struct Line<P = Product>(pub Entry, pub Option<P>);
-
-#[derive(Clone)]
-pub struct RunRow {
-    pub submission: v1::Submission,
-    pub submitted: Micros,
-    /// The id of the ticket that submitted it.
-    pub ticket: String,
-    /// For each unit whose map lists its items, that list as a blob.
-    pub item_lists: BTreeMap<UnitId, Digest>,
-    /// Present once the run has ended.
-    pub summary: Option<v1::RunSummary>,
-    pub fetched: bool,
+fn read_row(row: &Row<'_>) -> anyhow::Result<RunRow> {
+    let summary: Option<Vec<u8>> = row.get("summary")?;
+    Ok(RunRow {
+        submission: v1::Submission::decode(row.get_ref("submission")?.as_blob()?)?,
+        submitted: Micros(row.get::<_, i64>("submitted")? as u64),
+        ticket: row.get("ticket")?,
+        item_lists: serde_json::from_str(row.get_ref("item_lists")?.as_str()?)?,
+        summary: summary.map(|bytes| v1::RunSummary::decode(&bytes[..])).transpose()?,
+        fetched: row.get("fetched")?,
+    })
 }
 
-impl RunRow {
-    pub fn id(&self) -> RunId {
-        RunId(self.submission.run)
+fn add_plan(db: &Connection, run: RunId, plan: &[u8]) -> anyhow::Result<()> {
+    for (piece, bytes) in (0u32..).zip(plan.chunks(PLAN_PIECE_BYTES)) {
+        db.execute("INSERT INTO plans VALUES (?, ?, ?)", params![run.0 as i64, piece, bytes])?;
     }
+    Ok(())
+}
 
-    fn read(row: &Row<'_>) -> anyhow::Result<Self> {
-        let summary: Option<Vec<u8>> = row.get("summary")?;
-        Ok(Self {
-            submission: v1::Submission::decode(row.get_ref("submission")?.as_blob()?)?,
-            submitted: Micros(row.get::<_, i64>("submitted")? as u64),
-            ticket: row.get("ticket")?,
-            item_lists: serde_json::from_str(row.get_ref("item_lists")?.as_str()?)?,
-            summary: summary.map(|bytes| v1::RunSummary::decode(&bytes[..])).transpose()?,
-            fetched: row.get("fetched")?,
-        })
-    }
+fn add_entries(db: &Connection, run: RunId, lines: &[u8]) -> anyhow::Result<()> {
+    let mut insert = db.prepare_cached("INSERT INTO entries (run, lines) VALUES (?, ?)")?;
+    Ok(insert.execute(params![run.0 as i64, str::from_utf8(lines)?]).map(drop)?)
 }
 
 pub struct Journal(Database);
@@ -80,8 +84,15 @@ impl Journal {
         Self(Database::new(path, MIGRATIONS))
     }
 
-    pub(crate) fn next_boot(&self) -> anyhow::Result<u32> {
-        self.0.write(|db| Ok(db.query_row("INSERT INTO boots DEFAULT VALUES RETURNING boot", [], |row| row.get(0))?))
+    /// Records a boot, and returns the first attempt id that it gives.
+    pub(crate) fn next_boot(&self, now: Micros) -> anyhow::Result<AttemptId> {
+        self.0.write(|db| {
+            let previous: i64 = db.query_row("SELECT coalesce(max(boot), 0) FROM boots", [], |row| row.get(0))?;
+            let random = u32::from_le_bytes(fanwave_proto::random());
+            let first = AttemptId::first_of_boot(AttemptId(previous as u64), now, random);
+            db.execute("INSERT INTO boots VALUES (?)", [first.0 as i64])?;
+            Ok(first)
+        })
     }
 
     pub(crate) fn workers(&self) -> anyhow::Result<Vec<WorkerRecord>> {
@@ -93,7 +104,7 @@ impl Journal {
     }
 
     /// Says whether the run is new.
-    pub(crate) fn add_run(&self, run: &RunRow) -> anyhow::Result<bool> {
+    pub(crate) fn add_run(&self, run: &RunRow, plan: &[u8]) -> anyhow::Result<bool> {
         let sql = "INSERT OR IGNORE INTO runs (id, submitted, user, ticket, submission, item_lists) VALUES (?, ?, ?, ?, ?, ?)";
         let (submission, lists) = (&run.submission, serde_json::to_string(&run.item_lists)?);
         let values = params![
@@ -104,12 +115,40 @@ impl Journal {
             submission.encode_to_vec(),
             lists
         ];
-        self.0.write(|db| Ok(db.execute(sql, values)? == 1))
+        self.0.write(|db| {
+            let is_new = db.execute(sql, values)? == 1;
+            if is_new {
+                add_plan(db, run.id(), plan)?;
+            }
+            Ok(is_new)
+        })
+    }
+
+    /// For a run of an earlier format. It fails if another process has just done the same.
+    pub(crate) fn add_plan(&self, run: RunId, plan: &[u8]) -> anyhow::Result<()> {
+        self.0.write(|db| add_plan(db, run, plan))
+    }
+
+    pub(crate) fn plan(&self, run: RunId) -> anyhow::Result<Option<Vec<u8>>> {
+        self.0.read(|db| {
+            let mut select = db.prepare("SELECT bytes FROM plans WHERE run = ? ORDER BY piece")?;
+            let mut rows = select.query([run.0 as i64])?;
+            let mut plan = Vec::new();
+            while let Some(row) = rows.next()? {
+                plan.extend(row.get_ref(0)?.as_blob()?);
+            }
+            Ok(Some(plan).filter(|plan| !plan.is_empty()))
+        })
+    }
+
+    /// With the position to replay from.
+    pub(crate) fn snapshot(&self, run: RunId) -> anyhow::Result<Option<(Snapshot, i64)>> {
+        self.0.scan(|db| snapshots::read(db, run))
     }
 
     fn select(&self, condition: &str, values: impl rusqlite::Params, limit: u32) -> anyhow::Result<Vec<RunRow>> {
         let sql = format!("SELECT * FROM runs WHERE {condition} ORDER BY submitted DESC LIMIT {limit}");
-        self.0.read(|db| db.prepare(&sql)?.query_and_then(values, RunRow::read)?.collect())
+        self.0.read(|db| db.prepare(&sql)?.query_and_then(values, read_row)?.collect())
     }
 
     /// Newest first, like every list of runs.
@@ -133,16 +172,19 @@ impl Journal {
         }
     }
 
+    /// The lines after a position. The first is after 0.
     pub(crate) fn replay(
         &self,
         run: RunId,
-        mut each: impl FnMut(Line<StoredProduct>) -> anyhow::Result<()>,
+        after: i64,
+        mut each: impl FnMut(StoredLine) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         self.0.scan(|db| {
-            let mut select = db.prepare("SELECT lines FROM entries WHERE run = ? ORDER BY position")?;
-            let mut rows = select.query([run.0 as i64])?;
+            let mut select =
+                db.prepare("SELECT lines FROM entries WHERE run = ? AND position > ? ORDER BY position")?;
+            let mut rows = select.query([run.0 as i64, after])?;
             while let Some(row) = rows.next()? {
-                row.get_ref(0)?.as_str()?.lines().try_for_each(|line| each(serde_json::from_str(line)?))?;
+                row.get_ref(0)?.as_str()?.lines().try_for_each(|line| each(StoredLine::parse(line)?))?;
             }
             Ok(())
         })
@@ -159,7 +201,9 @@ impl Journal {
     pub(crate) fn remove(&self, runs: &[RunId]) -> anyhow::Result<()> {
         self.0.write(|db| {
             for run in runs {
-                db.execute("DELETE FROM entries WHERE run = ?", [run.0 as i64])?;
+                for table in ["entries", "plans", "snapshots", "pages"] {
+                    db.execute(&format!("DELETE FROM {table} WHERE run = ?"), [run.0 as i64])?;
+                }
                 db.execute("DELETE FROM runs WHERE id = ?", [run.0 as i64])?;
             }
             Ok(())
@@ -171,38 +215,36 @@ impl Journal {
     }
 
     pub(super) fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
-        let mut lines: BTreeMap<RunId, Vec<u8>> = BTreeMap::new();
-        for change in changes {
-            if let Change::Line(run, line) = change {
-                let text = lines.entry(*run).or_default();
-                serde_json::to_writer(&mut *text, line)?;
-                text.push(b'\n');
-            }
-        }
         self.0.write(|db| {
-            for (run, text) in &lines {
-                db.prepare_cached("INSERT INTO entries (run, lines) VALUES (?, ?)")?
-                    .execute(params![run.0 as i64, str::from_utf8(text)?])?;
-            }
+            let mut lines: BTreeMap<RunId, Vec<u8>> = BTreeMap::new();
             for change in changes {
                 match change {
-                    Change::Ended(run, summary) => db.execute(
-                        "UPDATE runs SET summary = ? WHERE id = ?",
-                        params![summary.encode_to_vec(), run.0 as i64],
-                    )?,
-                    Change::Worker(record) => db.execute(
-                        "REPLACE INTO workers VALUES (?, ?)",
-                        [record.spec.name.as_str(), &serde_json::to_string(record)?],
-                    )?,
-                    Change::Forget(name) => db.execute("DELETE FROM workers WHERE name = ?", [name.as_str()])?,
-                    Change::Line(..)
-                    | Change::Blob(..)
-                    | Change::Cached(..)
-                    | Change::Timings(_)
-                    | Change::Wrote(..) => 0,
-                };
+                    Change::Line(run, line) => {
+                        let text = lines.entry(*run).or_default();
+                        serde_json::to_writer(&mut *text, line)?;
+                        text.push(b'\n');
+                    }
+                    Change::Snapshot(run, snapshot) => {
+                        if let Some(text) = lines.remove(run) {
+                            add_entries(db, *run, &text)?;
+                        }
+                        snapshots::write(db, *run, snapshot)?;
+                    }
+                    Change::Ended(run, summary) => {
+                        db.execute(
+                            "UPDATE runs SET summary = ? WHERE id = ?",
+                            params![summary.encode_to_vec(), run.0 as i64],
+                        )?;
+                    }
+                    Change::Worker(record) => {
+                        let json = serde_json::to_string(record)?;
+                        db.execute("REPLACE INTO workers VALUES (?, ?)", [record.spec.name.as_str(), &json])?;
+                    }
+                    Change::Forget(name) => _ = db.execute("DELETE FROM workers WHERE name = ?", [name.as_str()])?,
+                    Change::Blob(..) | Change::Cached(_) | Change::Timings(_) | Change::Wrote(..) => {}
+                }
             }
-            Ok(())
+            lines.iter().try_for_each(|(run, text)| add_entries(db, *run, text))
         })
     }
 }

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use fanwave_blobs::Digest;
 use fanwave_core::RunId;
-use fanwave_plan::{Micros, Name};
+use fanwave_plan::Micros;
 use rusqlite::{OptionalExtension, params};
 
 use super::database::Database;
-use super::{Change, StoredProduct};
+
 use crate::clock::wall_time;
-use crate::product::ReuseKey;
+use crate::product::{Product, ReuseKey, StoredProduct};
+use crate::reuse::Write;
+use crate::stored::Change;
 
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE blobs (digest BLOB NOT NULL UNIQUE, used INTEGER NOT NULL, content BLOB NOT NULL);
@@ -19,16 +21,12 @@ const MIGRATIONS: &[&str] = &["
 ", "
     -- A later row is a later write.
     CREATE TABLE writes (path TEXT NOT NULL, unit TEXT NOT NULL, run INTEGER NOT NULL, used INTEGER NOT NULL, UNIQUE (path, unit, run));
+", "
+    -- Cached results have named parts. Those of earlier formats read as they are.
 "];
 
 /// A timing or a write that no run has renewed for this long is dropped.
 const TIMINGS_KEPT: Micros = Micros::from_secs(180 * 24 * 3600);
-
-/// A unit that has been started, and may write some path in place.
-pub struct Write {
-    pub unit: Name,
-    pub run: RunId,
-}
 
 pub struct Library(Database);
 
@@ -86,20 +84,33 @@ impl Library {
         })
     }
 
-    pub(super) fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
+    /// `results` are those of the changes for the cache, under their keys.
+    pub(super) fn commit(&self, changes: &[Change], results: &[(ReuseKey, &Product)]) -> anyhow::Result<()> {
         let now = wall_time().0 as i64;
+        let mut blobs = Vec::new();
+        for change in changes {
+            if let Change::Blob(digest, bytes) = change {
+                blobs.push((digest, bytes));
+            }
+        }
+        // In the order of the index, so that each of its pages is written once.
+        blobs.sort_unstable_by_key(|(digest, _)| digest.hash);
         self.0.write(|db| {
             let mut blob = db.prepare_cached("INSERT INTO blobs VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET used = ?2, content = ?3")?;
             let mut cached = db.prepare_cached("REPLACE INTO cached VALUES (?, ?, ?)")?;
             // Each new measurement counts as much as all the earlier ones together.
             let mut timing = db.prepare_cached("INSERT INTO timings VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET used = ?2, micros = (micros + ?3) / 2")?;
+            for (digest, bytes) in &blobs {
+                blob.execute(params![digest.to_bytes(), now, &bytes[..]])?;
+            }
+            for (key, product) in results {
+                cached.execute(params![key.0, now, serde_json::to_string(product)?])?;
+            }
             for change in changes {
                 match change {
-                    Change::Blob(digest, bytes) => _ = blob.execute(params![digest.to_bytes(), now, &bytes[..]])?,
-                    Change::Cached(key, product) => _ = cached.execute(params![key.0, now, serde_json::to_string(product)?])?,
                     Change::Timings(times) => times.iter().try_for_each(|(key, time)| timing.execute([*key as i64, now, time.0 as i64]).map(drop))?,
                     Change::Wrote(path, Write { unit, run }) => _ = db.execute("REPLACE INTO writes VALUES (?, ?, ?, ?)", params![path, unit.as_str(), run.0 as i64, now])?,
-                    Change::Line(..) | Change::Ended(..) | Change::Worker(_) | Change::Forget(_) => {}
+                    Change::Blob(..) | Change::Cached(_) | Change::Line(..) | Change::Snapshot(..) | Change::Ended(..) | Change::Worker(_) | Change::Forget(_) => {}
                 }
             }
             Ok(())

@@ -4,43 +4,23 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::bail;
-use bytes::Bytes;
-use fanwave_blobs::Digest;
-use fanwave_core::{RunId, WorkerRecord};
-use fanwave_plan::{Micros, Name};
-use fanwave_proto::v1;
 use tokio::sync::watch;
 
-use super::{Blobs, Journal, Line, Purpose, Write, is_disk_full};
-use crate::product::{Product, ReuseKey};
+use super::{Blobs, Journal, Purpose, is_disk_full};
+use crate::engine::StoreState;
+use crate::stored::Change;
 
 /// How long changes that nothing waits for are gathered. Workers keep their results meanwhile.
 const GATHER: Duration = Duration::from_millis(50);
 const TRY_AGAIN: Duration = Duration::from_millis(500);
 
-pub enum Change {
-    Line(RunId, Line),
-    Ended(RunId, Box<v1::RunSummary>),
-    Worker(Box<WorkerRecord>),
-    Forget(Name),
-    Blob(Digest, Bytes),
-    Cached(ReuseKey, Product),
-    Wrote(String, Write),
-    Timings(Vec<(u64, Micros)>),
-}
-
-impl Change {
-    fn is_for_library(&self) -> bool {
-        matches!(self, Self::Blob(..) | Self::Cached(..) | Self::Timings(_) | Self::Wrote(..))
-    }
+fn is_for_library(change: &Change) -> bool {
+    matches!(change, Change::Blob(..) | Change::Cached(_) | Change::Timings(_) | Change::Wrote(..))
 }
 
 #[derive(Clone, Default)]
-pub struct Durable {
-    /// How many of the core's records are on disk.
-    pub records: u64,
-    /// Why nothing can be written just now.
-    pub error: Option<String>,
+struct Durable {
+    state: StoreState,
     closed: bool,
 }
 
@@ -60,11 +40,12 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(journal: Arc<Journal>, blobs: Arc<Blobs>) -> Arc<Self> {
+    /// `report` is called after each commit, and after each failure.
+    pub fn start(journal: Arc<Journal>, blobs: Arc<Blobs>, report: impl Fn(StoreState) + Send + 'static) -> Arc<Self> {
         let writer = Arc::new(Self::default());
         let own = writer.clone();
         std::thread::spawn(move || {
-            own.run(&journal, &blobs);
+            own.run(&journal, &blobs, report);
             own.durable.send_modify(|durable| durable.closed = true);
         });
         writer
@@ -75,25 +56,20 @@ impl Writer {
     }
 
     /// `records` is how many the core has emitted, these changes included.
-    pub fn push(&self, changes: &mut Vec<Change>, records: u64, urgent: bool) {
+    pub fn push(&self, changes: Vec<Change>, records: u64, urgent: bool) {
         let mut queue = self.queue();
         let was_empty = queue.changes.is_empty();
-        queue.changes.append(changes);
-        (queue.records, queue.urgent) = (records, !queue.changes.is_empty() && (queue.urgent || urgent));
+        queue.changes.extend(changes);
+        queue.records = queue.records.max(records);
+        queue.urgent = !queue.changes.is_empty() && (queue.urgent || urgent);
         if !queue.changes.is_empty() && (was_empty || urgent) {
             self.filled.notify_one();
         }
     }
 
-    pub fn durable(&self) -> watch::Receiver<Durable> {
-        self.durable.subscribe()
-    }
-
     /// Waits until this many of the core's records are durable.
-    pub async fn flush(&self, records: u64) -> anyhow::Result<()> {
-        let pushed = self.queue().records;
-        self.push(&mut Vec::new(), pushed, true);
-        self.wait(|durable| durable.records >= records).await
+    pub async fn wait_for(&self, records: u64) -> anyhow::Result<()> {
+        self.wait(|durable| durable.state.records >= records).await
     }
 
     pub async fn close(&self) -> anyhow::Result<()> {
@@ -103,13 +79,25 @@ impl Writer {
     }
 
     async fn wait(&self, done: impl Fn(&Durable) -> bool) -> anyhow::Result<()> {
-        match &self.durable().wait_for(|durable| done(durable) || durable.error.is_some()).await?.error {
+        match &self
+            .durable
+            .subscribe()
+            .wait_for(|durable| done(durable) || durable.state.error.is_some())
+            .await?
+            .state
+            .error
+        {
             Some(error) => bail!("{error}"),
             None => Ok(()),
         }
     }
 
-    fn run(&self, journal: &Journal, blobs: &Blobs) {
+    fn run(&self, journal: &Journal, blobs: &Blobs, report: impl Fn(StoreState)) {
+        let publish = |records: u64, error: Option<String>| {
+            let state = StoreState { records, error, is_short_of_disk: blobs.reserve.is_spent() };
+            report(state.clone());
+            self.durable.send_replace(Durable { state, closed: false });
+        };
         loop {
             let idle = |queue: &mut Queue| queue.changes.is_empty() && !queue.closing;
             let queue = self.filled.wait_while(self.queue(), idle).expect("no holder panics");
@@ -128,23 +116,29 @@ impl Writer {
                     "the coordinator cannot write its state"
                 };
                 let message = format!("{cause} ({error:#}); work goes on once it can");
-                if self.durable.borrow().error.is_none() {
+                let before = self.durable.borrow().state.clone();
+                if before.error.is_none() {
                     tracing::error!("{message}");
                 }
-                self.durable.send_modify(|durable| durable.error = Some(message));
+                publish(before.records, Some(message));
                 std::thread::sleep(TRY_AGAIN);
             }
-            self.durable.send_replace(Durable { records, error: None, closed: false });
+            publish(records, None);
         }
     }
 }
 
 /// The library goes first, so that no entry names a blob that is not on disk.
-fn commit(changes: &[Change], journal: &Journal, blobs: &Blobs) -> anyhow::Result<()> {
-    if changes.iter().any(Change::is_for_library) {
-        blobs.reserve.spend_on(Purpose::Records, || blobs.library.commit(changes))?;
+fn commit<'a>(changes: &'a [Change], journal: &Journal, blobs: &Blobs) -> anyhow::Result<()> {
+    if changes.iter().any(is_for_library) {
+        let with_key = |change: &'a Change| {
+            let Change::Cached(entry) = change else { return None };
+            Some((entry.cache_key(blobs)?, &entry.product))
+        };
+        let results: Vec<_> = changes.iter().filter_map(with_key).collect();
+        blobs.reserve.spend_on(Purpose::Records, || blobs.library.commit(changes, &results))?;
     }
-    if !changes.iter().all(Change::is_for_library) {
+    if !changes.iter().all(is_for_library) {
         blobs.reserve.spend_on(Purpose::Records, || journal.commit(changes))?;
     }
     for change in changes {

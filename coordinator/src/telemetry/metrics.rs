@@ -1,17 +1,9 @@
-//! The metrics, and reading them off the engine. No label holds a unit's id or any other text of a plan's.
+//! The metrics, and the counters behind some. No label holds a unit's id or any other text of a plan's.
 
 use std::collections::BTreeMap;
 
-use fanwave_core::{Ending, Entry, Presence, Record, Run, Setback, UnitState};
+use fanwave_core::{Ending, Entry, Record, Run};
 use fanwave_plan::{Resources, Spend, cores};
-
-use crate::engine::Engine;
-use crate::views;
-
-/// Later waves share one label.
-const WAVES: usize = 20;
-/// How many runs have gauges of their own.
-const RUNS: usize = 20;
 
 pub struct Metric {
     pub name: &'static str,
@@ -36,7 +28,7 @@ const fn counter(name: &'static str, help: &'static str) -> Metric {
 }
 
 /// Run ids are without bound, so Prometheus is not given this one.
-pub(super) const BY_RUN: &str = "fanwave.wave.units";
+pub(crate) const BY_RUN: &str = "fanwave.wave.units";
 
 pub const COORDINATOR: &[Metric] = &[
     gauge("fanwave.runs.live", "Runs in progress"),
@@ -97,9 +89,9 @@ pub(crate) fn outcome(ending: &Ending) -> &'static str {
 fn position_of(ending: &Ending) -> usize {
     match ending {
         Ending::Completed(_) => 0,
-        Ending::Failed(_) | Ending::Again(Setback::Failed(_) | Setback::OutOfMemory { .. }) => 1,
+        _ if ending.is_failure() => 1,
         Ending::Cancelled => 2,
-        Ending::Again(_) => 3,
+        _ => 3,
     }
 }
 
@@ -126,6 +118,16 @@ impl Counters {
         }
     }
 
+    pub fn tally(&self) -> Tally {
+        let mut tally = self.rare.clone();
+        for (outcome, count) in OUTCOMES.iter().zip(self.attempts) {
+            tally.add("fanwave.attempts", &[("outcome", outcome)], count as f64);
+        }
+        tally.add("fanwave.attempt.queue_seconds", &[], self.waited);
+        tally.add("fanwave.attempt.run_seconds", &[], self.ran);
+        tally
+    }
+
     fn count_spend(&mut self, spent: Spend) {
         self.rare.add("fanwave.model.calls", &[], spent.calls as f64);
         self.rare.add(
@@ -139,74 +141,6 @@ impl Counters {
                 &[("direction", direction)],
                 if spent.tokens_unknown { 0.0 } else { tokens as f64 },
             );
-        }
-    }
-}
-
-impl Engine {
-    pub(crate) fn samples(&self) -> Vec<Sample> {
-        let (mut tally, live) = (self.counters.rare.clone(), self.core.live_runs());
-        OUTCOMES
-            .iter()
-            .zip(self.counters.attempts)
-            .for_each(|(outcome, count)| tally.add("fanwave.attempts", &[("outcome", outcome)], count as f64));
-        tally.add("fanwave.attempt.queue_seconds", &[], self.counters.waited);
-        tally.add("fanwave.attempt.run_seconds", &[], self.counters.ran);
-        tally.add("fanwave.runs.live", &[], live.len() as f64);
-        let left = live.iter().filter_map(|run| self.core.time_left(run, self.clock.now())).map(|left| left.time).max();
-        tally.add("fanwave.eta_seconds", &[], left.unwrap_or_default().seconds());
-        live.iter().for_each(|run| add_waves(&mut tally, "fanwave.units", None, run));
-        let ended = self
-            .runs
-            .keys()
-            .filter_map(|&id| self.core.run(id))
-            .filter(|run| live.iter().all(|other| other.id != run.id));
-        live.iter()
-            .chain(ended)
-            .take(RUNS)
-            .for_each(|run| add_waves(&mut tally, BY_RUN, Some(&run.id.to_string()), run));
-        for (_, worker) in self.core.lab().iter().filter(|(_, worker)| worker.spec().shared) {
-            tally.add("fanwave.workers", &[("state", views::worker_state(worker).0.into())], 1.0);
-            if worker.presence() == Presence::Online {
-                let (name, load) = ("fanwave.lab.capacity", worker.load());
-                let uses = [("booked", worker.booked()), ("outside", load.outside), ("free", worker.free())];
-                uses.into_iter().for_each(|(usage, amounts)| tally.add_resources(name, usage, amounts));
-                for (device, gpu) in worker.spec().gpus.iter().enumerate() {
-                    let (free, outside) =
-                        (worker.free_vram_bytes(device), load.outside_vram_bytes.get(device).copied().unwrap_or(0));
-                    let uses = [
-                        ("booked", gpu.vram_bytes.saturating_sub(free + outside)),
-                        ("outside", outside),
-                        ("free", free),
-                    ];
-                    uses.into_iter().for_each(|(usage, bytes)| {
-                        tally.add(name, &[("resource", "vram_bytes"), ("use", usage)], bytes as f64)
-                    });
-                }
-            }
-        }
-        tally.into_samples()
-    }
-}
-
-fn add_waves(tally: &mut Tally, name: &'static str, id: Option<&str>, run: &Run) {
-    let own = run
-        .waves()
-        .iter()
-        .take(WAVES)
-        .enumerate()
-        .map(|(wave, counts)| (wave.to_string(), UnitState::ALL.map(|state| counts[state])));
-    let early = |state| run.waves().iter().take(WAVES).map(|counts| counts[state]).sum::<u32>();
-    let later = (run.waves().len() > WAVES)
-        .then(|| (format!("{WAVES}+"), UnitState::ALL.map(|state| run.counts()[state] - early(state))));
-    for (wave, counts) in own.chain(later) {
-        for (state, count) in UnitState::ALL.into_iter().zip(counts) {
-            let labels: Vec<_> = id
-                .map(|id| ("run", id))
-                .into_iter()
-                .chain([("wave", wave.as_str()), ("state", state.into())])
-                .collect();
-            tally.add(name, &labels, count.into());
         }
     }
 }

@@ -24,7 +24,7 @@ pub use capture::capture;
 pub use digest::{Damaged, Digest};
 pub use layout::{Layout, Placed, StoredFile, Thing};
 pub use links::Boundary;
-pub use listing::{Found, Kind, Listing};
+pub use listing::{Found, Kind, Listing, walk};
 pub use manifest::{Clash, Entry, FileNode, Manifest, Node};
 pub use parcel::Parcel;
 pub use source::{Layered, Receive, Source};

@@ -36,6 +36,19 @@ pub struct Listing {
     pub(crate) found: Vec<Found>,
 }
 
+/// Linux takes no longer path.
+const PATH_MAX: usize = 4096;
+
+/// A walk that holds few descriptors, and ends at the depth that no path can pass.
+pub fn walk(root: &Path) -> walkdir::WalkDir {
+    walkdir::WalkDir::new(root).max_open(16).max_depth(PATH_MAX / 2)
+}
+
+fn with_cause(error: walkdir::Error) -> io::Error {
+    let path = error.path().map(PathBuf::from).unwrap_or_default();
+    error.into_io_error().map_or_else(|| io::ErrorKind::InvalidData.into(), at(&path))
+}
+
 fn kind_of(file: &Path, kind: walkdir::FileType) -> io::Result<Kind> {
     Ok(if kind.is_symlink() {
         Kind::Link(fs::read_link(file).map_err(at(file))?.into_os_string().into_vec())
@@ -58,9 +71,12 @@ impl Listing {
         let path_of = |entry: &walkdir::DirEntry| paths::relative(entry.path(), &root).unwrap_or_default().to_vec();
         let mut found = Vec::new();
         if kind == Kind::Folder {
-            let entries = walkdir::WalkDir::new(&root).min_depth(1).into_iter();
+            let entries = walk(&root).min_depth(1).into_iter();
             for entry in entries.filter_entry(|entry| keeps(&path_of(entry), entry.file_type().is_dir())) {
-                let entry = entry?;
+                let entry = entry.map_err(with_cause)?;
+                if entry.path().as_os_str().len() >= PATH_MAX {
+                    return Err(at(&root)(rustix::io::Errno::NAMETOOLONG.into()));
+                }
                 let (path, mut kind) = (path_of(&entry), kind_of(entry.path(), entry.file_type())?);
                 // An absolute link to the folder's own contents would lead back here from every copy.
                 if let Kind::Link(target) = &kind

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use foldhash::HashMap;
 
-use crate::check::graph::Readers;
+use crate::plan::Readers;
 use crate::{Plan, Thresholds, UnitId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuNeed, Importance, Name, Needs, Plan, Settings, Shape, ShapeRule, Unit, UnitId, Worktree, names};
+use crate::{GpuNeed, Importance, Name, Needs, Plan, Settings, Shape, ShapeRule, Tree, Unit, UnitId, Worktree, names};
 
 /// The submitter's repository as a run has it. It is stored with the run's sources.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,16 +56,6 @@ fn mentions<'a>(text: &'a str, root: &'a str) -> impl Iterator<Item = usize> + '
     })
 }
 
-/// What a unit does in its worktree.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Tree {
-    Reads,
-    /// It may change these, which are relative to the root.
-    Writes(Vec<Name>),
-    /// Merges every writer's changes, and runs their checks on the result.
-    Merges,
-}
-
 impl Unit {
     /// Whether its results include a bundle of commits.
     pub fn yields_changes(&self) -> bool {
@@ -85,7 +75,7 @@ impl Plan {
     /// Gives a worktree to each writer and each unit downstream of one, and adds the merge.
     pub fn bind(&mut self, checkout: &Checkout) {
         let mut writers = Vec::new();
-        for id in self.order.clone() {
+        for id in self.order().to_vec() {
             let follows_writer = self[id].deps.iter().any(|&dep| self[dep].tree.is_some());
             let unit = &mut self.units[id.index()];
             let whole = || (unit.settings.worktree == Some(Worktree::Write)).then(|| vec![names::WHOLE_FOLDER.into()]);
@@ -97,7 +87,7 @@ impl Plan {
             }
         }
         if !writers.is_empty() || checkout.takes_up_work {
-            self.append(vec![self.merge_of(writers)]);
+            self.push(self.merge_of(writers));
         }
     }
 

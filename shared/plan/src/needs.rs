@@ -66,7 +66,8 @@ impl Sub for Resources {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum GpuNeed {
     #[default]
     None,
@@ -112,7 +113,8 @@ impl fmt::Display for GpuNeed {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Needs {
     pub resources: Resources,
     pub gpu: GpuNeed,

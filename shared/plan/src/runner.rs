@@ -74,7 +74,8 @@ impl Price {
 }
 
 /// What a task asks of a runner, apart from capabilities, which its worker may supply as well.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Wants {
     pub unit_type: Option<UnitType>,
     pub context_tokens: u64,

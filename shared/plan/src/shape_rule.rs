@@ -1,7 +1,8 @@
 //! Why a unit has its dispatch shape.
 
 /// The rule that decided a shape.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ShapeRule {
     Hint,
     Alone,

@@ -21,7 +21,7 @@ const PYTHONS_CACHE: &[u8] = b"__pycache__";
 
 /// Every regular file at or under `path`. No link is followed.
 pub fn files_in(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = walkdir::WalkDir::new(path).follow_root_links(false).sort_by_file_name().into_iter().flatten();
+    let entries = fanwave_blobs::walk(path).follow_root_links(false).sort_by_file_name().into_iter().flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
 }
 

@@ -11,7 +11,7 @@ use fanwave_proto::transfer::Remote;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Attempt;
-use crate::task::{FailureKind, Incomplete, Report, Results, failed_by};
+use crate::task::{FailureKind, Incomplete, MESSAGE_BYTES_KEPT, Report, Results, failed_by, shorten};
 
 /// The blobs of an attempt's results.
 #[derive(Default)]
@@ -75,7 +75,11 @@ pub fn conclude(attempt: &Attempt<'_>, ended: Result<Delivered, Incomplete>) -> 
     let run = format_args!("{:010x}", assignment.run);
     match &report.outcome {
         Err(Incomplete::Failed(failure)) => {
-            tracing::info!(%run, unit = assignment.unit, attempt = assignment.number, error = failure.message(), "an attempt failed")
+            if failure.message().len() > MESSAGE_BYTES_KEPT {
+                attempt.log(failure.message());
+            }
+            let error = shorten(failure.message().into(), MESSAGE_BYTES_KEPT);
+            tracing::info!(%run, unit = assignment.unit, attempt = assignment.number, error, "an attempt failed")
         }
         _ => tracing::debug!(%run, unit = assignment.unit, attempt = assignment.number, "an attempt ended"),
     }

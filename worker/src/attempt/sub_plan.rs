@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use fanwave_blobs::{Artifact, Listing, Parcel, paths};
-use fanwave_plan::{Age, Items, Name, PlanFolder, RESULT_SUFFIX, SubPlan, Unit, limits, names, size, text};
+use fanwave_plan::{Age, Items, Name, PlanFolder, RESULT_SUFFIX, Unit, check_sub_plan, limits, names, size, text};
 use fanwave_proto::Sources;
 
 use super::collect::commit_changes;
@@ -45,7 +45,7 @@ fn read(staged: &StagedJob<'_>, parcel: &mut Parcel) -> Result<(String, Sources)
     if staged.keys().is_some_and(|keys| keys.hide(&map) != map) {
         return Err("it holds a key".into());
     }
-    for unit in &SubPlan::check(&map, Age::New, is_writer)?.units {
+    for unit in &check_sub_plan(&map, Age::New, is_writer)?.units {
         for name in unit.sources() {
             let key = unit.source_key(name);
             if !sources.files.contains_key(&key)
@@ -78,7 +78,7 @@ fn lower_folder<'a>(staged: &StagedJob<'a>, written: &Path, is_writer: bool) -> 
             || (entry.file_type().is_file() && entry.path().extension().is_some_and(|end| end == "md")))
             || entry.file_name().as_bytes().starts_with(b".")
     };
-    if let Some(entry) = walkdir::WalkDir::new(written).into_iter().flatten().find(is_foreign) {
+    if let Some(entry) = fanwave_blobs::walk(written).into_iter().flatten().find(is_foreign) {
         return Err(format!("a plan folder holds only Markdown files, and it has {:?}", entry.file_name()));
     }
     std::fs::rename(written, staged.view().join(path))

@@ -114,8 +114,11 @@ pub struct Unavailable {
     passes: bool,
 }
 
+/// A report has only the ends of a long message. The log gets this much of it.
+const MESSAGE_BYTES_LOGGED: usize = 256 << 10;
+
 pub fn failed(kind: FailureKind, message: impl Into<String>) -> Incomplete {
-    Incomplete::Failed(Failure { kind, message: shorten(message.into(), MESSAGE_BYTES_KEPT) })
+    Incomplete::Failed(Failure { kind, message: shorten(message.into(), MESSAGE_BYTES_LOGGED) })
 }
 
 /// A failure of this kind, unless the cause is a full disk.

@@ -75,7 +75,7 @@ impl Lab {
     pub(crate) fn too_little_ram(&self, worker: &str, peak_bytes: u64) -> u64 {
         let Some(worker) = self.id_of(worker).map(|id| &self[id]) else { return peak_bytes };
         let total = worker.spec().total.ram_bytes;
-        if worker.tenants.is_empty() && peak_bytes > total / 2 { total.max(peak_bytes) } else { peak_bytes }
+        if worker.booked_attempts.is_empty() && peak_bytes > total / 2 { total.max(peak_bytes) } else { peak_bytes }
     }
 }
 

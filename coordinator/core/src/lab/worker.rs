@@ -5,10 +5,8 @@ use std::sync::Arc;
 use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
-use super::{Booking, Devices, GpuKind, Shortage, Usage};
-use crate::blame::Health;
-use crate::run::Demand;
-use crate::{AttemptId, RunId};
+use super::{Booking, Demand, Devices, GpuKind, Health, Shortage, Usage};
+use crate::{AttemptId, QueueId, RunId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerSpec {
@@ -68,10 +66,21 @@ impl WorkerSpec {
     }
 
     /// The resources and the number of GPUs of the shared workers among `specs`.
-    pub(crate) fn sum<'a>(specs: impl Iterator<Item = &'a Self>) -> (Resources, u64) {
-        let shared = specs.filter(|spec| spec.shared);
-        shared.fold(Default::default(), |(total, gpus), spec| (total + spec.total, gpus + spec.gpus.len() as u64))
+    pub(crate) fn sum<'a>(specs: impl Iterator<Item = &'a Self>) -> LabSize {
+        let mut size = LabSize::default();
+        for spec in specs.filter(|spec| spec.shared) {
+            size.resources = size.resources + spec.total;
+            size.gpus += spec.gpus.len() as u64;
+        }
+        size
     }
+}
+
+/// What some workers have together.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LabSize {
+    pub resources: Resources,
+    pub gpus: u64,
 }
 
 /// What keeps fanwave from using all of a worker just now.
@@ -111,7 +120,7 @@ pub enum Presence {
 
 /// An attempt as its worker's books have it.
 #[derive(Clone, Debug)]
-pub(crate) struct Tenant {
+pub(crate) struct Booked {
     pub attempt: AttemptId,
     pub booking: Booking,
     pub expected_end: Micros,
@@ -120,8 +129,7 @@ pub(crate) struct Tenant {
 /// A waiting task's claim on the worker's next room.
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
-    pub run: RunId,
-    pub class: usize,
+    pub holder: QueueId,
     pub demand: Arc<Demand>,
     /// It binds only the tasks that come after its holder in this pass, so never more urgent ones.
     pub pass: u64,
@@ -149,7 +157,7 @@ pub struct Worker {
     pub(crate) rank: u32,
     pub(crate) usage: Usage,
     /// Soonest to end first.
-    pub(crate) tenants: Vec<Tenant>,
+    pub(crate) booked_attempts: Vec<Booked>,
     pub(crate) reservation: Option<Reservation>,
     pub(crate) health: Health,
 }
@@ -167,7 +175,7 @@ impl Worker {
             size: Default::default(),
             rank: 0,
             usage: Usage::default(),
-            tenants: Vec::new(),
+            booked_attempts: Vec::new(),
             reservation: None,
             health: Health::default(),
         };
@@ -200,7 +208,7 @@ impl Worker {
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, &Booking)> {
-        self.tenants.iter().map(|tenant| (tenant.attempt, &tenant.booking))
+        self.booked_attempts.iter().map(|booked| (booked.attempt, &booked.booking))
     }
 
     pub fn booked(&self) -> Resources {
@@ -242,19 +250,20 @@ impl Worker {
         let vram = spec.gpus.iter().map(|gpu| gpu.vram_bytes.max(1)).sum();
         self.size = (spec.pool.is_some(), vram, spec.total.millicores, spec.total.ram_bytes);
         self.record.spec = spec;
-        self.usage = Usage::of(self.spec(), self.tenants.iter().map(|tenant| &tenant.booking));
+        self.usage = Usage::of(self.spec(), self.booked_attempts.iter().map(|booked| &booked.booking));
     }
 
-    pub(crate) fn book(&mut self, tenant: Tenant) {
-        self.usage.add(&self.record.spec, &tenant.booking);
-        let position = self.tenants.partition_point(|other| other.expected_end <= tenant.expected_end);
-        self.tenants.insert(position, tenant);
+    pub(crate) fn book(&mut self, booked: Booked) {
+        self.usage.add(&self.record.spec, &booked.booking);
+        let position = self.booked_attempts.partition_point(|other| other.expected_end <= booked.expected_end);
+        self.booked_attempts.insert(position, booked);
     }
 
-    pub(crate) fn unbook(&mut self, attempt: AttemptId) -> Option<Tenant> {
-        let tenant = self.tenants.remove(self.tenants.iter().position(|tenant| tenant.attempt == attempt)?);
-        self.usage.remove(&self.record.spec, &tenant.booking);
-        Some(tenant)
+    pub(crate) fn unbook(&mut self, attempt: AttemptId) -> Option<Booked> {
+        let booked =
+            self.booked_attempts.remove(self.booked_attempts.iter().position(|booked| booked.attempt == attempt)?);
+        self.usage.remove(&self.record.spec, &booked.booking);
+        Some(booked)
     }
 
     pub(crate) fn fit(&self, needs: &Needs) -> Result<Devices, Shortage> {
@@ -272,10 +281,11 @@ impl Worker {
 
     /// When `needs` will fit if attempts end as expected, and what is still booked then.
     pub(crate) fn opening(&self, needs: &Needs, now: Micros) -> Option<(Micros, Usage)> {
-        let (mut at, mut usage, mut tenants) = (now, self.usage.clone(), self.tenants.iter().peekable());
+        let (mut at, mut usage, mut booked_attempts) =
+            (now, self.usage.clone(), self.booked_attempts.iter().peekable());
         while usage.fit(self.spec(), &self.load, needs).is_err() {
-            at = at.max(tenants.peek()?.expected_end);
-            while let Some(ended) = tenants.next_if(|tenant| tenant.expected_end <= at) {
+            at = at.max(booked_attempts.peek()?.expected_end);
+            while let Some(ended) = booked_attempts.next_if(|booked| booked.expected_end <= at) {
                 usage.remove(self.spec(), &ended.booking);
             }
         }

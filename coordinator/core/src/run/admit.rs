@@ -1,76 +1,138 @@
-//! What a ready task passes before it queues: invalidators, a look for an earlier result, approval.
+//! What a ready task passes before it queues: invalidators, a look for an earlier result, approval,
+//! and for a model's task the pick of a runner. None of this is journaled; a restart does it again.
 
-use fanwave_plan::UnitId;
+use std::cmp::Reverse;
 
-use super::{Gate, Run, Slot, TaskState, Wait};
-use crate::{Effect, Lab, TaskId};
+use fanwave_plan::{Name, UnitId};
+use foldhash::HashMap;
+
+use super::holds::Gate;
+use super::models::Request;
+use super::{GroupKey, Grouping, Queued, Run, TaskState, Wait};
+use crate::lab::Demand;
+use crate::resolve::{DemandId, Demands, Resolver};
+use crate::{Lab, Part, TaskId};
 
 const ADMISSION: TaskState = TaskState::Ready(Wait::Admission);
 
 impl Run {
-    pub(crate) fn admit(&mut self, lab: &Lab, effects: &mut Vec<Effect>) {
-        self.reconsider(lab);
-        while let Some(slot) = self.fresh.pop() {
-            let task = &self.tasks[slot as usize];
-            let id = task.id;
-            if task.state != ADMISSION {
-                continue;
+    /// Admits every task that is ready, and returns those that wait for a lookup now.
+    pub(crate) fn admit(&mut self, lab: &Lab) -> Vec<TaskId> {
+        self.reconsider_picks(lab);
+        while let Some(unit) = self.items.unit_to_fill() {
+            self.open_next_batch(unit);
+        }
+        let mut lookups = Vec::new();
+        for task in self.holds.take_unchecked() {
+            let Some(wait) = self.next_wait(task) else { continue };
+            if wait == Wait::Lookup {
+                lookups.push(task);
+            } else if wait == Wait::Room && self.needs_model(task) && self.models.picked(task).is_none() {
+                let Self { id, plan, options, demands, groups, models, .. } = self;
+                let resolver = Resolver::new(*id, plan, options);
+                let open = Self::open_demand(resolver, demands, task);
+                models.pick(&Request { resolver, plan, task, open, group: groups.first_unit(task.unit) }, lab, demands);
             }
-            let wait = if let Some(gate) = self.gate(id.unit) {
-                self.gated.entry(gate).or_default().push(slot);
-                Wait::Invalidators
-            } else if !task.looked_up && task.attempts == 0 && self.may_reuse(id) {
-                effects.push(Effect::LookUp(self.id, id));
-                Wait::Lookup
-            } else if id.part.runs_command() && self.awaits_approval(id.unit) {
-                self.unapproved.insert(id.unit);
-                Wait::Approval
-            } else {
-                if self.needs_model(id) {
-                    self.pick(id, lab);
+            self.hold(task, wait);
+        }
+        lookups
+    }
+
+    /// Admits the tasks that need neither the lab nor a lookup for that. A large run does this before
+    /// the core takes it, which then has nothing slow left to do.
+    pub fn admit_ahead(&mut self) {
+        for task in self.holds.take_unchecked() {
+            match self.next_wait(task) {
+                // Admitting a join may have to record that the budget has stopped it.
+                Some(wait) if wait == Wait::Lookup || task.part == Part::Join || self.needs_model(task) => {
+                    self.holds.add_unchecked(task)
                 }
-                Wait::Room
-            };
-            self.set_task(slot, TaskState::Ready(wait));
+                Some(wait) => self.hold(task, wait),
+                None => {}
+            }
+        }
+    }
+
+    /// What a task must wait for next, if it is still to be admitted.
+    fn next_wait(&self, id: TaskId) -> Option<Wait> {
+        let task = self.tasks.get(id).filter(|task| task.state == ADMISSION)?;
+        let has_been_tried = task.must_run() || task.attempts > 0 || self.setbacks.repeats(id).is_some();
+        Some(if self.gate(id.unit).is_some() {
+            Wait::Invalidators
+        } else if !has_been_tried && self.may_reuse(id) {
+            Wait::Lookup
+        } else if id.part.runs_command() && self.awaits_approval(id.unit) {
+            Wait::Approval
+        } else {
+            Wait::Room
+        })
+    }
+
+    fn hold(&mut self, task: TaskId, wait: Wait) {
+        match wait {
+            Wait::Invalidators => self.holds.hold_at(self.gate(task.unit).expect("it is shut"), task),
+            Wait::Approval => self.holds.ask_approval(task.unit),
+            Wait::Admission | Wait::Lookup | Wait::Room => {}
+        }
+        self.set_task(task, TaskState::Ready(wait));
+    }
+
+    pub(super) fn readmit(&mut self, task: TaskId, if_waiting_for: Wait) {
+        if self.state_of(task) == Some(TaskState::Ready(if_waiting_for)) {
+            self.set_task(task, ADMISSION);
+        }
+    }
+
+    /// No earlier result stands in for the task that was looked up.
+    pub(crate) fn note_miss(&mut self, task: TaskId) {
+        self.tasks.note_must_run(task);
+        self.readmit(task, Wait::Lookup);
+    }
+
+    /// For a run from a snapshot, whose queues are empty. Only the starts that the journal has stand.
+    pub(super) fn readmit_all(&mut self) {
+        let open: Vec<_> =
+            self.tasks.iter().filter(|task| task.state.is_open()).map(|task| (task.id, task.state)).collect();
+        for (task, state) in open {
+            match state {
+                TaskState::Running(_) if self.starts_once(task) => {}
+                TaskState::Ready(Wait::Approval) if task.part == Part::Finish => {}
+                TaskState::Running(_) => {
+                    self.tasks.forget_placement(task);
+                    self.set_task(task, if self.wants(task) { ADMISSION } else { TaskState::Cancelled });
+                }
+                _ => {
+                    self.tasks.set_state(task, ADMISSION);
+                    self.holds.add_unchecked(task);
+                }
+            }
         }
     }
 
     /// The next join to be admitted whose unit has items that the budget stopped.
     pub(crate) fn join_over_budget(&self) -> Option<TaskId> {
-        let fresh =
-            self.fresh.iter().take_while(|_| self.options.budget.is_set()).map(|&slot| &self.tasks[slot as usize]);
-        let mut joins =
-            fresh.filter(|task| task.state == ADMISSION && task.id.part == crate::Part::Join).map(|task| task.id);
-        joins.find(|join| self.stopped_by_budget(join.unit).is_some())
-    }
-
-    /// The wave through which invalidators must still complete before `unit` may start.
-    pub(crate) fn gate(&self, unit: UnitId) -> Option<Gate> {
-        self.invalidators.first_key_value()?;
-        let (settings, is_urgent) = (&self.plan[unit].settings, |unit: UnitId| self.units[unit.index()].urgent);
-        let through = if settings.irreversible && !is_urgent(unit) { u32::MAX } else { self.plan[unit].wave };
-        let own = (!settings.is_invalidator).then_some((self.plan[unit].parent(), through));
-        let outer = self.plan.ancestors(unit).filter(|&parent| settings.irreversible && !is_urgent(parent));
-        let mut gates = own.into_iter().chain(outer.map(|parent| (self.plan[parent].parent(), u32::MAX)));
-        gates.find(|&gate| self.invalidators_before(gate).next().is_some())
-    }
-
-    pub(crate) fn invalidators_before(&self, (scope, through): Gate) -> impl Iterator<Item = UnitId> {
-        self.invalidators.range((scope, 0)..=(scope, through)).flat_map(|(_, units)| units).copied()
-    }
-
-    pub(super) fn pass_invalidator(&mut self, unit: UnitId) {
-        let own @ (scope, _) = (self.plan[unit].parent(), self.plan[unit].wave);
-        let left = self.invalidators.get_mut(&own).expect("each invalidator completes once");
-        left.remove(&unit);
-        if !left.is_empty() {
-            return;
+        if !self.options.budget.is_set() {
+            return None;
         }
-        self.invalidators.remove(&own);
-        let gates = self.gated.range((scope, 0)..=(scope, u32::MAX)).map(|(gate, _)| *gate);
-        for gate in gates.take_while(|&gate| self.invalidators_before(gate).next().is_none()).collect::<Vec<_>>() {
-            self.gated.remove(&gate).into_iter().flatten().for_each(|slot| self.readmit(slot, Wait::Invalidators));
+        let joins = self.holds.unchecked().iter().copied().filter(|task| task.part == Part::Join);
+        joins
+            .filter(|&join| self.state_of(join) == Some(ADMISSION))
+            .find(|join| self.stopped_by_budget(join.unit).is_some())
+    }
+
+    /// The gate whose invalidators must still complete before `unit` may start.
+    pub(super) fn gate(&self, id: UnitId) -> Option<Gate> {
+        if !self.holds.has_invalidators() {
+            return None;
         }
+        let unit = &self.plan[id];
+        // An irreversible unit waits for every invalidator, unless one of them waits for it.
+        let waits_for_all = |within: UnitId| unit.settings.irreversible && !self.graph.is_urgent(within);
+        let wave = if waits_for_all(id) { u32::MAX } else { unit.wave };
+        let own = (!unit.settings.is_invalidator).then_some(Gate { parent: unit.parent(), wave });
+        let outer = self.plan.ancestors(id).filter(|&ancestor| waits_for_all(ancestor));
+        let outer = outer.map(|ancestor| Gate { parent: self.plan[ancestor].parent(), wave: u32::MAX });
+        own.into_iter().chain(outer).find(|&gate| self.holds.is_shut(gate))
     }
 
     fn may_reuse(&self, task: TaskId) -> bool {
@@ -79,7 +141,7 @@ impl Run {
     }
 
     pub fn awaits_approval(&self, unit: UnitId) -> bool {
-        self.needs_approval(unit) && !self.approved.contains(&unit)
+        self.needs_approval(unit) && !self.holds.is_approved(unit)
     }
 
     fn needs_approval(&self, unit: UnitId) -> bool {
@@ -92,20 +154,140 @@ impl Run {
         self.needs_approval(unit) || self.sub_plan_exceeds(unit).is_some()
     }
 
-    pub(super) fn approve(&mut self, unit: UnitId, at: fanwave_plan::Micros) {
-        self.approved.insert(unit);
-        self.unapproved.remove(&unit);
-        if self.sub_plans.contains_key(&unit) && self.last_task(unit).state == TaskState::Ready(Wait::Approval) {
-            return self.open_sub_plan(unit, at);
-        }
-        for slot in self.slots_of(unit).collect::<Vec<_>>() {
-            self.readmit(slot, Wait::Approval);
+    /// For a forecast.
+    pub(crate) fn approve_all(&mut self) {
+        for unit in self.plan.ids().filter(|&unit| self.plan[unit].settings.irreversible) {
+            self.holds.approve(unit);
         }
     }
 
-    pub(crate) fn readmit(&mut self, slot: Slot, if_waiting_for: Wait) {
-        if self.tasks[slot as usize].state == TaskState::Ready(if_waiting_for) {
-            self.set_task(slot, ADMISSION);
+    /// What a model's task asks for while it has no runner.
+    fn open_demand(resolver: Resolver<'_>, demands: &Demands, task: TaskId) -> Demand {
+        let own = &demands[demands.of_unit(task.unit)];
+        if task.part == Part::Judge { resolver.demand_to_judge(task.unit, own) } else { Demand::clone(own) }
+    }
+
+    /// Once the lab has changed, picks again for the tasks whose runner can no longer be had.
+    fn reconsider_picks(&mut self, lab: &Lab) {
+        if !self.models.notice_change(lab) {
+            return;
         }
+        let mut known = HashMap::default();
+        let mut is_served = |id: DemandId| {
+            let demand = &self.demands[id];
+            *known.entry(id).or_insert_with(|| {
+                let is_resting = demand.needs.runner.as_ref().is_some_and(|name| lab.resting(name).is_some());
+                !is_resting && lab.iter().any(|(_, worker)| worker.is_sound() && demand.check(worker.spec()).is_ok())
+            })
+        };
+        let mut stuck = Vec::new();
+        for (_, queue, head) in self.queues.waiting().filter(|(_, queue, _)| queue.least().wants.is_some()) {
+            if !queue.is_exact() || !is_served(head.demand) {
+                stuck.extend(queue.tasks().iter().filter(|entry| !is_served(entry.demand)).map(|entry| entry.task.0));
+            }
+        }
+        self.models.keep_picks(is_served);
+        stuck.into_iter().for_each(|task| self.readmit(task, Wait::Room));
+    }
+
+    /// Whether a runner other than `failed` could take the task, now or once its rate limit has passed.
+    pub(crate) fn has_fallback(&self, task: TaskId, failed: &Name, lab: &Lab) -> bool {
+        let resolver = self.resolver();
+        let open = Self::open_demand(resolver, &self.demands, task);
+        let request = Request { resolver, plan: &self.plan, task, open, group: self.groups.first_unit(task.unit) };
+        self.models.has_fallback(&request, failed, lab)
+    }
+
+    pub(crate) fn has_judge_for(&self, unit: UnitId, lab: &Lab) -> bool {
+        let own = &self.demands[self.demands.of_unit(unit)];
+        self.resolver().is_to_be_judged(unit, own, lab.iter().map(|(_, worker)| worker.spec()))
+    }
+
+    /// What the unit's command or model asks for, with its runner once that has been picked.
+    pub(super) fn unit_demand(&self, unit: UnitId) -> DemandId {
+        self.models.picked(TaskId::new(unit, Part::Whole)).map_or(self.demands.of_unit(unit), |pick| pick.demand)
+    }
+
+    /// What a task asks for now.
+    fn own_demand(&mut self, task: TaskId) -> DemandId {
+        let unit = &self.plan[task.unit];
+        let of_unit = &self.demands[self.unit_demand(task.unit)];
+        let ram_bytes = self.repeats(task).ram_bytes;
+        let failed_on = self.setbacks.failed_on(task);
+        let mut demand = match task.part {
+            Part::Whole | Part::Batch { .. } if ram_bytes == 0 && failed_on.is_empty() => {
+                return self.unit_demand(task.unit);
+            }
+            Part::Judge => match self.models.picked(task) {
+                Some(pick) => return pick.demand,
+                None => Self::open_demand(self.resolver(), &self.demands, task),
+            },
+            Part::Whole | Part::Batch { .. } => Demand::clone(of_unit),
+            // A task that finishes a sub-plan books something only to run a `check`.
+            Part::Finish if unit.settings.check.is_some() && !unit.is_model() => Demand::clone(of_unit),
+            Part::Finish if unit.settings.check.is_some() => {
+                Demand { submitter_of: of_unit.submitter_of, ..Demand::default() }
+            }
+            Part::List | Part::Join | Part::Finish => of_unit.for_bookkeeping(unit.settings.local_only),
+        };
+        if ram_bytes > 0 {
+            demand.needs.resources.ram_bytes = ram_bytes;
+        }
+        demand.failed_on = failed_on.to_vec();
+        self.demands.intern(demand)
+    }
+
+    fn queued(&self, task: TaskId, demand: DemandId) -> Queued {
+        let unit = task.unit;
+        let urgent = [unit].into_iter().chain(self.plan.ancestors(unit)).any(|unit| self.graph.is_urgent(unit));
+        Queued {
+            urgent,
+            rank: self.ranks.rank(unit),
+            importance: self.plan[unit].importance,
+            halvings: Reverse(self.halvings_of(task)),
+            task: Reverse(task),
+            demand,
+        }
+    }
+
+    /// About how often a batch has been halved.
+    fn halvings_of(&self, task: TaskId) -> u8 {
+        let (Part::Batch { first, count }, Some(items)) = (task.part, self.items(task.unit)) else { return 0 };
+        let size = self.plan[task.unit].settings.batch;
+        let whole = size.min(items.total - (first - first % size));
+        (whole / count).ilog2() as u8
+    }
+
+    pub(super) fn enqueue(&mut self, task: TaskId) {
+        let demand = self.own_demand(task);
+        self.tasks.note_queued(task, demand);
+        self.queues.insert(self.id, self.queued(task, demand), &self.demands[demand]);
+        self.groups.note_queued(task, demand);
+    }
+
+    pub(super) fn dequeue(&mut self, task: TaskId) {
+        let demand = self.tasks[task].queued_demand();
+        self.queues.remove(&self.queued(task, demand));
+        self.groups.note_dequeued(task, demand);
+    }
+
+    /// The group that a queued task is dispatched with.
+    pub(crate) fn group_of(&self, entry: Queued) -> Option<(GroupKey, Grouping)> {
+        let task = entry.task.0;
+        let key = self.groups.key(task, entry.demand)?;
+        Some((key, Grouping::of(self.plan[task.unit].shape, self.models.picked(task)?.kind)?))
+    }
+
+    /// How many tasks wait in a queue, counting the batches that will follow those in it.
+    pub(crate) fn waiting_in(&self, position: usize) -> usize {
+        let follows = |&(unit, _): &(UnitId, usize)| {
+            // While lookups go on, most of the batches may yet turn out to need no worker.
+            let may_be_reused = self.awaits_lookups() && self.may_reuse(TaskId::new(unit, Part::Join));
+            self.queues.position_of(self.unit_demand(unit)) == Some(position)
+                && !self.awaits_approval(unit)
+                && !may_be_reused
+        };
+        let unopened: usize = self.items.unopened().filter(follows).map(|(_, batches)| batches).sum();
+        self.queues.get(position).tasks().len() + unopened
     }
 }

@@ -1,22 +1,25 @@
-//! Units with items: a list task, then the batches that it calls for, then a join.
-//!
-//! A batch that fails is halved and run again until the items at fault stand alone, so that one
-//! bad item is named by its index and costs the unit no others.
+//! The batches of the units that have items. Only a few hundred wait as tasks at a time: those
+//! after them are a count, and those that have completed are packed.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fanwave_plan::{Micros, UnitId};
+use serde::{Deserialize, Serialize};
 
-use super::{Run, Slot, Task, TaskState};
-use crate::{Failure, FailureKind, Part, TaskId};
+use super::graph::Mark;
+use super::packed::PackedBatches;
+use super::tasks::{Task, TaskState};
+use crate::{Part, TaskId};
 
+/// How many of a unit's batches are ready at once. It is more than go to one process as a group.
+const READY_BATCHES: u32 = 512;
 /// Halving finds a few bad items. While nothing has succeeded the command itself is suspect.
 const HALVINGS_WITHOUT_SUCCESS: u64 = 16;
 const HALVINGS: u64 = 1000;
 const HALVINGS_PER_ALLOWED_FAILURE: u64 = 17;
 
-#[derive(Clone, Debug, Default)]
+/// How far a unit's items have come.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ItemProgress {
     /// Zero until the list task completes.
     pub total: u32,
@@ -27,163 +30,182 @@ pub struct ItemProgress {
     pub attempts: u32,
     /// When the first batch started.
     pub started: Option<Micros>,
-    pub(super) list: Slot,
-    /// The batches that have not been halved, by their first item.
-    pub(super) batches: BTreeMap<u32, Slot>,
-    latest: Option<Slot>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct OfUnit {
+    progress: ItemProgress,
+    batch_size: u32,
+    listed_at: Micros,
+    /// The first item whose batch has not been opened.
+    next: u32,
+    ready_batches: u32,
+    last_started: Option<Part>,
+    last_completed: Option<Part>,
     halvings: u64,
-    list_mark: u64,
-    batch_marks: u64,
+    list: Mark,
+    results: Mark,
 }
 
-impl ItemProgress {
-    pub(super) fn count_change(&mut self, items: u32, before: TaskState, after: TaskState) {
-        for (state, change) in [(before, items.wrapping_neg()), (after, items)] {
-            let count = match state {
-                TaskState::Running(_) => &mut self.running,
-                TaskState::Completed => &mut self.completed,
-                TaskState::Failed => &mut self.failed,
-                _ => continue,
+impl OfUnit {
+    fn batch_from(&self, first: u32) -> Part {
+        Part::Batch { first, count: self.batch_size.min(self.progress.total - first) }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Items {
+    units: BTreeMap<UnitId, OfUnit>,
+    /// The units that still have batches to open, and those of them that have room for one now.
+    unopened: BTreeSet<UnitId>,
+    to_fill: BTreeSet<UnitId>,
+    completed: PackedBatches,
+}
+
+impl Items {
+    fn of(&mut self, unit: UnitId) -> &mut OfUnit {
+        self.units.get_mut(&unit).expect("the unit has a list")
+    }
+
+    pub fn add(&mut self, unit: UnitId, batch_size: u32) {
+        self.units.insert(unit, OfUnit { batch_size, ..OfUnit::default() });
+    }
+
+    pub fn note_listed(&mut self, unit: UnitId, total: u32, list: Mark, at: Micros) {
+        let own = self.of(unit);
+        own.progress.total = total;
+        own.list = list;
+        own.listed_at = at;
+        if total > 0 {
+            self.unopened.insert(unit);
+            self.to_fill.insert(unit);
+        }
+    }
+
+    /// A unit that has too few batches ready, and more to open.
+    pub fn unit_to_fill(&mut self) -> Option<UnitId> {
+        while let Some(&unit) = self.to_fill.first() {
+            if self.unopened.contains(&unit) && self.units[&unit].ready_batches < READY_BATCHES {
+                return Some(unit);
+            }
+            self.to_fill.remove(&unit);
+        }
+        None
+    }
+
+    /// Whether the task is one of the batches that have yet to be opened.
+    pub fn is_unopened(&self, task: TaskId) -> bool {
+        self.unopened_batch_of(task.unit, task.part.items().start) == Some(task)
+    }
+
+    pub fn unopened_batch_of(&self, unit: UnitId, item: u32) -> Option<TaskId> {
+        let own = self.units.get(&unit).filter(|own| (own.next..own.progress.total).contains(&item))?;
+        Some(TaskId::new(unit, own.batch_from(item - item % own.batch_size)))
+    }
+
+    pub fn open_next(&mut self, unit: UnitId) -> TaskId {
+        let own = self.of(unit);
+        let part = own.batch_from(own.next);
+        own.next = part.items().end;
+        if own.next == own.progress.total {
+            self.unopened.remove(&unit);
+        }
+        TaskId::new(unit, part)
+    }
+
+    /// No more of the unit's batches are wanted.
+    pub fn close(&mut self, unit: UnitId) {
+        self.unopened.remove(&unit);
+    }
+
+    /// Each unit that has batches to open, with their number.
+    pub fn unopened(&self) -> impl Iterator<Item = (UnitId, usize)> {
+        self.unopened.iter().map(|unit| {
+            let own = &self.units[unit];
+            (*unit, (own.progress.total - own.next).div_ceil(own.batch_size) as usize)
+        })
+    }
+
+    pub fn count_change(&mut self, batch: TaskId, before: TaskState, after: TaskState) {
+        let own = self.of(batch.unit);
+        let items = batch.part.items().len() as i32;
+        for (state, sign) in [(before, -1), (after, 1)] {
+            let (count, change) = match state {
+                TaskState::Ready(_) => (&mut own.ready_batches, sign),
+                TaskState::Running(_) => (&mut own.progress.running, sign * items),
+                TaskState::Completed => (&mut own.progress.completed, sign * items),
+                TaskState::Failed => (&mut own.progress.failed, sign * items),
+                TaskState::Blocked | TaskState::Cancelled => continue,
             };
-            *count = count.wrapping_add(change);
+            *count = count.wrapping_add_signed(change);
+        }
+        if own.ready_batches < READY_BATCHES && own.next < own.progress.total {
+            self.to_fill.insert(batch.unit);
         }
     }
 
-    pub(super) fn note_start(&mut self, slot: Slot, at: Micros) {
-        self.started = Some(self.started.map_or(at, |first| first.min(at)));
-        self.latest = Some(slot);
+    pub fn note_start(&mut self, batch: TaskId, at: Micros) {
+        let own = self.of(batch.unit);
+        own.progress.started = Some(own.progress.started.map_or(at, |first| first.min(at)));
+        own.last_started = Some(batch.part);
     }
 
-    pub(super) fn basis(&self, part: Part) -> u64 {
-        match part {
-            Part::Whole | Part::List | Part::Judge | Part::Finish => 0,
-            Part::Batch { .. } => self.list_mark,
-            Part::Join => self.list_mark.wrapping_add(self.batch_marks),
+    pub fn note_attempt_ended(&mut self, unit: UnitId) {
+        self.of(unit).progress.attempts += 1;
+    }
+
+    pub fn note_completed(&mut self, batch: Task, result: Mark) {
+        let own = self.of(batch.id.unit);
+        own.results = own.results.and(result);
+        own.last_completed = Some(batch.id.part);
+        self.completed.insert(batch);
+    }
+
+    /// Whether the unit may halve another failed batch to find the items at fault.
+    pub fn may_halve(&self, unit: UnitId, allowed_failures: u64) -> bool {
+        let own = &self.units[&unit];
+        let usual = if own.progress.completed == 0 { HALVINGS_WITHOUT_SUCCESS } else { HALVINGS };
+        own.halvings < usual.saturating_add(allowed_failures.saturating_mul(HALVINGS_PER_ALLOWED_FAILURE))
+    }
+
+    pub fn note_halved(&mut self, unit: UnitId) {
+        self.of(unit).halvings += 1;
+    }
+
+    /// The results within its own unit that a batch or a join is built on.
+    pub fn inputs(&self, task: TaskId) -> Mark {
+        match task.part {
+            Part::Batch { .. } => self.units[&task.unit].list,
+            Part::Join => self.units.get(&task.unit).map_or_else(Mark::default, |own| own.list.and(own.results)),
+            Part::Whole | Part::List | Part::Judge | Part::Finish => Mark::default(),
         }
     }
-}
 
-impl Run {
-    pub fn items(&self, unit: UnitId) -> Option<&ItemProgress> {
-        self.items.get(&unit)
+    pub fn progress(&self, unit: UnitId) -> Option<&ItemProgress> {
+        self.units.get(&unit).map(|own| &own.progress)
     }
 
-    pub fn all_items(&self) -> impl Iterator<Item = (UnitId, &ItemProgress)> {
-        self.items.iter().map(|(unit, items)| (*unit, items))
+    pub fn iter(&self) -> impl Iterator<Item = (UnitId, &ItemProgress)> {
+        self.units.iter().map(|(unit, own)| (*unit, &own.progress))
     }
 
-    /// A unit's batches in item order.
-    pub fn batches(&self, unit: UnitId) -> impl Iterator<Item = &Task> {
-        self.items
-            .get(&unit)
-            .into_iter()
-            .flat_map(|items| items.batches.values())
-            .map(|&slot| &self.tasks[slot as usize])
+    pub fn listed_at(&self, unit: UnitId) -> Micros {
+        self.units[&unit].listed_at
     }
 
-    pub fn batch_of(&self, unit: UnitId, item: u32) -> Option<&Task> {
-        let (_, &slot) = self.items.get(&unit)?.batches.range(..=item).next_back()?;
-        Some(&self.tasks[slot as usize]).filter(|task| task.id.part.items().contains(&item))
+    pub fn last_started(&self, unit: UnitId) -> Option<Part> {
+        self.units.get(&unit)?.last_started
     }
 
-    pub fn failed_items(&self, unit: UnitId) -> impl Iterator<Item = Range<u32>> {
-        self.failures_of(unit).map(|(task, _)| task.part.items()).filter(|items| !items.is_empty())
+    pub fn last_completed(&self, unit: UnitId) -> Option<Part> {
+        self.units.get(&unit)?.last_completed
     }
 
-    /// The task that says best where a unit ran: its whole task, or its latest batch.
-    pub fn shown_task(&self, unit: UnitId) -> &Task {
-        &self.tasks
-            [self.items.get(&unit).and_then(|items| items.latest).unwrap_or_else(|| self.own_slot(unit)) as usize]
+    pub fn completed(&self) -> &PackedBatches {
+        &self.completed
     }
 
-    pub fn unit_started(&self, unit: UnitId) -> Option<Micros> {
-        self.items.get(&unit).map_or_else(|| self.shown_task(unit).started(), |items| items.started)
-    }
-
-    pub fn unit_ready(&self, unit: UnitId) -> Micros {
-        self.tasks[self.items.get(&unit).map_or_else(|| self.own_slot(unit), |items| items.list) as usize].ready_at
-    }
-
-    pub(crate) fn slots_of(&self, unit: UnitId) -> impl Iterator<Item = Slot> {
-        let items = self.items.get(&unit).into_iter();
-        items
-            .flat_map(|items| [items.list].into_iter().chain(items.batches.values().copied()))
-            .chain([self.last_slot(unit)])
-            .chain(self.judged.get(&unit).and_then(|judging| judging.slot))
-    }
-
-    pub(super) fn append(&mut self, unit: UnitId, part: Part) -> Slot {
-        self.tasks.push(Task::new(TaskId { unit, part }));
-        (self.tasks.len() - 1) as Slot
-    }
-
-    fn progress_of(&mut self, unit: UnitId) -> &mut ItemProgress {
-        self.items.get_mut(&unit).expect("the unit has been opened")
-    }
-
-    pub(super) fn add_list(&mut self, unit: UnitId) -> Slot {
-        let list = self.append(unit, Part::List);
-        self.items.insert(unit, ItemProgress { list, ..ItemProgress::default() });
-        list
-    }
-
-    pub(super) fn add_batches(&mut self, unit: UnitId, total: u32, mark: u64, at: Micros) {
-        let items = self.progress_of(unit);
-        (items.total, items.list_mark) = (total, mark);
-        let size = self.plan[unit].settings.batch;
-        for first in (0..total).step_by(size as usize) {
-            self.add_batch(unit, first, size.min(total - first), at);
-        }
-        self.estimates.count_items(unit, total.div_ceil(size));
-        self.batch_ended(unit, 0, at);
-    }
-
-    fn add_batch(&mut self, unit: UnitId, first: u32, count: u32, at: Micros) {
-        let slot = self.append(unit, Part::Batch { first, count });
-        self.progress_of(unit).batches.insert(first, slot);
-        self.make_ready(slot, at);
-    }
-
-    /// Whether the task's time says something about the unit's other tasks.
-    pub(super) fn is_full_size(&self, task: TaskId) -> bool {
-        let Part::Batch { count, .. } = task.part else { return true };
-        count == self.plan[task.unit].settings.batch.min(self.items[&task.unit].total)
-    }
-
-    pub(crate) fn may_halve(&self, task: TaskId) -> bool {
-        let Some(items) = self.items.get(&task.unit).filter(|_| task.part.items().len() > 1) else { return false };
-        let allowed = self.plan[task.unit].settings.allow_failures.saturating_mul(HALVINGS_PER_ALLOWED_FAILURE);
-        let budget = if items.completed == 0 { HALVINGS_WITHOUT_SUCCESS } else { HALVINGS };
-        items.halvings < budget.saturating_add(allowed) && !self.starts_once(task)
-    }
-
-    pub(super) fn halve(&mut self, slot: Slot, at: Micros) {
-        let TaskId { unit, part } = self.tasks[slot as usize].id;
-        let Part::Batch { first, count } = part else { return };
-        self.set_task(slot, TaskState::Halved);
-        self.progress_of(unit).halvings += 1;
-        self.add_batch(unit, first, count / 2, at);
-        self.add_batch(unit, first + count / 2, count - count / 2, at);
-    }
-
-    pub(super) fn batch_ended(&mut self, unit: UnitId, mark: u64, at: Micros) {
-        let items = self.progress_of(unit);
-        items.batch_marks = items.batch_marks.wrapping_add(mark);
-        let (failed, total, all_ended) =
-            (u64::from(items.failed), items.total, items.completed + items.failed == items.total);
-        let settings = &self.plan[unit].settings;
-        let gives_up = settings.max_failures.is_some_and(|most| failed >= most);
-        if gives_up || (all_ended && failed > settings.allow_failures) {
-            let rest = if all_ended { "" } else { ", and max_failures stopped the rest" };
-            let budget = self.stopped_by_budget(unit).map(|stop| format!("; {}", stop.message)).unwrap_or_default();
-            let first = self.failures_of(unit).next().map(|(task, failure)| {
-                format!("; {}[{}]: {}", self.plan[unit].id, task.part.items().start, failure.message)
-            });
-            let message = format!("{failed} of {total} items failed{rest}{budget}{}", first.unwrap_or_default());
-            self.fail(self.last_slot(unit), Failure::new(FailureKind::Items, message), at);
-            self.slots_of(unit).collect::<Vec<_>>().into_iter().for_each(|slot| self.withdraw(slot));
-        } else if all_ended {
-            self.make_ready(self.last_slot(unit), at);
-        }
+    pub fn completed_mut(&mut self) -> &mut PackedBatches {
+        &mut self.completed
     }
 }

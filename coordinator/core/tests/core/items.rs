@@ -62,3 +62,48 @@ fn the_time_left_falls_as_items_end() {
         story.complete(&story.oldest().unwrap());
     }
 }
+
+#[test]
+fn only_some_batches_wait_as_tasks_and_each_item_still_runs_once_in_order() {
+    for count in [511, 512, 513, 1300] {
+        let mut story = Story::on([worker("w", 3, 8)]);
+        let run =
+            story.submit(json!([{"id": "each", "item_count": count}, {"id": "minor", "needs": {"minutes": 0.001}}]));
+        story.complete("minor");
+        story.end("each:list", Outcome::Completed(Yield { fingerprint: 0, items: count }));
+        let unit = fanwave_plan::UnitId(0);
+        assert!(story.run(run).incomplete_batches(unit).count() <= 512 + 3);
+        assert_eq!(story.run(run).batch_of(unit, count - 1).unwrap().id.part.items(), count - 1..count);
+        story.started();
+        for item in 0..count {
+            assert_eq!(story.running.len() as u32, 3.min(count - item));
+            story.complete(&format!("each[{item}+1]"));
+        }
+        story.complete("each:join");
+        assert_eq!(story.run(run).state(), RunState::Completed);
+        assert_eq!(story.run(run).batch_of(unit, 300).unwrap().placement.unwrap().worker, "w");
+    }
+}
+
+#[test]
+fn a_lab_with_more_places_than_batches_wait_is_filled_by_the_longest_chain() {
+    let mut story = Story::on([worker("w", 700, 8)]);
+    story.submit(json!([
+        {"id": "each", "items": {"range": [1, 2000]}, "needs": {"minutes": 10}},
+        {"id": "minor", "deps": ["first"], "needs": {"minutes": 1}},
+        {"id": "first", "needs": {"minutes": 1}},
+    ]));
+    let first = story.start_of("first");
+    let report = Report { outcome: completed(), took: Default::default(), spent: Default::default() };
+    story.core.handle(story.now, Event::Finished(first.worker, first.attempt, report)).unwrap();
+    story.started();
+    story.end("each:list", Outcome::Completed(Yield { fingerprint: 0, items: 2000 }));
+    let started = story.started();
+    assert_eq!((started.len(), started.last().unwrap().as_str()), (700, "each[699+1]@w"));
+}
+
+#[test]
+fn whole_batches_go_before_halves_so_that_bad_items_at_the_start_are_still_told_apart() {
+    let (story, run, _) = run_items(json!({"id": "each", "item_count": 640, "batch": 64}), 640, |item| item < 20);
+    assert!(failed_items(&story, run).into_iter().eq(0..20));
+}

@@ -5,5 +5,4 @@ mod order;
 mod placement;
 mod properties;
 mod recovery;
-mod simulator;
 mod story;

@@ -61,7 +61,7 @@ fn an_irreversible_unit_waits_for_every_invalidator_then_approval_then_the_disk(
     story.complete("gate");
     assert_eq!(story.started(), ["a@w", "gate@w"]);
     story.disk_is_stuck = true;
-    story.tell(Event::Approve(run, story.run(run).plan.find("ship").unwrap()));
+    story.tell(Event::Approve(run, story.run(run).plan().find("ship").unwrap()));
     assert!(story.started().is_empty());
     story.tell(Event::Synced(story.core.recorded()));
     assert_eq!(story.started(), ["ship@w"]);

@@ -18,7 +18,7 @@ fn units_fill_the_smallest_worker_first_and_a_gpu_machine_last() {
     let run = story.submit(many("u", 19, json!({})));
     let started = story.started();
     assert_eq!([&started[1], &started[2], &started[18]], ["u1@laptop", "u2@tower", "u18@render"]);
-    assert_eq!(story.run(run).tasks()[0].placement.as_ref().unwrap().runner_up.as_deref(), Some("tower"));
+    assert_eq!(story.run(run).tasks().next().unwrap().placement.as_ref().unwrap().runner_up.as_deref(), Some("tower"));
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_vision_unit_takes_a_gpu_if_the_lab_has_one() {
     assert_eq!(story.started(), ["look@render", "plain@laptop"]);
     let mut story = Story::on([worker("laptop", 2, 8)]);
     let run = story.submit(units);
-    assert_eq!(story.run(run).notes, ["look: runs on CPU, as the lab has no GPU that fits"]);
+    assert_eq!(story.run(run).notes(), ["look: runs on CPU, as the lab has no GPU that fits"]);
 }
 
 #[test]
@@ -280,4 +280,57 @@ fn the_worker_that_is_borrowed_to_list_items_can_run_them() {
     let offer = offer(with_gpus(worker("pool", 4, 16), &[24.0]));
     let wanted = story.core.workers_wanted(&offer, &mut Vec::new(), 2, |_| u64::MAX, Micros::ZERO);
     assert_eq!(wanted.iter().map(|spec| spec.gpus.len()).collect::<Vec<_>>(), [1]);
+}
+
+/// Units that each need a little more RAM than the one before, from 1 GB on.
+fn all_unlike(count: usize) -> Vec<serde_json::Value> {
+    (0..count).map(|n| json!({"id": format!("u{n}"), "needs": {"ram_gb": 1.0 + n as f64 / 100.0}})).collect()
+}
+
+#[test]
+fn units_that_all_differ_book_what_they_state_whether_or_not_they_share_queues() {
+    for count in [64, 65, 400] {
+        let mut story = Story::on([worker("w", 4, 8)]);
+        let run = story.submit(all_unlike(count));
+        while let Some(start) = story.running.first().cloned() {
+            assert_eq!(start.booking.resources, story.run(run).needs(start.task.unit).resources);
+            story.complete(&story.name(&start));
+        }
+        assert_eq!(story.run(run).state(), RunState::Completed);
+    }
+}
+
+#[test]
+fn a_unit_that_fits_is_found_behind_any_number_of_slightly_larger_ones() {
+    let mut story = Story::on([worker("w", 1, 40)]);
+    let unit = |n: usize| json!({"id": format!("u{n}"), "needs": {"ram_gb": 45.0 - n as f64 / 100.0}});
+    let options = RunOptions { wait_for_workers: true, ..Default::default() };
+    story.submit_with((0..501).map(unit).collect::<Vec<_>>(), options);
+    story.wait(1, &[]);
+    assert_eq!(story.started(), ["u500@w"]);
+}
+
+#[test]
+fn a_unit_in_a_shared_queue_goes_to_a_doubted_worker_if_it_fits_no_other() {
+    let mut story = Story::on([worker("large", 1, 32), worker("small", 1, 24)]);
+    let doubtful = (0..5).map(|n| json!({"id": format!("f{n}"), "machine": "large", "needs": {"minutes": 9}}));
+    let deep = json!({"id": "deep", "deps": ["u0"], "needs": {"ram_gb": 30}});
+    let mut units = all_unlike(70);
+    units.iter_mut().for_each(|unit| unit["machine"] = json!("small"));
+    story.submit(units.into_iter().chain(doubtful).chain([deep]).collect::<Vec<_>>());
+    (0..5).for_each(|n| story.end(&format!("f{n}"), exit_1()));
+    story.complete("u0");
+    assert_eq!(story.start_of("deep").worker, story.id("large"));
+}
+
+#[test]
+fn a_pool_is_asked_for_the_units_of_a_shared_queue_that_it_can_take() {
+    let mut story = Story::on([]);
+    let mut units = all_unlike(64);
+    units.iter_mut().for_each(|unit| unit["needs"]["capabilities"] = json!(["rare"]));
+    units.extend([60, 40].map(|gb| json!({"id": format!("gb{gb}"), "needs": {"ram_gb": gb}})));
+    story.submit_with(units, RunOptions { wait_for_workers: true, ..Default::default() });
+    let wanted =
+        story.core.workers_wanted(&offer(worker("pool", 4, 48)), &mut Vec::new(), 9, |_| u64::MAX, Micros::ZERO);
+    assert_eq!(wanted.iter().map(|spec| spec.total.ram_bytes / GB).collect::<Vec<_>>(), [40]);
 }

@@ -104,7 +104,7 @@ proptest! {
         prop_assert_eq!(searched.run.state(), RunState::Completed);
         prop_assert!(searched.finish <= plain.finish && searched.finish + Micros(100) >= searched.bound.time);
         for (unit, task) in (0..).map(UnitId).zip(searched.run.tasks()) {
-            prop_assert!(searched.run.plan[unit].deps.iter().all(|&dep| Some(searched.run.last_task(dep).ended) <= task.started()));
+            prop_assert!(searched.run.plan()[unit].deps.iter().all(|&dep| Some(searched.run.last_task(dep).ended) <= task.started()));
         }
     }
 }

@@ -23,9 +23,9 @@ fn claim(start: &Start, fingerprint: Option<u64>) -> Claim {
 
 /// A new coordinator whose store has the workers, and none of the run's journal.
 fn restarted(before: &Story, run: RunId) -> Story {
-    let mut core = Core::new(Config::default(), 2, Micros::ZERO);
+    let mut core = Core::new(Config::default(), AttemptId(1 << 40), Micros::ZERO);
     before.remembered.iter().for_each(|record| core.restore_worker(record.clone()));
-    core.restore_run(new_run(run, &before.run(run).plan, RunOptions::default(), &core.lab().specs()));
+    core.restore_run(new_run(run, &before.run(run).plan().clone().into(), RunOptions::default(), &core.lab().specs()));
     Story::with(core)
 }
 
@@ -124,4 +124,28 @@ fn a_live_workers_name_and_a_delayed_hello_are_refused() {
     for impostor in [Hello { home: 2, session: 2, ..hello.clone() }, Hello { dial: 1, ..hello }] {
         assert!(story.core.handle(story.now, Event::Hello(Box::new(impostor))).is_err());
     }
+}
+
+#[test]
+fn another_labs_result_under_the_id_of_a_running_attempt_is_not_taken_for_it() {
+    for holder in ["a", "b"] {
+        let mut story = Story::on([worker("a", 1, 8)]);
+        let run = story.submit(many("u", 1, json!({})));
+        let foreign = Claim { run: RunId(99), ..claim(&story.start_of("u0"), Some(7)) };
+        story.join(worker(holder, 1, 8), vec![foreign]);
+        assert_eq!(story.state(run, "u0"), UnitState::InProgress);
+        assert_eq!(story.started().len(), if holder == "a" { 2 } else { 1 });
+    }
+}
+
+#[test]
+fn an_irreversible_start_that_an_older_store_lacks_is_adopted_and_not_repeated() {
+    let mut story = Story::on([worker("a", 2, 8)]);
+    let run = story.submit(json!([{"id": "ship", "irreversible": true}]));
+    story.tell(Event::Approve(run, fanwave_plan::UnitId(0)));
+    let ship = story.start_of("ship");
+    let mut story = restarted(&story, run);
+    story.join(worker("a", 2, 8), vec![claim(&ship, Some(1))]);
+    assert!(story.started().is_empty());
+    assert_eq!(story.run(run).state(), RunState::Completed);
 }

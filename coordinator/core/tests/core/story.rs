@@ -68,7 +68,7 @@ pub struct Story {
 
 impl Story {
     pub fn on(lab: impl IntoIterator<Item = WorkerSpec>) -> Self {
-        let mut story = Self::with(Core::new(Config::default(), 1, Micros::ZERO));
+        let mut story = Self::with(Core::new(Config::default(), AttemptId(1), Micros::ZERO));
         lab.into_iter().for_each(|spec| story.join(spec, Vec::new()));
         story
     }
@@ -110,7 +110,7 @@ impl Story {
     pub fn submit_with(&mut self, units: impl Into<Value>, options: RunOptions) -> RunId {
         self.runs += 1;
         let mut run = new_run(RunId(self.runs), &plan(units.into()), options, &self.core.lab().specs());
-        run.submitted_at = self.now;
+        run.set_submitted_at(self.now);
         self.tell(Event::Submitted(Box::new(run)));
         RunId(self.runs)
     }
@@ -141,7 +141,7 @@ impl Story {
     }
 
     pub fn name(&self, start: &Start) -> String {
-        let unit = &self.core.run(start.run).unwrap().plan[start.task.unit].id;
+        let unit = &self.core.run(start.run).unwrap().plan()[start.task.unit].id;
         match start.task.part {
             Part::Whole => unit.to_string(),
             Part::List => format!("{unit}:list"),
@@ -198,17 +198,17 @@ impl Story {
     }
 
     pub fn state(&self, run: RunId, unit: &str) -> UnitState {
-        self.run(run).unit_state(self.run(run).plan.find(unit).unwrap())
+        self.run(run).unit_state(self.run(run).plan().find(unit).unwrap())
     }
 
     pub fn failure(&self, run: RunId, unit: &str) -> &Failure {
-        self.run(run).failures_of(self.run(run).plan.find(unit).unwrap()).next_back().unwrap().1
+        self.run(run).failures_of(self.run(run).plan().find(unit).unwrap()).next_back().unwrap().1
     }
 
     /// Each worker's answer to a waiting unit.
     pub fn why(&self, run: RunId, unit: &str) -> Vec<Option<Obstacle>> {
         let run = self.run(run);
-        let obstacles = self.core.obstacles(run, run.next_task(run.plan.find(unit).unwrap()), self.now);
+        let obstacles = self.core.obstacles(run, run.next_task(run.plan().find(unit).unwrap()).id, self.now);
         obstacles.into_iter().map(|(_, obstacle)| obstacle).collect()
     }
 }

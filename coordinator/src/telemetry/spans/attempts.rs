@@ -19,7 +19,7 @@ impl Tracer {
         at: Micros,
         is_critical: bool,
     ) -> SpanData {
-        let (unit, needs, items) = (&run.plan[task.unit], run.needs(task.unit), task.part.items());
+        let (unit, needs, items) = (&run.plan()[task.unit], run.needs(task.unit), task.part.items());
         let mut attributes = vec![
             KeyValue::new("fanwave.unit", unit.id.to_string()),
             KeyValue::new("fanwave.part", task.part.word()),
@@ -70,10 +70,10 @@ impl Tracer {
         let before =
             unit.deps.iter().chain(unit.graft.as_ref().filter(|_| unit.deps.is_empty()).map(|graft| &graft.parent));
         let made = before.take(LINKS).filter_map(|&dep| {
-            if unit.parent() == Some(dep) { run.shown_task(dep) } else { run.last_task(dep) }.placement.as_ref()
+            let task = if unit.parent() == Some(dep) { &run.shown_task(dep) } else { run.last_task(dep) };
+            Some(task.placement.as_ref()?.attempt)
         });
-        span.links.links =
-            made.map(|made| Link::with_context(context(run.id, Kind::Attempt.id(made.attempt.0)))).collect();
+        span.links.links = made.map(|made| Link::with_context(context(run.id(), Kind::Attempt.id(made.0)))).collect();
         span
     }
 

@@ -88,7 +88,13 @@ impl Budget {
     /// Whatever the run has released so far counts as spent by an earlier process.
     pub fn new(limit: Limit, run: &Run, is_critical: impl Fn(fanwave_core::TaskId) -> bool, elapsed: Micros) -> Self {
         let mut budget = Self { limit, allowances: Default::default() };
-        for task in run.tasks().iter().filter(|task| task.attempts > 0) {
+        for (unit, items) in run.all_items() {
+            let completed_batches = items.completed.div_ceil(run.plan()[unit].settings.batch);
+            budget.count(Purpose::Attempt, items.attempts.into());
+            budget.count(Purpose::Failure, items.attempts.saturating_sub(completed_batches).into());
+        }
+        let tasks = run.plan().ids().flat_map(|unit| run.held_tasks(unit));
+        for task in tasks.filter(|task| task.attempts > 0 && task.id.part.items().is_empty()) {
             let attempts = u64::from(task.attempts);
             budget.count(Purpose::Attempt, attempts);
             budget.count(Purpose::Failure, attempts - u64::from(task.state == TaskState::Completed));

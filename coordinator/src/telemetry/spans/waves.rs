@@ -7,7 +7,7 @@ use opentelemetry::trace::Status;
 use opentelemetry_sdk::trace::SpanData;
 
 use super::{Followed, Kind, NO_PARENT, Purpose, Tracer};
-use crate::engine::RunData;
+use crate::run_data::RunData;
 
 const PATH_NAMED: usize = 100;
 
@@ -23,7 +23,7 @@ fn of_wave(run: &Run, wave: u32) -> Vec<KeyValue> {
 
 impl Tracer {
     pub fn started(&mut self, run: &Run, data: &RunData, unit: UnitId, now: Micros) {
-        let wave = run.plan[unit].wave;
+        let wave = run.plan()[unit].wave;
         let at = run.elapsed(now);
         let has_spans = (wave as usize) < self.limit.waves();
         let waves = &mut self.follow(run, data, at).waves;
@@ -56,8 +56,8 @@ impl Tracer {
 
     /// The run's own span goes first, as the queue may not hold all the rest.
     pub(super) fn finish(&mut self, run: &Run, data: &RunData, at: Micros) {
-        self.progress(run, data, run.submitted_at + at);
-        let followed = self.runs.remove(&run.id).expect("it is followed");
+        self.progress(run, data, run.submitted_at() + at);
+        let followed = self.runs.remove(&run.id()).expect("it is followed");
         let path = run.actual_path();
         self.send(self.whole_run(run, &path, at));
         for wave in 0..run.waves().len().min(self.limit.waves()) {
@@ -68,9 +68,9 @@ impl Tracer {
 
     fn whole_run(&self, run: &Run, path: &[UnitId], at: Micros) -> SpanData {
         let named: Vec<opentelemetry::StringValue> =
-            path.iter().take(PATH_NAMED).map(|&unit| run.plan[unit].id.to_string().into()).collect();
+            path.iter().take(PATH_NAMED).map(|&unit| run.plan()[unit].id.to_string().into()).collect();
         let mut attributes = vec![
-            KeyValue::new("fanwave.run", run.id.to_string()),
+            KeyValue::new("fanwave.run", run.id().to_string()),
             KeyValue::new("fanwave.state", run.state().to_string()),
             KeyValue::new("fanwave.critical_path.units", opentelemetry::Value::Array(named.into())),
         ];
@@ -86,7 +86,7 @@ impl Tracer {
     /// `None` if none of its units began.
     fn whole_wave(&self, run: &Run, wave: u32, at: Micros) -> Option<SpanData> {
         let has_begun = |&unit: &UnitId| run.shown_task(unit).attempts > 0 || run.last_task(unit).ended > Micros::ZERO;
-        let begun = || run.plan.wave(wave).iter().copied().filter(has_begun);
+        let begun = || run.plan().wave(wave).iter().copied().filter(has_begun);
         let end = |unit| if run.unit_state(unit) == UnitState::Cancelled { at } else { run.last_task(unit).ended };
         let times = (begun().map(|unit| run.unit_ready(unit)).min()?, begun().map(end).max()?);
         Some(self.span(run, format!("wave {wave}"), (self.wave_span(wave), Kind::Run.id(1)), times, of_wave(run, wave)))
@@ -95,7 +95,7 @@ impl Tracer {
     /// What turned out to be critical, if it was thinned out: each unit's task, or its last batch to end.
     fn send_rest_of_path(&self, run: &Run, path: &[UnitId], mut followed: Followed) {
         for &unit in path {
-            let task = run.batches(unit).max_by_key(|batch| batch.ended).unwrap_or(run.last_task(unit));
+            let task = run.last_completed_batch(unit).unwrap_or_else(|| run.last_task(unit).clone());
             let Some(placement) = &task.placement else { continue };
             let may_have_been_sent = followed.sent.contains(&placement.attempt) || task.ended < followed.since;
             if may_have_been_sent || task.state != TaskState::Completed {

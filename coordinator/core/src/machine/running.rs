@@ -1,0 +1,77 @@
+//! The attempts that the core answers for, and the ids that it gives them. No id is given that a
+//! worker is known to hold already.
+
+use fanwave_plan::Micros;
+use foldhash::HashMap;
+
+use crate::{AttemptId, Claim, RunId, TaskId, WorkerId};
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub run: RunId,
+    pub task: TaskId,
+    pub worker: WorkerId,
+    pub started: Micros,
+    pub(super) basis: u64,
+    /// False while its start waits to be durable.
+    pub(super) sent: bool,
+    /// It has been told to stop, and is told again if its worker reconnects.
+    pub(super) stopping: bool,
+}
+
+pub(super) struct Running {
+    attempts: HashMap<AttemptId, Attempt>,
+    first_id: AttemptId,
+    next_id: AttemptId,
+}
+
+impl Running {
+    pub fn new(first_id: AttemptId) -> Self {
+        Self { attempts: HashMap::default(), first_id, next_id: first_id }
+    }
+
+    pub fn new_id(&mut self) -> AttemptId {
+        let id = self.next_id;
+        self.next_id.0 += 1;
+        id
+    }
+
+    /// A worker holds this id, perhaps from another lab. Only one that this boot could reach matters.
+    pub fn avoid(&mut self, id: AttemptId) {
+        if id >= self.next_id && id.0 - self.first_id.0 < AttemptId::PER_BOOT / 2 {
+            self.next_id = AttemptId(id.0 + 1);
+        }
+    }
+
+    pub fn insert(&mut self, id: AttemptId, attempt: Attempt) {
+        self.attempts.insert(id, attempt);
+    }
+
+    pub fn remove(&mut self, id: AttemptId) -> Option<Attempt> {
+        self.attempts.remove(&id)
+    }
+
+    pub fn get(&self, id: AttemptId) -> Option<&Attempt> {
+        self.attempts.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: AttemptId) -> Option<&mut Attempt> {
+        self.attempts.get_mut(&id)
+    }
+
+    /// The attempt with this id, if it is that worker's.
+    pub fn on(&self, worker: WorkerId, id: AttemptId) -> Option<&Attempt> {
+        self.get(id).filter(|attempt| attempt.worker == worker)
+    }
+
+    /// The attempt that a claim is of. An equal id is not enough, as another lab may have given it.
+    pub fn claimed_by(&self, worker: WorkerId, claim: &Claim) -> Option<&Attempt> {
+        let is_same =
+            |attempt: &&Attempt| (attempt.run, attempt.task, attempt.basis) == (claim.run, claim.task, claim.basis);
+        self.on(worker, claim.attempt).filter(is_same)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (AttemptId, &Attempt)> {
+        self.attempts.iter().map(|(id, attempt)| (*id, attempt))
+    }
+}

@@ -1,0 +1,283 @@
+//! How a journal entry changes a run. Live entries and replayed ones take this same path.
+
+mod items;
+mod judges;
+mod sub_plans;
+
+use fanwave_plan::{Micros, UnitId};
+
+use super::graph::Mark;
+use super::holds::Gate;
+use super::{Run, RunState, TaskState, UnitState, Wait};
+use crate::{Ending, Entry, Failure, Part, Placement, Record, Setback, TaskId, Yield};
+
+impl Run {
+    /// Fails if the entry names a task that the run does not have, as in a damaged journal.
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), TaskId> {
+        let at = entry.at;
+        if let Some(task) = entry.record.task().filter(|&task| !self.open_through(task)) {
+            return Err(task);
+        }
+        match &entry.record {
+            Record::Started { task, placement } => self.start(*task, placement.clone()),
+            Record::Ended { task, placement, ending } => self.end_attempt(*task, placement, ending, at),
+            Record::Reused { task, result, family } => {
+                self.models.note_author(*task, family.as_ref());
+                self.tasks.note_reused(*task);
+                self.complete(*task, *result, at);
+            }
+            Record::Halved { task } => self.halve(*task, at),
+            Record::OverBudget { task } => self.fail(*task, self.stopped_by_budget(task.unit).ok_or(*task)?, at),
+            Record::Approved { unit } => self.approve(*unit, at),
+            Record::Grafted { unit, sub_plan, exceeds } => {
+                let whole = TaskId::new(*unit, Part::Whole);
+                self.tasks.get(whole).ok_or(whole)?;
+                self.graft(*unit, sub_plan, exceeds.clone());
+            }
+            Record::ToJudge { unit } => self.graph.refer_to_judge(*unit, Mark::default()),
+            Record::Reserved { attempt, allowance } => self.accounts.reserve(*attempt, *allowance),
+            Record::Cancelled => self.stop(RunState::Cancelled),
+            Record::Finished => {
+                let counts = self.counts();
+                self.status.end(counts[UnitState::Completed] == counts.total(), at);
+            }
+        }
+        Ok(())
+    }
+
+    /// The one place where a task's state changes.
+    pub(super) fn set_task(&mut self, task: TaskId, state: TaskState) {
+        let before = self.tasks.set_state(task, state);
+        if before == TaskState::Ready(Wait::Room) {
+            self.dequeue(task);
+        }
+        match state {
+            TaskState::Ready(Wait::Admission) => self.holds.add_unchecked(task),
+            TaskState::Ready(Wait::Room) => self.enqueue(task),
+            TaskState::Ready(_) | TaskState::Running(_) | TaskState::Blocked => {}
+            TaskState::Completed | TaskState::Failed | TaskState::Cancelled => self.setbacks.close(task),
+        }
+        if let Part::Batch { .. } = task.part {
+            self.items.count_change(task, before, state);
+        }
+        if let Some(unit_state) = self.unit_state_after(task, state) {
+            self.units.set(task.unit, self.plan[task.unit].wave, unit_state);
+        }
+    }
+
+    fn unit_state_after(&self, task: TaskId, state: TaskState) -> Option<UnitState> {
+        let is_last = self.is_last(task);
+        let is_judge = task.part == Part::Judge;
+        Some(match state {
+            TaskState::Completed if is_last && self.goes_to_judge(task.unit) => {
+                let is_given_up = self.status.is_stopping() || self.graph.is_abandoned(task.unit);
+                if is_given_up { UnitState::Cancelled } else { UnitState::InProgress }
+            }
+            TaskState::Completed if is_last || is_judge => UnitState::Completed,
+            TaskState::Completed if task.part == Part::Whole => UnitState::InProgress,
+            TaskState::Failed if is_last => UnitState::Failed,
+            TaskState::Cancelled if is_last || is_judge => UnitState::Cancelled,
+            TaskState::Ready(_) if matches!(task.part, Part::Whole | Part::List) => UnitState::Pending,
+            TaskState::Running(_) if task.part != Part::List => UnitState::InProgress,
+            _ => return None,
+        })
+    }
+
+    fn make_ready(&mut self, task: TaskId, at: Micros) {
+        self.tasks.note_ready(task, at);
+        self.set_task(task, TaskState::Ready(Wait::Admission));
+    }
+
+    fn add_ready(&mut self, task: TaskId, at: Micros) {
+        self.tasks.add(task);
+        self.make_ready(task, at);
+    }
+
+    pub(super) fn open_unit(&mut self, unit: UnitId, at: Micros) {
+        if self.plan[unit].split {
+            self.items.add(unit, self.plan[unit].settings.batch);
+            self.add_ready(TaskId::new(unit, Part::List), at);
+        } else {
+            self.make_ready(TaskId::new(unit, Part::Whole), at);
+        }
+    }
+
+    pub(super) fn open_next_batch(&mut self, unit: UnitId) {
+        let batch = self.items.open_next(unit);
+        self.add_ready(batch, self.items.listed_at(unit));
+        if !self.wants(batch) {
+            self.withdraw(batch);
+        }
+    }
+
+    /// Opening a batch is not journaled, so an entry or a claim may name one that is not open yet.
+    /// This opens those up to it, and says whether the run now holds the task.
+    pub(crate) fn open_through(&mut self, task: TaskId) -> bool {
+        while self.items.is_unopened(task) {
+            self.open_next_batch(task.unit);
+        }
+        self.tasks.get(task).is_some()
+    }
+
+    pub(crate) fn start(&mut self, task: TaskId, placement: Placement) {
+        self.set_task(task, TaskState::Running(placement.attempt));
+        self.note_placement(task, placement);
+    }
+
+    fn note_placement(&mut self, task: TaskId, placement: Placement) {
+        if let Part::Batch { .. } = task.part {
+            self.items.note_start(task, placement.started);
+        }
+        self.tasks.note_placement(task, placement);
+    }
+
+    fn end_attempt(&mut self, task: TaskId, placement: &Placement, ending: &Ending, at: Micros) {
+        self.note_placement(task, placement.clone());
+        self.tasks.note_attempt_ended(task, at);
+        self.accounts.settle(task.unit, placement);
+        match task.part {
+            Part::Batch { .. } => self.items.note_attempt_ended(task.unit),
+            Part::Judge => self.setbacks.note_attempt_ended(task, placement.attempt),
+            _ => {}
+        }
+        match ending {
+            Ending::Completed(result) => {
+                if self.is_typical(task) {
+                    self.estimates.learn(task.unit, at - placement.started);
+                }
+                self.models.note_author(task, placement.model.as_ref().map(|model| &model.family));
+                self.complete(task, *result, at);
+            }
+            Ending::Failed(failure) => self.fail(task, failure.clone(), at),
+            Ending::Cancelled => self.set_task(task, TaskState::Cancelled),
+            Ending::Again(setback) => {
+                match (setback, &placement.model) {
+                    // The members of a model's group share a worker, so none can shun it.
+                    (Setback::Failed(failure), Some(_)) => self.setbacks.note_error(task, &failure.message),
+                    (Setback::Failed(_), None) => self.setbacks.shun(task, &placement.worker),
+                    _ => {}
+                }
+                self.go_again(task, setback.clone(), at);
+            }
+        }
+    }
+
+    /// Whether the task's time says something about the unit's other tasks.
+    fn is_typical(&self, task: TaskId) -> bool {
+        match (task.part, self.items(task.unit)) {
+            (Part::Batch { count, .. }, Some(items)) => count == self.plan[task.unit].settings.batch.min(items.total),
+            (part, _) => part == Part::Whole,
+        }
+    }
+
+    fn go_again(&mut self, id: TaskId, setback: Setback, at: Micros) {
+        let task = &self.tasks[id];
+        self.setbacks.add(id, setback, task.placement.as_ref(), task.ended);
+        self.make_ready(id, at);
+    }
+
+    fn complete(&mut self, task: TaskId, result: Yield, at: Micros) {
+        let is_wanted = self.wants(task);
+        self.tasks.note_ended(task, at);
+        self.set_task(task, TaskState::Completed);
+        self.ranks.note_done(self.work_of(task));
+        let mark = Mark::of(task, result.fingerprint);
+        if let Part::Batch { .. } = task.part {
+            self.items.note_completed(self.tasks.remove(task), mark);
+        }
+        let unit = task.unit;
+        match task.part {
+            _ if !is_wanted => {}
+            Part::List => {
+                self.items.note_listed(unit, result.items, mark, at);
+                self.estimates.count_items(unit, result.items.div_ceil(self.plan[unit].settings.batch));
+                self.join_or_give_up(unit, at);
+            }
+            Part::Batch { .. } => self.join_or_give_up(unit, at),
+            Part::Whole if !self.is_last(task) => self.offer_sub_plan(unit, mark, at),
+            Part::Whole | Part::Join | Part::Finish if self.goes_to_judge(unit) => self.send_to_judge(unit, mark, at),
+            Part::Whole | Part::Join | Part::Finish => self.release_readers(unit, mark, at),
+            Part::Judge => {
+                self.tasks.note_ended(self.last_task(unit).id, at);
+                self.release_readers(unit, self.graph.before_judge(unit).unwrap_or_default(), at);
+            }
+        }
+    }
+
+    fn release_readers(&mut self, unit: UnitId, result: Mark, at: Micros) {
+        let plan = self.plan.clone();
+        let parent = plan[unit].parent();
+        if plan[unit].settings.is_invalidator {
+            for task in self.holds.pass(unit, Gate { parent, wave: plan[unit].wave }) {
+                self.readmit(task, Wait::Invalidators);
+            }
+        }
+        if let Some(parent) = parent
+            && self.sub_plans.note_child_completed(parent, result)
+        {
+            self.make_ready(TaskId::new(parent, Part::Finish), at);
+        }
+        for &reader in plan.readers(unit) {
+            if self.graph.satisfy(reader, result) {
+                self.open_unit(reader, at);
+            }
+        }
+    }
+
+    fn fail(&mut self, task: TaskId, failure: Failure, at: Micros) {
+        let is_wanted = self.wants(task);
+        self.tasks.note_ended(task, at);
+        self.set_task(task, TaskState::Failed);
+        self.setbacks.fail(task, failure.clone());
+        let unit = task.unit;
+        match task.part {
+            Part::Judge if !is_wanted => self.set_task(task, TaskState::Cancelled),
+            _ if !is_wanted => {}
+            Part::Judge => self.judge_failed(unit, failure, at),
+            Part::List => self.fail(TaskId::new(unit, Part::Join), failure, at),
+            Part::Batch { .. } => self.join_or_give_up(unit, at),
+            Part::Whole | Part::Join | Part::Finish => match self.plan[unit].parent() {
+                Some(parent) => self.child_failed(parent, unit, &failure, at),
+                None if self.graph.is_urgent(unit) => self.stop(RunState::Failed),
+                None => {}
+            },
+        }
+    }
+
+    fn stop(&mut self, as_state: RunState) {
+        if !self.status.is_stopping() {
+            self.status.stop(as_state);
+            self.plan.ids().for_each(|unit| self.withdraw_unit(unit));
+            self.holds.clear();
+        }
+    }
+
+    fn withdraw_unit(&mut self, unit: UnitId) {
+        self.items.close(unit);
+        let tasks: smallvec::SmallVec<TaskId, 4> = self.tasks.of_unit(unit).map(|task| task.id).collect();
+        tasks.into_iter().for_each(|task| self.withdraw(task));
+    }
+
+    pub(crate) fn withdraw(&mut self, task: TaskId) {
+        match self.tasks[task].state {
+            TaskState::Blocked | TaskState::Ready(_) => self.set_task(task, TaskState::Cancelled),
+            TaskState::Running(_) => self.tasks.note_unwanted(task),
+            TaskState::Completed | TaskState::Failed | TaskState::Cancelled => {}
+        }
+    }
+
+    /// The next running task whose result can no longer matter.
+    pub(crate) fn pop_unwanted(&mut self) -> Option<TaskId> {
+        self.tasks.pop_unwanted()
+    }
+
+    fn approve(&mut self, unit: UnitId, at: Micros) {
+        self.holds.approve(unit);
+        if self.has_sub_plan(unit) && self.last_task(unit).state == TaskState::Ready(Wait::Approval) {
+            return self.open_sub_plan(unit, at);
+        }
+        for task in self.tasks.of_unit(unit).map(|task| task.id).collect::<Vec<_>>() {
+            self.readmit(task, Wait::Approval);
+        }
+    }
+}

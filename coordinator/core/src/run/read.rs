@@ -1,0 +1,379 @@
+//! What others may ask of a run.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use fanwave_plan::{Micros, Needs, Plan, Spend, UnitId};
+
+use super::graph::Mark;
+use super::setbacks::Repeats;
+use super::{Counts, EarlierAttempt, ItemProgress, Run, RunState, Task, TaskState, UnitState, Wait};
+use crate::lab::Demand;
+use crate::resolve::DemandId;
+use crate::{Estimates, Failure, FailureKind, Mismatch, ModelUse, Offer, Part, RunId, RunOptions, TaskId, WorkerSpec};
+
+/// How many of the units that one waits for are named.
+const NAMED: usize = 5;
+
+/// What one task waits for.
+#[derive(Debug, PartialEq)]
+pub enum Waiting {
+    Dependencies(Vec<UnitId>),
+    Invalidators(Vec<UnitId>),
+    Approval,
+    /// The coordinator has restarted, and not every worker has reported.
+    Recovery,
+    Room,
+}
+
+/// The run as a whole.
+impl Run {
+    pub fn id(&self) -> RunId {
+        self.id
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn options(&self) -> &RunOptions {
+        &self.options
+    }
+
+    /// Decisions that the report mentions.
+    pub fn notes(&self) -> &[String] {
+        self.demands.notes()
+    }
+
+    pub fn submitted_at(&self) -> Micros {
+        self.status.submitted_at()
+    }
+
+    pub fn state(&self) -> RunState {
+        self.status.state()
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.status.is_recovering()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.status.is_stopping()
+    }
+
+    /// How long the run took, or has taken at `now`.
+    pub fn elapsed(&self, now: Micros) -> Micros {
+        self.status.elapsed(now)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.units.counts()
+    }
+
+    pub fn waves(&self) -> &[Counts] {
+        self.units.waves()
+    }
+
+    /// Units in the order in which they completed or failed.
+    pub fn settled(&self) -> &[UnitId] {
+        self.units.settled()
+    }
+
+    pub fn estimates(&self) -> &Estimates {
+        &self.estimates
+    }
+
+    /// What its ended attempts have spent, if any was a model's.
+    pub fn spent(&self) -> Option<Spend> {
+        self.accounts.spent()
+    }
+
+    /// The first attempts after which their task was made ready again.
+    pub fn earlier_attempts(&self) -> &[EarlierAttempt] {
+        self.setbacks.earlier()
+    }
+
+    /// Every task but the batches that have not been opened. This unpacks each completed batch.
+    pub fn tasks(&self) -> impl Iterator<Item = Task> {
+        self.tasks.iter().cloned().chain(self.items.completed().iter())
+    }
+
+    pub(crate) fn running_tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(|task| matches!(task.state, TaskState::Running(_)))
+    }
+
+    pub fn all_items(&self) -> impl Iterator<Item = (UnitId, &ItemProgress)> {
+        self.items.iter()
+    }
+
+    /// Whether any task is ready or running. Once none is after admission, the run is over.
+    pub(crate) fn has_open_tasks(&self) -> bool {
+        self.tasks.open() > 0
+    }
+
+    pub(crate) fn awaits_lookups(&self) -> bool {
+        self.tasks.lookups() > 0
+    }
+
+    pub(crate) fn shuns_any_worker(&self) -> bool {
+        self.setbacks.shuns_any_worker()
+    }
+
+    pub fn awaiting_approval(&self) -> Option<UnitId> {
+        self.holds.first_unapproved()
+    }
+
+    /// Whether a task that only the submitter may take is waiting for room.
+    pub fn waits_for_submitter(&self) -> bool {
+        self.queues.waiting().any(|(_, queue, _)| queue.least().submitter_of.is_some())
+    }
+
+    /// The task whose turn is next.
+    pub fn first_queued(&self) -> Option<&Task> {
+        Some(&self.tasks[self.queues.waiting().map(|(.., head)| head).max()?.task.0])
+    }
+
+    pub(crate) fn demand(&self, id: DemandId) -> &Arc<Demand> {
+        &self.demands[id]
+    }
+}
+
+/// A unit.
+impl Run {
+    pub fn unit_state(&self, unit: UnitId) -> UnitState {
+        self.units.get(unit)
+    }
+
+    pub(crate) fn demand_of_unit(&self, unit: UnitId) -> &Demand {
+        self.demand(self.unit_demand(unit))
+    }
+
+    pub fn needs(&self, unit: UnitId) -> &Needs {
+        &self.demand_of_unit(unit).needs
+    }
+
+    /// Whether a worker could be given the unit's work. A model unit's runner is left out of that.
+    pub fn could_run_on(&self, unit: UnitId, spec: &WorkerSpec) -> bool {
+        matches!(self.demand_of_unit(unit).check(spec), Ok(()) | Err(Mismatch::NoRunner(_)))
+    }
+
+    /// The task whose result is the unit's: its whole task, its join, or the one that finishes its sub-plan.
+    pub fn last_task(&self, unit: UnitId) -> &Task {
+        self.tasks.last(unit)
+    }
+
+    /// The task that says best where a unit ran: its whole task, or its latest batch.
+    pub fn shown_task(&self, unit: UnitId) -> Task {
+        let latest = self.items.last_started(unit).and_then(|part| self.batch_of(unit, part.items().start));
+        latest.unwrap_or_else(|| self.tasks.own(unit).clone())
+    }
+
+    /// The first of a unit's tasks that is ready, or else its last.
+    pub fn next_task(&self, unit: UnitId) -> &Task {
+        self.tasks.of_unit(unit).find(|task| matches!(task.state, TaskState::Ready(_))).unwrap_or(self.last_task(unit))
+    }
+
+    pub fn unit_started(&self, unit: UnitId) -> Option<Micros> {
+        self.items(unit).map_or_else(|| self.tasks.own(unit).started(), |items| items.started)
+    }
+
+    pub fn unit_ready(&self, unit: UnitId) -> Micros {
+        self.tasks.get(TaskId::new(unit, Part::List)).unwrap_or(self.tasks.own(unit)).ready_at
+    }
+
+    pub fn items(&self, unit: UnitId) -> Option<&ItemProgress> {
+        self.items.progress(unit)
+    }
+
+    /// A unit's tasks, but for its completed and unopened batches.
+    pub fn held_tasks(&self, unit: UnitId) -> impl Iterator<Item = &Task> {
+        self.tasks.of_unit(unit)
+    }
+
+    /// A unit's batches that have been opened and have not completed, in item order.
+    pub fn incomplete_batches(&self, unit: UnitId) -> impl Iterator<Item = &Task> {
+        self.tasks.batches(unit)
+    }
+
+    /// In item order.
+    pub fn completed_batches(&self, unit: UnitId) -> impl Iterator<Item = Task> {
+        self.items.completed().of_unit(unit)
+    }
+
+    pub fn last_completed_batch(&self, unit: UnitId) -> Option<Task> {
+        self.task(TaskId::new(unit, self.items.last_completed(unit)?))
+    }
+
+    pub fn batch_of(&self, unit: UnitId, item: u32) -> Option<Task> {
+        if let Some(batch) = self.items.unopened_batch_of(unit, item) {
+            let state = if self.wants(batch) { TaskState::Ready(Wait::Admission) } else { TaskState::Cancelled };
+            return Some(Task::new(batch, state, self.items.listed_at(unit)));
+        }
+        self.tasks.batch_of(unit, item).cloned().or_else(|| self.items.completed().batch_of(unit, item))
+    }
+
+    pub fn failed_items(&self, unit: UnitId) -> impl Iterator<Item = Range<u32>> {
+        self.failures_of(unit).map(|(task, _)| task.part.items()).filter(|items| !items.is_empty())
+    }
+
+    /// The failures of one unit's tasks. The last is the unit's own.
+    pub fn failures_of(&self, unit: UnitId) -> impl DoubleEndedIterator<Item = (&TaskId, &Failure)> {
+        self.setbacks.failures_of(unit)
+    }
+
+    pub fn spent_on(&self, unit: UnitId) -> Option<Spend> {
+        self.accounts.spent_on(unit)
+    }
+
+    /// The unit's failure if the budget stopped any of its items. `allow_failures` is for items that
+    /// are at fault themselves, and does not cover these.
+    pub(super) fn stopped_by_budget(&self, unit: UnitId) -> Option<Failure> {
+        let stopped = || self.failures_of(unit).filter(|(_, failure)| failure.kind == FailureKind::Budget);
+        let (_, first) = stopped().next()?;
+        let count: usize = stopped().map(|(task, _)| task.part.items().len()).sum();
+        Some(Failure::new(FailureKind::Budget, format!("the budget stopped {count} of its items: {}", first.message)))
+    }
+
+    pub fn goes_to_judge(&self, unit: UnitId) -> bool {
+        self.graph.before_judge(unit).is_some()
+    }
+
+    pub fn judge_of(&self, unit: UnitId) -> Option<&Task> {
+        self.tasks.get(TaskId::new(unit, Part::Judge))
+    }
+
+    /// Whether a judge found the unit's `verify` to hold.
+    pub fn is_verified(&self, unit: UnitId) -> bool {
+        self.judge_of(unit).is_some_and(|judge| judge.state == TaskState::Completed)
+    }
+
+    pub fn has_sub_plan(&self, unit: UnitId) -> bool {
+        self.sub_plans.contains(unit)
+    }
+
+    /// What in the unit's sub-plan needs approval.
+    pub fn sub_plan_exceeds(&self, unit: UnitId) -> Option<&str> {
+        self.sub_plans.exceeds(unit)
+    }
+
+    /// The units of its sub-plan, if it has one.
+    pub fn children(&self, unit: UnitId) -> impl Iterator<Item = UnitId> + use<> {
+        self.sub_plans.children(unit)
+    }
+}
+
+/// A task.
+impl Run {
+    pub fn task(&self, id: TaskId) -> Option<Task> {
+        match id.part {
+            Part::Batch { first, .. } => self.batch_of(id.unit, first).filter(|batch| batch.id == id),
+            _ => self.tasks.get(id).cloned(),
+        }
+    }
+
+    /// Any task but a batch that has completed or has not been opened.
+    pub fn held_task(&self, id: TaskId) -> Option<&Task> {
+        self.tasks.get(id)
+    }
+
+    pub(crate) fn state_of(&self, id: TaskId) -> Option<TaskState> {
+        self.held_task(id).map(|task| task.state)
+    }
+
+    /// Whether the task's result is its unit's.
+    pub fn is_last(&self, task: TaskId) -> bool {
+        matches!(task.part, Part::Whole | Part::Join | Part::Finish) && self.last_task(task.unit).id == task
+    }
+
+    /// Whether a task's result can still matter.
+    pub(crate) fn wants(&self, task: TaskId) -> bool {
+        !self.is_stopping() && !self.unit_state(task.unit).is_final() && !self.graph.is_abandoned(task.unit)
+    }
+
+    pub(crate) fn starts_once(&self, task: TaskId) -> bool {
+        task.part.runs_command() && self.plan[task.unit].starts_once()
+    }
+
+    pub(crate) fn may_halve(&self, task: TaskId) -> bool {
+        task.part.items().len() > 1
+            && self.items.may_halve(task.unit, self.plan[task.unit].settings.allow_failures)
+            && !self.starts_once(task)
+    }
+
+    /// Stands for the results that a ready task is built on.
+    pub(crate) fn basis(&self, task: TaskId) -> u64 {
+        let within_unit: Mark = match task.part {
+            Part::Judge => self.graph.before_judge(task.unit).unwrap_or_default(),
+            Part::Finish => self.sub_plans.results(task.unit),
+            Part::Whole | Part::List | Part::Batch { .. } | Part::Join => self.items.inputs(task),
+        };
+        self.graph.inputs(task.unit).and(within_unit).number()
+    }
+
+    /// What a queued task asks for. Any other is taken to ask for what its unit does.
+    pub(crate) fn demand_of(&self, id: TaskId) -> DemandId {
+        let queued = self.held_task(id).filter(|task| task.state == TaskState::Ready(Wait::Room));
+        queued.map_or(self.unit_demand(id.unit), Task::queued_demand)
+    }
+
+    /// These may be more than its unit's, after it has run out of memory.
+    pub fn needs_of_task(&self, task: TaskId) -> &Needs {
+        &self.demand(self.demand_of(task)).needs
+    }
+
+    /// Why a pool could not take the task, if it could not.
+    pub fn obstacle_to_borrowing(&self, task: TaskId, offer: &Offer) -> Option<String> {
+        if let Err(mismatch) = self.demand(self.demand_of(task)).check(&offer.largest) {
+            return Some(mismatch.describe(&offer.largest).to_string());
+        }
+        let estimate = self.estimate(task);
+        let is_too_long = estimate.known && estimate.time > offer.stays_for;
+        is_too_long.then(|| format!("lends a worker for {}, and it takes {}", offer.stays_for, estimate.time))
+    }
+
+    pub(crate) fn repeats(&self, task: TaskId) -> Repeats {
+        self.setbacks.repeats(task).unwrap_or_default()
+    }
+
+    pub fn failure_of(&self, task: TaskId) -> Option<&Failure> {
+        self.setbacks.failure(task)
+    }
+
+    pub fn last_error(&self, task: TaskId) -> Option<&str> {
+        self.setbacks.last_error(task)
+    }
+
+    pub fn needs_model(&self, task: TaskId) -> bool {
+        task.part == Part::Judge || (task.part.runs_command() && self.plan[task.unit].is_model())
+    }
+
+    /// The runner that a task has been given, or that its latest attempt had.
+    pub fn model_of<'a>(&'a self, task: &'a Task) -> Option<&'a ModelUse> {
+        let placement = task.placement.as_ref().filter(|_| !matches!(task.state, TaskState::Ready(_)));
+        let ran = placement.and_then(|placement| placement.model.as_deref());
+        ran.or_else(|| self.models.picked(task.id).map(|pick| &pick.chosen))
+    }
+
+    pub fn waiting(&self, task: &Task) -> Option<Waiting> {
+        let unit = task.id.unit;
+        let is_incomplete = |&unit: &UnitId| self.unit_state(unit) != UnitState::Completed;
+        Some(match task.state {
+            TaskState::Blocked if self.unit_state(unit) == UnitState::Blocked => {
+                Waiting::Dependencies(self.plan[unit].deps.iter().copied().filter(is_incomplete).take(NAMED).collect())
+            }
+            TaskState::Blocked if task.id.part == Part::Finish => {
+                Waiting::Dependencies(self.children(unit).filter(is_incomplete).take(NAMED).collect())
+            }
+            TaskState::Ready(_) if self.is_recovering() => Waiting::Recovery,
+            TaskState::Ready(Wait::Invalidators) => {
+                Waiting::Invalidators(self.holds.invalidators_at(self.gate(unit)?).take(NAMED).collect())
+            }
+            TaskState::Ready(Wait::Approval) => Waiting::Approval,
+            TaskState::Ready(Wait::Admission) if task.id.part.runs_command() && self.awaits_approval(unit) => {
+                Waiting::Approval
+            }
+            TaskState::Ready(_) => Waiting::Room,
+            _ => return None,
+        })
+    }
+}

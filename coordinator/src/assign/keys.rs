@@ -1,0 +1,170 @@
+//! What goes into a task's reuse key, and what the engine asks and tells the cache.
+
+use std::collections::BTreeSet;
+
+use fanwave_core::{Lab, Part, TaskId};
+use fanwave_plan::{Tree, UnitId};
+
+use super::Assigner;
+use crate::input::Input;
+use crate::product::{Product, Results};
+use crate::reuse::{CacheEntry, CacheScope, KeyRecipe, Lookup};
+
+/// It is part of a key, so the numbers stay.
+#[derive(PartialEq)]
+enum StdoutUse {
+    Logged = 0,
+    Unread = 1,
+    Read = 2,
+}
+
+impl Assigner<'_> {
+    /// Leaves out what cannot change a result, such as `minutes`, `ram_gb` and `retries`, so that
+    /// raising one of them in an edited map redoes nothing that has completed.
+    pub fn reuse_key(self, task: TaskId) -> KeyRecipe {
+        let plan = self.run.plan();
+        let (unit, settings) = (&plan[task.unit], &plan[task.unit].settings);
+        let mut key = KeyRecipe::default();
+        key.add(&(&unit.id, task.part, &unit.outputs, self.private_numbers(task)));
+        match task.part {
+            Part::List => {
+                let is_declared = |input| matches!(input, Input::Staged(file) if file.is_declared);
+                key.add(&(&settings.items, self.inputs(task).map(is_declared).collect::<Vec<_>>()));
+            }
+            Part::Join | Part::Judge => {}
+            Part::Finish => key.add(&(&settings.setup, &settings.check, &settings.env)),
+            Part::Whole | Part::Batch { .. } => {
+                key.add(&(&unit.run, &settings.setup, &settings.check, &settings.cleanup, &settings.env, &unit.paths));
+                key.add(&(
+                    &settings.machine,
+                    &settings.needs.capabilities,
+                    settings.needs.gpu.devices(),
+                    self.use_of_stdout(task.unit) as i32,
+                ));
+            }
+        }
+        if self.run.needs_model(task) {
+            let told = self.statement(task);
+            key.add(&(told.ask, told.clauses, told.unit_type, told.prompt, told.note, told.verify, told.described));
+            key.add(&(told.item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
+        }
+        if !settings.schemas.is_empty() {
+            key.add(&settings.schemas);
+        }
+        if task.part == Part::Whole && unit.lists_items() {
+            key.add(&(&settings.items, settings.batch));
+        }
+        if let Some((tree, checkout)) = unit.tree.as_deref().zip(self.data.sent().checkout.as_ref()) {
+            key.add(&(&checkout.base, if let Tree::Writes(paths) = tree { &paths[..] } else { &[] }));
+            unit.deps.iter().filter(|_| unit.is_merge()).for_each(|&writer| key.add(&plan[writer].commands()));
+        }
+        self.add_inputs(task, &mut key);
+        key
+    }
+
+    fn add_inputs(self, task: TaskId, key: &mut KeyRecipe) {
+        let batches = || self.data.products().completed_batches(task.unit);
+        // A private unit's marks stay with its submitter.
+        let marks = self.listed(task.unit).and_then(Results::marks).filter(|_| !self.is_private(task.unit));
+        if let (Part::Batch { .. }, Some(marks)) = (task.part, marks) {
+            key.add_marks(marks, task.part.items());
+            self.failed_items(task.unit).chain(self.worktree_inputs(task)).for_each(|input| key.add_input(&input));
+        } else {
+            if task.part == Part::Join {
+                key.add_batch_results(batches());
+            }
+            self.other_inputs(task).for_each(|input| key.add_input(&input));
+        }
+        self.writes_before(task).iter().for_each(|run| key.add(run));
+        if task.part == Part::Join && self.is_in_place(task.unit) {
+            key.add_batch_writes(batches());
+        }
+    }
+
+    /// The results that stay with the submitter, as a key writes them: each by its number in [`Results::artifacts`].
+    fn private_numbers(self, task: TaskId) -> Vec<u32> {
+        let Some(private) = self.private(task) else { return Vec::new() };
+        if private.items {
+            return vec![0, 1];
+        }
+        let unit = &self.run.plan()[task.unit];
+        let declared = unit.outputs.len() as u32;
+        let mut numbers = private.outputs;
+        if private.stdout {
+            numbers.push(declared);
+        }
+        if private.changes || private.failed_items {
+            numbers.push(declared + u32::from(unit.keeps_stdout()));
+        }
+        numbers
+    }
+
+    fn use_of_stdout(self, id: UnitId) -> StdoutUse {
+        let unit = &self.run.plan()[id];
+        let is_read = unit.settings.items.is_some() || unit.graft.is_some() || !self.run.plan().readers(id).is_empty();
+        match unit.keeps_stdout() {
+            false => StdoutUse::Logged,
+            true if is_read && unit.outputs.is_empty() => StdoutUse::Read,
+            true => StdoutUse::Unread,
+        }
+    }
+
+    fn cpus(self, unit: UnitId) -> u64 {
+        self.run.needs(unit).resources.millicores.div_ceil(1000)
+    }
+
+    /// The surroundings in which a cached task could be run now. None are recorded for a task that runs
+    /// no command, nor in store format 1, where on a lab they were a worker's few basic variables.
+    fn possible_surroundings(self, task: TaskId, lab: &Lab) -> BTreeSet<u64> {
+        let specs = lab.iter().map(|(_, worker)| worker.spec()).chain(lab.offers());
+        let able = specs.filter(|spec| task.part.runs_command() && self.run.could_run_on(task.unit, spec));
+        able.map(|spec| spec.surroundings).chain((!task.part.runs_command() || !self.embedded).then_some(0)).collect()
+    }
+
+    pub fn is_cached(self, task: TaskId) -> bool {
+        self.run.plan()[task.unit].settings.cache && !self.is_private(task.unit)
+    }
+
+    pub fn lookup(self, task: TaskId, lab: &Lab) -> Lookup {
+        let scope = || CacheScope { surroundings: self.possible_surroundings(task, lab), cpus: self.cpus(task.unit) };
+        Lookup {
+            run: self.run.id(),
+            task,
+            unit: self.run.plan()[task.unit].clone(),
+            key: self.reuse_key(task),
+            earlier: self.data.earlier().clone(),
+            cache: self.is_cached(task).then(scope),
+            private: self.private(task),
+            written_paths: self.written_paths(task.unit).filter(|_| task.part.runs_command()).collect(),
+            has_unread_stdout: self.use_of_stdout(task.unit) == StdoutUse::Unread,
+        }
+    }
+
+    /// The entries that a task adds to the cache by completing with this product.
+    pub fn cache_entries(self, task: TaskId, product: &Product) -> Vec<CacheEntry> {
+        let unit = task.unit;
+        let mut entries = Vec::new();
+        if !self.is_cached(task) || (task.part == Part::Whole && !self.run.is_last(task)) {
+            return entries;
+        }
+        // A result that goes to a judge is worth keeping only once that has passed it.
+        if task.part == Part::Judge {
+            let judged = self.data.last_product(self.run, unit);
+            entries.extend(judged.map(|judged| self.cache_entry(self.run.last_task(unit).id, judged)));
+        }
+        if task.part == Part::Judge || !self.run.goes_to_judge(unit) {
+            entries.push(self.cache_entry(task, product));
+        }
+        entries
+    }
+
+    /// A unit with a sub-plan is cached as if its whole task had made the result.
+    fn cache_entry(self, mut task: TaskId, product: &Product) -> CacheEntry {
+        let mut product = product.clone();
+        if task.part == Part::Finish {
+            task.part = Part::Whole;
+            product.surroundings = self.data.products().held(task).map_or(0, |whole| whole.surroundings);
+        }
+        CacheEntry { key: self.reuse_key(task), cpus: self.cpus(task.unit), product }
+    }
+}

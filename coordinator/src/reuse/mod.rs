@@ -1,0 +1,33 @@
+//! When an earlier result may stand in for a task: same definition, same input digests. The engine
+//! says what to look for. The hashing and the reading are done here, away from it.
+
+mod key;
+mod lookup;
+
+use std::ops::Range;
+
+use fanwave_blobs::{Artifact, Digest};
+use fanwave_core::RunId;
+use fanwave_plan::Name;
+
+pub use key::KeyRecipe;
+pub use lookup::{Answer, CacheEntry, CacheScope, Earlier, Lookup};
+
+use crate::product::{ReuseKey, StoredProduct};
+
+/// A unit that has been started, and may write some path in place.
+#[derive(Clone)]
+pub struct Write {
+    pub unit: Name,
+    pub run: RunId,
+}
+
+/// What reuse reads from a store. What cannot be read counts as absent.
+pub trait ReuseStore {
+    /// Some of a blob's bytes.
+    fn read_range(&self, blob: Digest, range: Range<usize>) -> Option<Vec<u8>>;
+    fn cached(&self, key: ReuseKey) -> Option<StoredProduct>;
+    /// The writes to `path`, to what it holds and to what holds it, newest first.
+    fn writes(&self, path: &str) -> Option<Vec<Write>>;
+    fn has_all(&self, artifact: Artifact) -> bool;
+}

@@ -1,0 +1,142 @@
+//! What the engine holds for a run beside the core's view of it: what it was sent with, and what its tasks left.
+
+mod loaded;
+mod notes;
+
+use std::sync::Arc;
+
+use fanwave_blobs::{Artifact, Digest};
+use fanwave_core::{Ending, FailureKind, Page, Part, Record, Run, TaskId};
+use fanwave_plan::{Checkout, CriticalPath, UnitId};
+use fanwave_proto::{Sources, v1};
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+pub use loaded::LoadedRun;
+
+use crate::product::{Product, Products, Results, SubPlanResults};
+use crate::reuse::Earlier;
+use crate::stored::{RunRow, Snapshot};
+
+/// What a run was submitted with.
+pub struct Sent {
+    pub row: RunRow,
+    pub sources: Sources,
+    pub checkout: Option<Checkout>,
+}
+
+/// What follows from the journal, and so belongs in a snapshot.
+#[derive(Default, Serialize, Deserialize)]
+struct Recorded {
+    products: Products,
+    notes: notes::Notes,
+    halved: Vec<TaskId>,
+}
+
+pub struct RunData {
+    sent: Sent,
+    planned: CriticalPath,
+    earlier: Arc<Earlier>,
+    recorded: Recorded,
+    lines_since_snapshot: usize,
+}
+
+impl RunData {
+    /// Takes in an entry of the journal that `run` has applied, with what its attempt left.
+    pub fn apply(&mut self, run: &Run, record: &Record, product: Option<Product>) {
+        self.lines_since_snapshot += 1;
+        let Recorded { products, notes, halved } = &mut self.recorded;
+        notes.observe(run, &self.sent.row.submission, record, product.as_ref());
+        match record {
+            Record::Halved { task } => return halved.push(*task),
+            Record::Ended { task, ending: Ending::Failed(failure), .. } if failure.kind == FailureKind::Judge => {
+                products.reject(run.last_task(task.unit).id);
+            }
+
+            _ => {}
+        }
+        if let Some((task, product)) = record.task().zip(product) {
+            products.set(task, product);
+        }
+    }
+
+    pub fn lines_since_snapshot(&self) -> usize {
+        self.lines_since_snapshot
+    }
+
+    /// `task_pages` are those of `run` that have changed.
+    pub fn snapshot(&mut self, run: &Run, task_pages: Vec<Page>) -> Snapshot {
+        self.lines_since_snapshot = 0;
+        let state = rmp_serde::to_vec_named(&(run, &self.recorded)).expect("a vector grows as needed");
+        Snapshot { state, task_pages, product_pages: self.recorded.products.take_changed_pages() }
+    }
+
+    pub fn sent(&self) -> &Sent {
+        &self.sent
+    }
+
+    pub fn submission(&self) -> &v1::Submission {
+        &self.sent.row.submission
+    }
+
+    pub fn planned(&self) -> &CriticalPath {
+        &self.planned
+    }
+
+    pub fn earlier(&self) -> &Arc<Earlier> {
+        &self.earlier
+    }
+
+    /// For a run that has ended.
+    pub fn take_earlier(&mut self) -> Arc<Earlier> {
+        std::mem::take(&mut self.earlier)
+    }
+
+    pub fn halved(&self) -> &[TaskId] {
+        &self.recorded.halved
+    }
+
+    /// The submitter's, the scheduler's and the units'. The summary of a run that has ended holds all three.
+    pub fn notes(&self, run: &Run) -> Vec<String> {
+        if let Some(summary) = &self.sent.row.summary {
+            return summary.notes.clone();
+        }
+        let all = self.submission().notes.iter().chain(run.notes()).cloned().chain(self.recorded.notes.lines(run));
+        let mut seen = HashSet::default();
+        all.filter(|note| seen.insert(note.clone())).collect()
+    }
+
+    pub fn products(&self) -> &Products {
+        &self.recorded.products
+    }
+
+    /// Of any task but a batch.
+    pub fn results(&self, task: TaskId) -> Option<&Results> {
+        self.products().held(task)?.results.as_deref()
+    }
+
+    /// That of the task whose results are the unit's.
+    pub fn last_product(&self, run: &Run, unit: UnitId) -> Option<&Product> {
+        self.products().held(run.last_task(unit).id)
+    }
+
+    pub fn last_results(&self, run: &Run, unit: UnitId) -> Option<&Results> {
+        self.results(run.last_task(unit).id)
+    }
+
+    /// One of a unit's outputs. The plan numbers its standard output after the declared ones.
+    pub fn output(&self, run: &Run, unit: UnitId, index: usize) -> Option<Artifact> {
+        let results = self.last_results(run, unit)?;
+        results.outputs().get(index).copied().or_else(|| results.stdout().map(Artifact::bytes))
+    }
+
+    /// The bundle of a writer or a merge.
+    pub fn changes(&self, run: &Run, unit: UnitId) -> Option<Digest> {
+        self.last_results(run, unit)?.changes()
+    }
+
+    /// What a unit answered with, if that was a sub-plan.
+    pub fn sub_plan(&self, unit: UnitId) -> Option<&SubPlanResults> {
+        self.results(TaskId::new(unit, Part::Whole))?.sub_plan()
+    }
+}

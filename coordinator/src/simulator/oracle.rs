@@ -1,0 +1,181 @@
+//! What really happened, kept apart from the engine's own books, and the promises checked against it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fanwave_blobs::Digest;
+use fanwave_core::{AttemptId, Ending, Part, Record, RunId, TaskId};
+use fanwave_proto::v1::assignment::Work;
+use fanwave_proto::v1::input::Kind;
+use fanwave_proto::{digest, v1};
+use foldhash::{HashMap, HashSet};
+
+use crate::convert;
+use crate::product::Results;
+use crate::stored::Line;
+
+/// One real run of a task on a machine. Its number is the size of all that it makes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Execution(u64);
+
+impl Execution {
+    pub fn digest(self) -> Digest {
+        Digest { size: self.0, ..Digest::of(&self.0.to_le_bytes()) }
+    }
+
+    fn behind(results: &Results) -> Self {
+        match results {
+            Results::SubPlan(sub_plan) => {
+                let map: serde_json::Value = serde_json::from_str(&sub_plan.map).unwrap();
+                Self(map["units"][0]["env"]["WRITTEN_BY"].as_str().unwrap().parse().unwrap())
+            }
+            _ => Self(results.artifacts().next().expect("each task makes something").digest().size),
+        }
+    }
+}
+
+impl fmt::Display for Execution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+struct Facts {
+    attempt: u64,
+    run: RunId,
+    task: TaskId,
+    unit: String,
+    worker: String,
+    /// The executions whose results it was given.
+    inputs: Vec<Execution>,
+}
+
+/// What one store has credited. It is put back with the store.
+#[derive(Clone, Default)]
+pub struct Credits {
+    tasks: HashSet<(RunId, TaskId)>,
+    results: HashSet<(RunId, Execution)>,
+    starts: HashSet<(RunId, TaskId, AttemptId)>,
+}
+
+impl Credits {
+    pub fn has_result_for(&self, run: RunId, task: TaskId) -> bool {
+        self.tasks.contains(&(run, task))
+    }
+}
+
+/// How often the storms reached each situation.
+#[derive(Default)]
+pub struct Coverage(BTreeMap<&'static str, usize>);
+
+impl Coverage {
+    pub fn add(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(situation, count)| *self.0.entry(situation).or_default() += count);
+    }
+
+    pub fn assert_complete(&self) {
+        self.0.iter().for_each(|(situation, &count)| assert!(count > 0, "the storms reach {situation}"));
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(situation, count)| writeln!(f, "{count:>10} {situation}"))
+    }
+}
+
+#[derive(Default)]
+pub struct Oracle {
+    executions: Vec<Facts>,
+    begun_once: HashMap<(RunId, TaskId), AttemptId>,
+    coverage: Coverage,
+}
+
+fn inputs_of(assignment: &v1::Assignment) -> Vec<Execution> {
+    let blob = |input: &v1::Input| match input.kind.as_ref().expect("it has a kind") {
+        Kind::Staged(file) | Kind::ToCheck(file) => file.artifact.as_ref().expect("it has one").digest.clone(),
+        Kind::Items(list) | Kind::FailedItems(list) => list.clone(),
+        Kind::Batch(batch) => batch.stdout.clone(),
+        other => unreachable!("no plan here has {other:?}"),
+    };
+    assignment.inputs.iter().map(|input| Execution(digest::decode(&blob(input)).unwrap().size)).collect()
+}
+
+impl Oracle {
+    pub fn saw_if(&mut self, happened: bool, situation: &'static str) {
+        *self.coverage.0.entry(situation).or_default() += usize::from(happened);
+    }
+
+    pub fn into_coverage(self) -> Coverage {
+        self.coverage
+    }
+
+    pub fn began(&mut self, assignment: &v1::Assignment, worker: &str) -> Execution {
+        let head = assignment.attempt.clone().expect("it has one");
+        let starts_once = head.starts_once;
+        let claim = convert::claim(head, 0);
+        if starts_once {
+            let earlier = self.begun_once.insert((claim.run, claim.task), claim.attempt);
+            assert_eq!(earlier, None, "no irreversible unit starts twice");
+        }
+        let mut inputs = inputs_of(assignment);
+        if let Some(Work::Command(command)) = &assignment.work {
+            let env = &command.procedure.as_ref().expect("it has one").env;
+            assert!(env.get("PIN").is_none_or(|pin| pin == worker), "a pinned unit runs on no other worker");
+            inputs.extend(env.get("WRITTEN_BY").map(|number| Execution(number.parse().unwrap())));
+        }
+        let unit = assignment.unit.clone();
+        self.executions.push(Facts {
+            attempt: claim.attempt.0,
+            run: claim.run,
+            task: claim.task,
+            unit,
+            worker: worker.into(),
+            inputs,
+        });
+        Execution(self.executions.len() as u64)
+    }
+
+    /// Nothing can keep a store that has been put back from repeating a start that it knows nothing of.
+    pub fn forget_starts(&mut self, before: &Credits, after: &Credits) {
+        let lost: HashSet<_> = before.starts.difference(&after.starts).collect();
+        self.begun_once.retain(|&(run, task), &mut attempt| !lost.contains(&(run, task, attempt)));
+    }
+
+    /// Checks a line as it reaches the disk. `unit` is the id of its task's unit.
+    pub fn stored(&mut self, credits: &mut Credits, run: RunId, unit: &str, Line(entry, product): &Line) {
+        let (task, result, placement) = match &entry.record {
+            Record::Started { task, placement } => {
+                credits.starts.insert((run, *task, placement.attempt));
+                return;
+            }
+            Record::Ended { task, placement, ending: Ending::Completed(result) } => (*task, result, Some(placement)),
+            Record::Reused { task, result, .. } => (*task, result, None),
+            _ => return,
+        };
+        assert!(credits.tasks.insert((run, task)), "a task has one result");
+        let results =
+            product.as_ref().and_then(|product| product.results.as_deref()).expect("a completed task has results");
+        assert_eq!(results.to_yield(), *result, "the core and the store have the same result");
+        let execution = Execution::behind(results);
+        let facts = &self.executions[execution.0 as usize - 1];
+        assert_eq!(facts.unit, unit, "a result is one of its unit's");
+        if let Some(placement) = placement {
+            let credited = (run, task, placement.attempt.0, placement.worker.as_str());
+            assert_eq!(
+                (facts.run, facts.task, facts.attempt, facts.worker.as_str()),
+                credited,
+                "a result is that of the attempt that is credited"
+            );
+        }
+        // A unit with a sub-plan is cached without that.
+        if placement.is_some() || facts.task.part != Part::Finish {
+            let stands = |&input: &Execution| credits.results.contains(&(run, input));
+            assert!(facts.inputs.iter().all(stands), "no result is built on a discarded input");
+        }
+        credits.results.insert((run, execution));
+        self.saw_if(true, "results");
+        self.saw_if(placement.is_none(), "results from the cache");
+        self.saw_if(results.sub_plan().is_some(), "sub-plans");
+    }
+}
