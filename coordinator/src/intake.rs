@@ -33,6 +33,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
         item_lists,
         summary: None,
         fetched: false,
+        is_from_format_1: false,
     };
     let mut sent = read_sent(&shared.blobs, row)?;
     let lab = shared.engine.ask_blocking(|engine| engine.core().lab().specs_with_pools())?;

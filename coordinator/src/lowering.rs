@@ -47,6 +47,9 @@ pub fn lower(blobs: &Blobs, sent: &Sent, age: Age, lab: &[WorkerSpec], embedded:
     };
     let mut plan = map.check_as(age, Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
+    if sent.row.is_from_format_1 {
+        plan.keep_text_literal();
+    }
     if let Some(checkout) = &sent.checkout {
         plan.bind(checkout);
     }

@@ -36,6 +36,7 @@ pub struct RunRow {
     /// Present once the run has ended.
     pub summary: Option<v1::RunSummary>,
     pub fetched: bool,
+    pub is_from_format_1: bool,
 }
 
 impl RunRow {

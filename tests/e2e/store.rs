@@ -84,6 +84,19 @@ fn a_stored_sub_plan_goes_on_and_a_completed_run_keeps_its_logs_and_outputs() {
     }
 }
 
+#[test]
+fn a_live_run_of_the_first_release_keeps_its_text_as_written() {
+    let mut rig = lab_from(&data().join("store-format-1b"));
+    let run = run_titled(&rig, "literal.json");
+    rig.add_worker("w");
+    rig.call(&format!("approve {run} gate")).exits(0);
+    rig.call(&format!("watch {run}")).exits(0);
+    rig.call(&format!("fetch {run} --out out")).exits(0);
+    assert_eq!(rig.read("out/env.txt"), "~/pa$word {item}\n");
+    assert_eq!(rig.read("out/shell/a"), "{item}\n");
+    assert_eq!(rig.read("out/words/a{item:stem}"), "");
+}
+
 /// Later formats tie a cached result to the variables of the machine that made it.
 #[test]
 fn what_the_first_release_cached_is_still_found() {

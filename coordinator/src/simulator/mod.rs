@@ -144,6 +144,12 @@ fn simulate(seed: u64) -> Coverage {
     world.context.oracle.into_coverage()
 }
 
+/// A worker claims a refused result again while its release waits for the store.
+#[test]
+fn a_released_result_is_not_adopted() {
+    simulate(93856);
+}
+
 #[test]
 fn no_storm_loses_repeats_or_corrupts_work() {
     let seeds = std::env::var("FANWAVE_SEEDS").unwrap_or_else(|_| "0..300".into());

@@ -40,6 +40,8 @@ const MIGRATIONS: &[&str] = &[
     "
     -- A run of an earlier format gets its plan when it is first loaded. Results have named parts.
     CREATE TABLE plans (run INTEGER NOT NULL, piece INTEGER NOT NULL, bytes BLOB NOT NULL, UNIQUE (run, piece));
+    ALTER TABLE runs ADD COLUMN is_from_format_1 INTEGER NOT NULL DEFAULT 0;
+    UPDATE runs SET is_from_format_1 = (SELECT user_version = 1 FROM pragma_user_version);
     -- `position` is that of the last entry that the snapshot holds.
     CREATE TABLE snapshots (
         run INTEGER PRIMARY KEY, position INTEGER NOT NULL, layout INTEGER NOT NULL, checksum INTEGER NOT NULL, bytes BLOB NOT NULL
@@ -62,6 +64,7 @@ fn read_row(row: &Row<'_>) -> anyhow::Result<RunRow> {
         item_lists: serde_json::from_str(row.get_ref("item_lists")?.as_str()?)?,
         summary: summary.map(|bytes| v1::RunSummary::decode(&bytes[..])).transpose()?,
         fetched: row.get("fetched")?,
+        is_from_format_1: row.get("is_from_format_1")?,
     })
 }
 

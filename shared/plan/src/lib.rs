@@ -12,6 +12,7 @@ mod formats;
 mod items;
 mod json;
 pub mod limits;
+mod literal;
 mod map;
 pub mod names;
 mod needs;

@@ -75,6 +75,12 @@ pub fn expand(value: &str, look_up: &mut LookUp<'_>) -> String {
     expanded
 }
 
+/// The value that expands to `text` itself.
+pub(crate) fn escape(text: &str) -> String {
+    // A tilde has no escape, but it is plain text after a reference, and this one gives nothing.
+    text.replace('$', r"\$").replace('~', "${PWD:+}~")
+}
+
 fn split_name(text: &str) -> Option<(&str, &str)> {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
     (end > 0 && !text.starts_with(|c: char| c.is_ascii_digit())).then(|| text.split_at(end))
@@ -125,6 +131,12 @@ pub fn mentions(text: &str, name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_escaped_value_expands_to_itself() {
+        let text = r"~/a:~:pa$word \$A ${A:-b}";
+        assert_eq!(expand(&escape(text), &mut |_, _| Some("set".into())), text);
+    }
 
     #[test]
     fn a_value_reads_as_it_does_in_a_shell() {

@@ -174,7 +174,7 @@ impl Core {
         while let Some(action) = self.outbox.pop_due() {
             match action {
                 Deferred::Start(start) => self.send(start),
-                Deferred::Release(worker, attempt) => self.outbox.push(Effect::Release(worker, attempt)),
+                Deferred::Release(worker, attempt) => self.release(worker, attempt),
                 Deferred::Admit(worker) => self.admit(worker),
             }
         }

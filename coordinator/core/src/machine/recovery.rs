@@ -10,7 +10,7 @@ use super::attempts::End;
 use super::{Attempt, Core, Deferred};
 use crate::lab::Booked;
 use crate::{
-    Claim, Effect, ModelUse, Placement, Presence, Record, Run, RunState, TaskState, Wait, Worker, WorkerId,
+    AttemptId, Claim, Effect, ModelUse, Placement, Presence, Record, Run, RunState, TaskState, Wait, Worker, WorkerId,
     WorkerRecord,
 };
 
@@ -69,6 +69,15 @@ impl Core {
         if let Some(report) = report {
             self.accept(worker, id, report, self.now);
         }
+    }
+
+    /// A worker that reconnects while a release waits for the store claims that result again. The
+    /// release discards it, so it can no longer be adopted.
+    pub(super) fn release(&mut self, worker: WorkerId, id: AttemptId) {
+        if self.claimed.get(&(id, worker)).is_some_and(|claimed| claimed.claim.report.is_some()) {
+            self.claimed.remove(&(id, worker));
+        }
+        self.outbox.push(Effect::Release(worker, id));
     }
 
     /// Carries a run's recovery as far as it can go.

@@ -119,6 +119,18 @@ impl<'t> Template<'t> {
         Self(pieces)
     }
 
+    /// The template that is filled to give `text` itself.
+    pub(crate) fn escape(text: &str) -> String {
+        let (mut escaped, mut done) = (String::new(), 0);
+        for (open, _) in text.match_indices('{') {
+            if let Some(word) = braced_word(&text[open..]).filter(|_| !text[..open].ends_with('$')) {
+                escaped.extend([&text[done..open], "{{", word, "}}"]);
+                done = open + word.len() + 2;
+            }
+        }
+        escaped + &text[done..]
+    }
+
     fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
         self.0.iter().filter_map(|piece| if let Piece::Placeholder(found) = piece { Some(*found) } else { None })
     }
@@ -179,6 +191,12 @@ mod tests {
             filled(r#"{{item}} ${item} {print} {item: .a} {"a":{item}}"#, "x"),
             r#"{item} ${item} {print} {item: .a} {"a":x}"#
         );
+    }
+
+    #[test]
+    fn escaped_text_is_filled_to_itself() {
+        let text = "{item} {{item}} ${item} {items}{item:stem} {print}";
+        assert_eq!(filled(&Template::escape(text), "x"), text);
     }
 
     #[test]
