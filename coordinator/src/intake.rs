@@ -33,11 +33,11 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
         item_lists,
         summary: None,
         fetched: false,
-        is_from_format_1: false,
+        age: Age::New,
     };
     let mut sent = read_sent(&shared.blobs, row)?;
     let lab = shared.engine.ask_blocking(|engine| engine.core().lab().specs_with_pools())?;
-    let stored = lower(&shared.blobs, &sent, Age::New, &lab, shared.config.embedded)?;
+    let stored = lower(&shared.blobs, &sent, &lab, shared.config.embedded)?;
     let plan = stored.resolved.plan();
     let mut refusals = plan.unrunnable();
     refusals.extend(stored.resolved.refusals(id, &stored.options, &lab));

@@ -3,7 +3,7 @@
 
 use fanwave_blobs::Source;
 use fanwave_core::{Estimates, Part, RunId, TaskId, WorkerSpec};
-use fanwave_plan::Age;
+
 use fanwave_proto::{digest, v1};
 
 use crate::assign::Assigner;
@@ -69,7 +69,7 @@ impl Loader<'_> {
         if let Some(bytes) = journal.plan(id)? {
             return StoredPlan::decode(&bytes);
         }
-        let plan = lower(self.blobs, sent, Age::Stored, self.lab, self.config.embedded)?;
+        let plan = lower(self.blobs, sent, self.lab, self.config.embedded)?;
         // A coordinator that only shows runs has no lab to resolve them on.
         if !self.config.read_only
             && let Err(error) = journal.add_plan(id, &plan.encode())

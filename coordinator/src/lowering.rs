@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use fanwave_blobs::Source;
 use fanwave_core::{Resolved, RunOptions, WorkerSpec};
-use fanwave_plan::{Age, Links, Thresholds, UnitId, UnitMap, limits};
+use fanwave_plan::{Links, Thresholds, UnitId, UnitMap, limits};
 use fanwave_proto::digest;
 
 use crate::product::read_sources;
@@ -37,7 +37,7 @@ pub fn read_sent(blobs: &Blobs, row: RunRow) -> anyhow::Result<Sent> {
     Ok(Sent { row, sources, checkout })
 }
 
-pub fn lower(blobs: &Blobs, sent: &Sent, age: Age, lab: &[WorkerSpec], embedded: bool) -> anyhow::Result<StoredPlan> {
+pub fn lower(blobs: &Blobs, sent: &Sent, lab: &[WorkerSpec], embedded: bool) -> anyhow::Result<StoredPlan> {
     let submission = &sent.row.submission;
     let map = UnitMap::new(String::from_utf8(read_blob(blobs, &submission.map)?)?);
     let thresholds = if submission.plan_defaults.is_empty() {
@@ -45,11 +45,10 @@ pub fn lower(blobs: &Blobs, sent: &Sent, age: Age, lab: &[WorkerSpec], embedded:
     } else {
         serde_json::from_str(&submission.plan_defaults)?
     };
-    let mut plan = map.check_as(age, Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
+    let mut plan =
+        map.check_as(sent.row.age, Links::Ignore, &thresholds).or_else(|problems| refuse(problems.to_string()))?;
     drop(map);
-    if sent.row.is_from_format_1 {
-        plan.keep_text_literal();
-    }
+
     if let Some(checkout) = &sent.checkout {
         plan.bind(checkout);
     }

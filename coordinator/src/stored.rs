@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fanwave_blobs::Digest;
 use fanwave_core::{Entry, Page, Resolved, RunId, RunOptions, WorkerRecord};
-use fanwave_plan::{Micros, Name, UnitId};
+use fanwave_plan::{Age, Micros, Name, UnitId};
 use fanwave_proto::v1;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,8 @@ pub struct RunRow {
     /// Present once the run has ended.
     pub summary: Option<v1::RunSummary>,
     pub fetched: bool,
-    pub is_from_format_1: bool,
+    /// Of its map, and of the sub-plans that its journal has as text.
+    pub age: Age,
 }
 
 impl RunRow {

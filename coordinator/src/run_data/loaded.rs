@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use fanwave_core::{Entry, Estimates, Part, Run, RunState, WorkerSpec, look_ahead};
-use fanwave_plan::{Age, CriticalPath, check_sub_plan};
+use fanwave_plan::{CriticalPath, check_sub_plan};
 
 use super::{Recorded, RunData, Sent};
 use crate::product::LegacySubPlan;
@@ -54,7 +54,7 @@ impl LoadedRun {
                     .units
                     .get(unit.index())
                     .context("its journal names a unit that it does not have")?;
-                let plan = check_sub_plan(&sub_plan.map, Age::Stored, parent.yields_changes());
+                let plan = check_sub_plan(&sub_plan.map, self.data.sent.row.age, parent.yields_changes());
                 let record =
                     plan.and_then(|plan| self.run.resolve_sub_plan(unit, plan, lab)).map_err(anyhow::Error::msg)?;
                 self.legacy_sub_plan = Some(sub_plan);

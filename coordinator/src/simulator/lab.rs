@@ -179,7 +179,7 @@ impl Lab {
             item_lists: Default::default(),
             summary: None,
             fetched: false,
-            is_from_format_1: false,
+            age: fanwave_plan::Age::New,
         };
         self.disk.add_run(row, &stored);
         let mut loaded = self.disk.load(id, false);

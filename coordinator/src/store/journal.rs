@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use fanwave_core::{AttemptId, RunId, WorkerRecord};
-use fanwave_plan::Micros;
+use fanwave_plan::{Age, Micros};
 use fanwave_proto::v1;
 use prost::Message;
 use rusqlite::{Connection, Row, params};
@@ -64,7 +64,7 @@ fn read_row(row: &Row<'_>) -> anyhow::Result<RunRow> {
         item_lists: serde_json::from_str(row.get_ref("item_lists")?.as_str()?)?,
         summary: summary.map(|bytes| v1::RunSummary::decode(&bytes[..])).transpose()?,
         fetched: row.get("fetched")?,
-        is_from_format_1: row.get("is_from_format_1")?,
+        age: if row.get("is_from_format_1")? { Age::FromFormat1 } else { Age::Stored },
     })
 }
 

@@ -3,27 +3,35 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use crate::{Command, Plan, Settings, Template, variables};
 
 impl Plan {
     /// Escapes all other text, so that each unit runs as it would have when its map was submitted.
-    pub fn keep_text_literal(&mut self) {
+    pub(crate) fn keep_text_literal(&mut self) {
+        // Each original is held beside its escaped copy, so that its address is not used again.
+        let mut known = HashMap::default();
         for unit in &mut self.units {
-            let mut settings = Settings::clone(&unit.settings);
-            let has_items = settings.items.is_some();
-            let commands = [&mut unit.run, &mut settings.setup, &mut settings.check, &mut settings.cleanup];
-            for command in commands.into_iter().flatten() {
-                *command = escaped(command, has_items);
-            }
-            for value in settings.env.values_mut() {
-                *value = variables::escape(&Template::escape(value));
-            }
-            settings.prompt = settings.prompt.as_deref().map(Template::escape);
-            if settings != *unit.settings {
-                unit.settings = Arc::new(settings);
-            }
+            let original = unit.settings.clone();
+            unit.run = unit.run.as_ref().map(|run| escaped(run, original.items.is_some()));
+            let (copy, _) =
+                known.entry(Arc::as_ptr(&original)).or_insert_with(|| (escaped_settings(&original), original));
+            unit.settings = copy.clone();
         }
     }
+}
+
+fn escaped_settings(original: &Settings) -> Arc<Settings> {
+    let mut settings = original.clone();
+    for command in [&mut settings.setup, &mut settings.check, &mut settings.cleanup].into_iter().flatten() {
+        *command = escaped(command, original.items.is_some());
+    }
+    for value in settings.env.values_mut() {
+        *value = variables::escape(&Template::escape(value));
+    }
+    settings.prompt = original.prompt.as_deref().map(Template::escape);
+    Arc::new(settings)
 }
 
 fn escaped(command: &Command, has_items: bool) -> Command {

@@ -97,15 +97,18 @@ fn braced_word(text: &str) -> Option<&str> {
     (is_meant && rest[end..].starts_with('}')).then_some(&rest[..end])
 }
 
+/// Each such word with the position of its brace. One after a dollar sign is the shell's.
+fn braced_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let opens = text.match_indices('{').map(|(open, _)| open).filter(|&open| !text[..open].ends_with('$'));
+    opens.filter_map(|open| Some((open, braced_word(&text[open..])?)))
+}
+
 impl<'t> Template<'t> {
     pub fn parse(text: &'t str) -> Self {
         let (mut pieces, mut done) = (Vec::new(), 0);
-        for (open, _) in text.match_indices('{') {
-            let Some(word) = braced_word(&text[open..]) else { continue };
+        for (open, word) in braced_words(text) {
             let (before, end) = (&text[done..open], open + word.len() + 2);
-            if before.ends_with('$') {
-                continue;
-            }
+
             if before.ends_with('{') && text[end..].starts_with('}') {
                 pieces.extend([Piece::Text(before), Piece::Text(&text[open + 1..end])]);
                 done = end + 1;
@@ -122,11 +125,9 @@ impl<'t> Template<'t> {
     /// The template that is filled to give `text` itself.
     pub(crate) fn escape(text: &str) -> String {
         let (mut escaped, mut done) = (String::new(), 0);
-        for (open, _) in text.match_indices('{') {
-            if let Some(word) = braced_word(&text[open..]).filter(|_| !text[..open].ends_with('$')) {
-                escaped.extend([&text[done..open], "{{", word, "}}"]);
-                done = open + word.len() + 2;
-            }
+        for (open, word) in braced_words(text) {
+            escaped.extend([&text[done..open], "{{", word, "}}"]);
+            done = open + word.len() + 2;
         }
         escaped + &text[done..]
     }
