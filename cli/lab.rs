@@ -15,6 +15,7 @@ use tokio::net::{UnixListener, UnixStream};
 use crate::args::{Global, TaskName};
 use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
+use crate::show::transfer::TransferBar;
 
 const SOCKET: &str = "socket";
 
@@ -194,7 +195,11 @@ impl Handle {
     {
         let vault = self.folder.vault();
         let remote = self.lab.blobs();
-        async move { tokio::task::spawn_blocking(move || work(&Layered(vec![&vault, &remote]))).await? }
+        let work = move || {
+            let _bar = TransferBar::start("Fetching", remote.tally.clone());
+            work(&Layered(vec![&vault, &remote]))
+        };
+        async move { tokio::task::spawn_blocking(work).await? }
     }
 }
 

@@ -8,6 +8,8 @@ const PRINTED: &[&str] = &[
     "Edge",
     "Graph",
     "Lane",
+    "MoveView",
+    "MovedView",
     "NamedUnit",
     "Node",
     "Timeline",
@@ -50,6 +52,8 @@ const SPARSE: &[(&str, &[&str])] = &[
             "UnitView.judged_by",
             "UnitView.parent",
             "RunSummary.usage",
+            "RunSummary.moved",
+            "MoveView.total_bytes",
         ],
     ),
     (
@@ -62,11 +66,14 @@ const SPARSE: &[(&str, &[&str])] = &[
             "WaveView.items",
         ],
     ),
+    ("Vec::is_empty", &["UnitView.moves", "MovedView.under_way"]),
     ("std::ops::Not::not", &["UnitView.reused", "UnitView.unverified"]),
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for file in ["fanwave.proto", "models.proto", "pictures.proto", "task.proto", "views.proto", "work.proto"] {
+    for file in
+        ["fanwave.proto", "models.proto", "moves.proto", "pictures.proto", "task.proto", "views.proto", "work.proto"]
+    {
         println!("cargo::rerun-if-changed={file}");
     }
     let descriptors = protox::compile(["fanwave.proto"], ["."])?;
@@ -93,6 +100,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     for boxed in [
         "ToWorker.message.start",
+        "ToWorker.message.prefetch",
         "FromWorker.message.hello",
         "Assignment.work.model",
         "Assignment.work.judge",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use fanwave_plan::{bytes_from_gb, millicores_from_cores};
 use fanwave_proto::Role;
-use fanwave_worker::{Declared, DeclaredGpu, Hours};
+use fanwave_worker::{Declared, DeclaredGpu, Hours, PeerListen};
 
 use super::{duration, id, positive};
 
@@ -113,6 +113,9 @@ pub struct Worker {
     /// The most that its cache of inputs holds
     #[arg(long, value_name = "N", default_value_t = DEFAULT_CACHE_GB, value_parser = positive)]
     pub cache_gb: f64,
+    /// Where other workers fetch from it, or off [default: a free port on the interface that leads to the coordinator]
+    #[arg(long, value_name = "ADDR|off")]
+    pub peer_listen: Option<PeerListen>,
     /// Take nothing that would overrun this long, and then leave
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub time_limit: Option<Duration>,

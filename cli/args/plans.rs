@@ -104,6 +104,9 @@ pub struct Forecast {
     /// The runner for model units
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
+    /// The speed of each worker's link, over which sources come
+    #[arg(long, value_name = "N", default_value_t = 1000.0, value_parser = positive)]
+    pub link_mbit: f64,
     #[command(flatten)]
     pub capacity: Capacity,
 }

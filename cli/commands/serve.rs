@@ -121,6 +121,7 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
         cache_bytes: bytes_from_gb(args.cache_gb),
         unit_cache: state.join("cache"),
         gpu_locks: None,
+        peer_listen: args.peer_listen.unwrap_or_default(),
         state,
     };
     let (name, worker) = (config.name.clone(), Worker::open(config, Address::Lab(ticket))?);

@@ -52,6 +52,8 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
 fn row(worker: v1::WorkerView) -> [String; 11] {
     let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
     let free = worker.free.unwrap_or_default();
+    let keeps = (worker.kept_bytes > 0)
+        .then(|| format!("keeps {} that the coordinator lacks", fanwave_plan::size(worker.kept_bytes)));
     let gpus = worker.gpus.iter().map(|gpu| match views::gpu_kind(gpu) {
         _ if gpu.vram_gb == 0.0 => format!("{} of unknown size", gpu.name),
         Some(GpuKind::Integrated) => {
@@ -70,6 +72,6 @@ fn row(worker: v1::WorkerView) -> [String; 11] {
         worker.capabilities.join(", "),
         worker.runners.iter().map(|runner| runner.name.as_str()).collect::<Vec<_>>().join(", "),
         worker.version,
-        worker.reason.unwrap_or_default(),
+        worker.reason.into_iter().chain(keeps).collect::<Vec<_>>().join("; "),
     ]
 }

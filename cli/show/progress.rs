@@ -9,9 +9,10 @@ use fanwave_plan::Micros;
 use fanwave_proto::v1;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{note, plain};
+use super::{BARS, note, plain};
 
 const BAR: usize = 24;
+const MOVES_SHOWN: usize = 4;
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
 fn total(counts: &v1::Counts) -> u32 {
@@ -117,7 +118,7 @@ struct Screen {
 impl Screen {
     fn new() -> Self {
         let style = || ProgressStyle::with_template("{msg}").expect("the template is valid");
-        let bar = std::io::stderr().is_terminal().then(|| ProgressBar::no_length().with_style(style()));
+        let bar = std::io::stderr().is_terminal().then(|| BARS.add(ProgressBar::no_length().with_style(style())));
         Self { bar, last_line: (Instant::now(), String::new()), held_up: None }
     }
 
@@ -157,8 +158,10 @@ impl Screen {
 
     fn update(&mut self, summary: &v1::RunSummary) {
         if let Some(bar) = &self.bar {
+            let under_way = summary.moved.iter().flat_map(|moved| &moved.under_way).take(MOVES_SHOWN);
+            let moves = under_way.map(|moved| format!("{} is receiving {moved}", moved.to));
             let lines: Vec<String> =
-                wave_lines(summary).chain([headline(summary)]).chain(summary.held_up.clone()).collect();
+                wave_lines(summary).chain([headline(summary)]).chain(moves).chain(summary.held_up.clone()).collect();
             return bar.set_message(plain(&lines.join("\n")).into_owned());
         }
         if summary.held_up != self.held_up {

@@ -128,6 +128,7 @@ impl Orders {
             cache_bytes: bytes_from_gb(DEFAULT_CACHE_GB),
             unit_cache: run.home.path().join("cache"),
             gpu_locks: Some(run.home.path().join("gpus")),
+            peer_listen: fanwave_worker::PeerListen::Off,
         })
     }
 }

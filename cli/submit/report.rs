@@ -12,7 +12,7 @@ use super::deliver::Written;
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::{headline, wave_lines};
-use crate::show::{chain, count, some, table, usage};
+use crate::show::{chain, count, moves, some, table, usage};
 use crate::views::{self, ReportedUnit};
 
 const LOGS_SHOWN: usize = 20;
@@ -125,9 +125,16 @@ impl Report {
                 .map(|started| Micros::from_seconds(unit.ended.unwrap_or(self.summary.seconds) - started).to_string());
             let items = unit.items.as_ref().map(|items| format!("{}/{} items", items.completed, items.total));
             let waits = unit.waiting_for.as_ref().map(|what| format!("waits for {what}"));
+            let securing =
+                (unit.phase.as_deref() == Some("securing")).then(|| "has ended, and waits for a safe copy".to_owned());
             let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
-            let details: Vec<String> =
-                detail.into_iter().chain(unit.model.clone()).chain(unit.usage.as_deref().map(usage)).collect();
+            let details: Vec<String> = detail
+                .into_iter()
+                .chain(unit.model.clone())
+                .chain(unit.usage.as_deref().map(usage))
+                .chain(securing)
+                .chain(moves(&unit.moves))
+                .collect();
             [
                 unit.wave.to_string(),
                 unit.id.clone(),
@@ -200,6 +207,9 @@ impl Report {
             writeln!(out, "Unverified, as nothing judged their `verify`: {}", some(&unverified, unverified.len()))?;
         }
         out.push_str(&self.notes_and_outputs());
+        if let Some(moved) = summary.moved.as_ref().filter(|moved| moved.has_any()) {
+            writeln!(out, "Moved: {moved}")?;
+        }
         if let Some(used) = &summary.usage {
             writeln!(out, "Models: {}", usage(used))?;
         }

@@ -58,7 +58,8 @@ pub fn roles_for(path: &str) -> &'static [Role] {
     }
     match path.strip_prefix("/fanwave.v1.Lab/").unwrap_or_default() {
         // A client is a worker for its own run's local units.
-        "Work" | "ListInputs" | "ListChecks" | "Reserve" | "FindMissing" | "Put" => &[Worker, Client],
+        "Work" | "ListInputs" | "ListChecks" | "Reserve" | "FindMissing" | "Put" | "Locate" => &[Worker, Client],
+        "Vouch" => &[Worker],
         "Get" | "Identify" => &[Worker, Client, Viewer],
         "Submit" | "MarkFetched" | "Cancel" | "Approve" | "Drain" | "Resume" | "Gc" | "GetSubmission" | "Describe" => {
             &[Client]

@@ -9,6 +9,8 @@ use fanwave_proto::v1::to_worker::Message;
 use fanwave_proto::{digest, v1};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::assign::Assigned;
+use crate::convert;
 use crate::engine::{ConnectionId, Order};
 use crate::store::Blobs;
 
@@ -28,10 +30,10 @@ impl Outgoing {
             Self::Order(Order::Welcome { protocol, patience }) => {
                 Message::Welcome(v1::Welcome { protocol, patience_micros: patience.0 })
             }
-            Self::Order(Order::Start(assigned)) => {
-                let inline = assigned.inline.iter().filter_map(|&digest| blobs.small(digest)).collect();
-                Message::Start(Box::new(v1::Assignment { inline, ..assigned.assignment }))
-            }
+            Self::Order(Order::Start(assigned)) => Message::Start(with_inline(*assigned, blobs)),
+            Self::Order(Order::Prefetch(assigned)) => Message::Prefetch(with_inline(*assigned, blobs)),
+            Self::Order(Order::Transfer(id, transfer)) => Message::Transfer(convert::transfer(id, &transfer)),
+            Self::Order(Order::Unpin(stored)) => Message::Unpin(v1::Digests::of(&stored)),
             Self::Order(Order::Stop(attempt)) => Message::Stop(attempt.0),
             Self::Order(Order::Release(attempts)) => {
                 Message::Release(v1::Release { attempts: attempts.into_iter().map(|attempt| attempt.0).collect() })
@@ -42,6 +44,11 @@ impl Outgoing {
         };
         v1::ToWorker { message: Some(message) }
     }
+}
+
+fn with_inline(assigned: Assigned, blobs: &Blobs) -> Box<v1::Assignment> {
+    let inline = assigned.inline.iter().filter_map(|&digest| blobs.small(digest)).collect();
+    Box::new(v1::Assignment { inline, ..assigned.assignment })
 }
 
 #[derive(Default)]

@@ -20,8 +20,8 @@ pub fn samples(engine: &Engine) -> Vec<Sample> {
     live.iter().for_each(|run| add_waves(&mut tally, "fanwave.units", None, run));
     let ended = engine.runs_in_memory().filter(|run| run.state() != RunState::InProgress);
     live.iter().chain(ended).take(RUNS).for_each(|run| add_waves(&mut tally, BY_RUN, Some(&run.id().to_string()), run));
-    for (_, worker) in engine.core().lab().iter().filter(|(_, worker)| worker.spec().shared) {
-        tally.add("fanwave.workers", &[("state", views::worker_state(worker).0.into())], 1.0);
+    for (id, worker) in engine.core().lab().iter().filter(|(_, worker)| worker.spec().shared) {
+        tally.add("fanwave.workers", &[("state", views::worker_state(engine.core(), id).0.into())], 1.0);
         if worker.presence() == Presence::Online {
             let (name, load) = ("fanwave.lab.capacity", worker.load());
             let uses = [("booked", worker.booked()), ("outside", load.outside), ("free", worker.free())];

@@ -54,6 +54,9 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
         let encoding = threads.spawn(move || to_encode.encode());
         let mut loaded = LoadedRun::new(sent, stored, estimates);
         loaded.prepare(earlier, &lab);
+        if !shared.config.embedded {
+            loaded.weigh_sources(&*shared.blobs);
+        }
         (loaded, encoding.join().expect("encoding does not panic"))
     });
     let notes = loaded.run().notes().to_vec();

@@ -137,7 +137,7 @@ impl Shared {
             self.engine.tell(Message::Tick { is_short_of_disk: self.blobs.reserve.is_spent() });
             let shared = self.clone();
             let is_well = self.engine.ask(move |engine| {
-                shared.grants.retain(|attempt| engine.core().attempt(attempt).is_some());
+                shared.grants.retain(|attempt| engine.core().fetcher(attempt).is_some());
                 engine.store_trouble().is_none()
             });
             let health =

@@ -36,6 +36,9 @@ impl Loader<'_> {
             Some(earlier) => loaded.prepare(earlier, self.lab),
             None => loaded.prepare(Earlier::default(), &[]),
         }
+        if is_live && !self.config.embedded {
+            loaded.weigh_sources(self.blobs);
+        }
         Ok(loaded)
     }
 

@@ -1,13 +1,15 @@
 //! Accepting connections, and the one gate that every call passes.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use fanwave_proto::serve::{ACCEPT_PAUSE, INTRODUCTION, accept, answer_calls};
 use fanwave_proto::v1::lab_server::LabServer;
-use fanwave_proto::{Address, Io, MESSAGE_BYTES, Secret, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use fanwave_proto::{Address, Io, MESSAGE_BYTES, Secret};
+
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -20,10 +22,7 @@ use crate::Shared;
 use crate::access::{Caller, HEALTH, LabHome, roles_for};
 use crate::service::Service;
 
-/// A connection that has shown no ticket by then is closed.
-const INTRODUCTION: Duration = Duration::from_secs(10);
 const REVOCATION_CHECK: Duration = Duration::from_millis(250);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The tickets in use, each with the signal that cuts its connections.
 struct Gate {
@@ -78,15 +77,11 @@ pub fn serve_tcp(shared: Arc<Shared>, listener: TcpListener, home: LabHome) -> a
     spawn(&shared, async move { watcher.cut_revoked().await });
     spawn(&shared.clone(), async move {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            let (served, acceptor, gate) = (shared.clone(), acceptor.clone(), gate.clone());
+            let (seen_at, handshake) = accept(&listener, &acceptor).await;
+            let (served, gate) = (shared.clone(), gate.clone());
             spawn(&shared, async move {
-                stream.set_nodelay(true).ok();
-                if let Ok(Ok(stream)) = tokio::time::timeout(INTRODUCTION, acceptor.accept(stream)).await {
-                    connection(served, stream, Some(gate)).await;
+                if let Some(stream) = handshake.await {
+                    connection(served, stream, Some((gate, seen_at))).await;
                 }
             });
         }
@@ -115,12 +110,13 @@ pub fn serve_in_process(shared: Arc<Shared>) -> Address {
     Address::InProcess(address)
 }
 
-/// Without a gate, the caller is the owner.
-async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<Arc<Gate>>) {
+/// A gate comes with the address of the caller. Without one, the caller is the owner.
+async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<(Arc<Gate>, IpAddr)>) {
+    let (gate, seen_at) = gate.unzip();
     let health = HealthServer::new(HealthService::from_health_reporter(shared.health.clone()));
     let lab = LabServer::new(Service(shared)).max_decoding_message_size(MESSAGE_BYTES);
     let ((ticket, mut shown), is_gated) = (watch::channel(None), gate.is_some());
-    let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
+    let service = move |mut request: http::Request<hyper::body::Incoming>| {
         let (caller, lab) =
             (gate.as_ref().map_or(Ok(Caller::Owner), |gate| gate.admit(&request, &ticket)), lab.clone());
         let health = request.uri().path().starts_with(HEALTH).then(|| health.clone());
@@ -129,12 +125,15 @@ async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<Arc<Gate>>) {
                 (Ok(_), Some(health)) => health.oneshot(request).await,
                 (Ok(caller), None) => {
                     request.extensions_mut().insert(caller);
+                    if let Some(address) = seen_at {
+                        request.extensions_mut().insert(address);
+                    }
                     lab.oneshot(request).await
                 }
                 (Err(status), _) => Ok::<_, Infallible>(status.into_http()),
             }
         }
-    });
+    };
     let cut = async {
         let first =
             tokio::time::timeout(INTRODUCTION, async { shown.wait_for(Option::is_some).await.ok()?.clone() }).await;
@@ -142,14 +141,8 @@ async fn connection(shared: Arc<Shared>, io: impl Io, gate: Option<Arc<Gate>>) {
             revoked.cancelled().await;
         }
     };
-    let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-    builder
-        .timer(TokioTimer::new())
-        .keep_alive_interval(http2::KEEP_ALIVE)
-        .keep_alive_timeout(http2::KEEP_ALIVE_TIMEOUT);
-    builder.initial_stream_window_size(http2::STREAM_WINDOW).initial_connection_window_size(http2::CONNECTION_WINDOW);
     tokio::select! {
-        _ = builder.max_frame_size(http2::FRAME).serve_connection(TokioIo::new(io), service) => {}
+        () = answer_calls(io, service) => {}
         () = cut, if is_gated => {}
     }
 }

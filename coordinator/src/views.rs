@@ -1,7 +1,7 @@
 //! The core's state as clients are shown it.
 
 use fanwave_blobs::Artifact;
-use fanwave_core::{Counts, ItemProgress, Presence, Run, RunState, UnitState, Worker};
+use fanwave_core::{Core, Counts, ItemProgress, Presence, Run, RunState, UnitState, WorkerId};
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, UnitId};
 use fanwave_proto::{WorkerState, v1};
 
@@ -170,7 +170,8 @@ pub(crate) fn results<'a>(
 }
 
 /// With the reason why it takes no work, where there is one to give.
-pub(crate) fn worker_state(worker: &Worker) -> (WorkerState, Option<&str>) {
+pub(crate) fn worker_state(core: &Core, id: WorkerId) -> (WorkerState, Option<&str>) {
+    let worker = &core.lab()[id];
     match worker.presence() {
         Presence::Offline => return (WorkerState::Offline, None),
         Presence::Silent | Presence::Awaited => {
@@ -179,7 +180,7 @@ pub(crate) fn worker_state(worker: &Worker) -> (WorkerState, Option<&str>) {
         Presence::Online | Presence::Joining => {}
     }
     if worker.is_drained() {
-        let is_busy = worker.attempts().next().is_some();
+        let is_busy = worker.attempts().next().is_some() || core.kept_bytes(id) > 0;
         (if is_busy { WorkerState::Draining } else { WorkerState::Drained }, None)
     } else if let Some(why) = worker.set_aside_for() {
         (WorkerState::SetAside, Some(why))

@@ -1,4 +1,5 @@
 //! Reaching a coordinator: over TLS with a ticket, or without a network where it is the user's own.
+//! Reaching a peer.
 
 use std::error::Error;
 use std::io;
@@ -16,10 +17,11 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 
 use crate::v1::lab_client::LabClient;
-use crate::{MESSAGE_BYTES, Ticket, tls};
+use crate::v1::peer_client::PeerClient;
+use crate::{Fingerprint, MESSAGE_BYTES, Ticket, tls};
 
 /// HTTP/2 settings for both ends, sized so that one stream can fill a fast link.
-pub mod http2 {
+pub(crate) mod http2 {
     use std::time::Duration;
 
     pub const STREAM_WINDOW: u32 = 4 << 20;
@@ -30,6 +32,8 @@ pub mod http2 {
 }
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The coordinator can stand in for a peer, so a firewall is waited for only until one lost packet has been sent again.
+const PEER_CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
@@ -74,17 +78,10 @@ impl Address {
     /// A connection that presents no secret.
     pub fn channel(&self) -> Channel {
         let address = self.clone();
-        let connector = tower::service_fn(move |_| {
+        lazy_channel(move || {
             let address = address.clone();
-            async move { address.connect_or_follow().await.map(TokioIo::new) }
-        });
-        Endpoint::from_static("http://fanwave")
-            .initial_stream_window_size(http2::STREAM_WINDOW)
-            .initial_connection_window_size(http2::CONNECTION_WINDOW)
-            .max_frame_size(http2::FRAME)
-            .http2_keep_alive_interval(http2::KEEP_ALIVE)
-            .keep_alive_timeout(http2::KEEP_ALIVE_TIMEOUT)
-            .connect_with_connector_lazy(connector)
+            async move { address.connect_or_follow().await }
+        })
     }
 
     /// The certificate is checked wherever the lab is found, so a forwarding address is trusted no more than the first.
@@ -104,12 +101,7 @@ impl Address {
 
     async fn connect(&self) -> io::Result<Box<dyn Io>> {
         Ok(match self {
-            Self::Lab(ticket) => {
-                let stream = TcpStream::connect(&ticket.address).await?;
-                stream.set_nodelay(true)?;
-                let name = tls::SERVER_NAME.try_into().expect("it is a valid name");
-                Box::new(tls::connector(ticket.fingerprint).connect(name, stream).await?)
-            }
+            Self::Lab(ticket) => secured(TcpStream::connect(&ticket.address).await?, ticket.fingerprint).await?,
             Self::Socket(path) => Box::new(UnixStream::connect(path).await?),
             Self::InProcess(listener) => {
                 let (ours, theirs) = tokio::io::duplex(http2::FRAME as usize);
@@ -118,6 +110,37 @@ impl Address {
             }
         })
     }
+}
+
+/// A client with a connection of its own to a worker.
+pub fn peer_client(address: std::net::SocketAddr, fingerprint: Fingerprint) -> PeerClient<Channel> {
+    let channel = lazy_channel(move || async move {
+        secured(tokio::time::timeout(PEER_CONNECT_TIMEOUT, TcpStream::connect(address)).await??, fingerprint).await
+    });
+    PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES)
+}
+
+async fn secured(stream: TcpStream, fingerprint: Fingerprint) -> io::Result<Box<dyn Io>> {
+    stream.set_nodelay(true)?;
+    let name = tls::SERVER_NAME.try_into().expect("it is a valid name");
+    Ok(Box::new(tls::connector(fingerprint).connect(name, stream).await?))
+}
+
+fn lazy_channel<F>(connect: impl Fn() -> F + Send + 'static) -> Channel
+where
+    F: Future<Output = io::Result<Box<dyn Io>>> + Send + 'static,
+{
+    let connector = tower::service_fn(move |_| {
+        let connecting = connect();
+        async { connecting.await.map(TokioIo::new) }
+    });
+    Endpoint::from_static("http://fanwave")
+        .initial_stream_window_size(http2::STREAM_WINDOW)
+        .initial_connection_window_size(http2::CONNECTION_WINDOW)
+        .max_frame_size(http2::FRAME)
+        .http2_keep_alive_interval(http2::KEEP_ALIVE)
+        .keep_alive_timeout(http2::KEEP_ALIVE_TIMEOUT)
+        .connect_with_connector_lazy(connector)
 }
 
 /// Whether the call failed on the way, so that the same call may work later.

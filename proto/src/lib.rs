@@ -2,6 +2,8 @@
 
 mod convert;
 mod dial;
+mod moves;
+pub mod serve;
 mod sources;
 mod ticket;
 pub mod tls;
@@ -9,7 +11,7 @@ pub mod transfer;
 mod worker_state;
 
 pub use convert::{Malformed, digest};
-pub use dial::{Address, Client, Io, describe, http2, is_transient};
+pub use dial::{Address, Client, Io, describe, is_transient, peer_client};
 pub use sources::Sources;
 pub use ticket::{Fingerprint, Role, Secret, Ticket, TicketError, random};
 pub use worker_state::WorkerState;
@@ -33,6 +35,8 @@ pub const MESSAGE_BYTES: usize = 16 << 20;
 /// How many bytes of small blobs one assignment or result carries.
 pub const INLINE_BYTES: u64 = 64 << 10;
 
+/// How many blobs one Holdings or one order to unpin names.
+pub const BLOBS_PER_MESSAGE: usize = 10_000;
 /// The size of the mark that a list task gives each item.
 pub const MARK_BYTES: usize = 16;
 

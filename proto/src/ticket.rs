@@ -27,13 +27,21 @@ pub enum Role {
     Viewer,
 }
 
-/// The hash of a coordinator's certificate.
+/// The hash of a coordinator's or a worker's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
     pub fn of(certificate: &[u8]) -> Self {
         Self(blake3::hash(certificate).into())
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 }
 

@@ -1,4 +1,5 @@
-//! TLS 1.3 with a certificate that the coordinator makes itself and that tickets pin.
+//! TLS 1.3 with certificates that their holders make themselves. Tickets pin the coordinator's, and
+//! the coordinator tells workers each other's.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::ticket::Fingerprint;
 pub(crate) const SERVER_NAME: &str = "fanwave";
 pub(crate) const WRONG_CERTIFICATE: &str = "the coordinator's certificate is not the one in the ticket";
 
-/// A coordinator's certificate and private key.
+/// A certificate and private key.
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
     #[serde(with = "hex")]

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::rig::*;
 
-fn sh(script: &str) {
+pub fn sh(script: &str) {
     Process::start(Command::new("sh").args(["-ec", script])).wait().exits(0);
 }
 

@@ -7,16 +7,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fanwave_blobs::Digest;
 use fanwave_proto::v1::{from_worker, to_worker};
-use fanwave_proto::{Address, Client, PROTOCOLS, Ticket, digest, v1};
+use fanwave_proto::{Address, Client, PROTOCOLS, Ticket, v1};
 use serde_json::json;
 use tokio_stream::StreamExt;
 use tonic::{Code, Status, Streaming};
 
 use crate::rig::*;
 
-const SESSION: u64 = 77;
+pub const SESSION: u64 = 77;
 
-async fn join(rig: &Rig, protocol: u32) -> Result<(Client, Streaming<v1::ToWorker>), Status> {
+pub async fn join(rig: &Rig, protocol: u32) -> Result<(Client, Streaming<v1::ToWorker>), Status> {
     let capacity =
         Some(v1::Capacity { total: Some(v1::Resources { millicores: 1000, ..Default::default() }), gpus: Vec::new() });
     let (name, version) = ("by-hand".into(), "99.0.0-other".into());
@@ -67,8 +67,11 @@ async fn a_worker_reads_only_the_blobs_of_its_own_attempts() {
         }
     };
     let mut get = async |content: &str, attempt| {
-        let request =
-            v1::GetRequest { digests: vec![digest::encode(Digest::of(content.as_bytes()))], attempt, suspect: false };
+        let request = v1::GetRequest {
+            blobs: Some(v1::Digests::of(&[Digest::of(content.as_bytes())])),
+            attempt,
+            ..Default::default()
+        };
         let chunk = async { client.get(request).await?.into_inner().message().await };
         chunk.await.map(|chunk| chunk.unwrap().data).map_err(|status| status.code())
     };

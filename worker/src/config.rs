@@ -1,6 +1,7 @@
 //! What a worker's owner decides.
 
 use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -33,6 +34,29 @@ pub struct Config {
     pub unit_cache: PathBuf,
     /// Where workers that share this machine's GPUs claim them from each other.
     pub gpu_locks: Option<PathBuf>,
+    pub peer_listen: PeerListen,
+}
+
+/// Where a worker serves other workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum PeerListen {
+    /// On the interface by which it reaches the coordinator, at any free port.
+    #[default]
+    Auto,
+    At(SocketAddr),
+    Off,
+}
+
+impl FromStr for PeerListen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self::Off);
+        }
+        let address = text.parse().or_else(|_| text.parse().map(|ip: IpAddr| SocketAddr::new(ip, 0)));
+        address.map(Self::At).map_err(|_| "expected IP:PORT, an IP for any free port, or off")
+    }
 }
 
 /// The terms of a worker that is there for a while only.

@@ -1,6 +1,6 @@
 //! The worker: it measures its machine, and runs the attempts that a coordinator sends it.
 //!
-//! Imports point one way: `link` → `attempt`, `capacity` → `wire`, `worktree`, `staging`, `runners`
+//! Imports point one way: `link` → `attempt`, `capacity` → `peers`, `wire`, `worktree`, `staging`, `runners`
 //! → `task`, `process`, `cache` → `system`.
 
 mod attempt;
@@ -12,6 +12,7 @@ pub mod git;
 mod hours;
 mod ledger;
 mod link;
+mod peers;
 mod process;
 mod runners;
 mod staging;
@@ -23,7 +24,7 @@ mod wire;
 pub mod worktree;
 
 pub use capacity::{LIST_EGL_DEVICES, list_egl_devices};
-pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan};
+pub use config::{Config, Declared, DeclaredGpu, Inherit, Loan, PeerListen};
 pub use hours::Hours;
 pub use link::{Joined, Vitals, Worker, lay_out, measure};
 pub use process::{SUPERVISE, gap_in_log, supervise};

@@ -68,6 +68,12 @@ function size(bytes) {
   return `${number(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+/** @param {Move} move */
+function moved({ from, to, bytes, total_bytes: all, bytes_per_second: rate }) {
+  const amount = all == null ? size(bytes) : `${size(bytes)} of ${size(all)}`;
+  return `${amount} from ${from ?? "the coordinator"} to ${to}${bytes > 0 ? `, at ${size(rate)}/s` : ""}`;
+}
+
 /** @param {Usage} used */
 function usage(used) {
   const tokens = used.input_tokens == null ? "tokens unknown" : count(used.input_tokens + (used.output_tokens ?? 0), "token");

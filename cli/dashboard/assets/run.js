@@ -27,12 +27,14 @@ function runHead(answer) {
   const percent = Math.floor((100 * (parts[0]?.[1] ?? 0)) / (parts.reduce((sum, [, n]) => sum + n, 0) || 1));
   const card = (/** @type {Child[]} */ [label, big, ...small]) => h("section", {}, h("h2", {}, label), h("strong", {}, big), small.map((part) => (part instanceof Node ? part : aside(part))));
   const order = isLive ? action("Cancel", "cancel", { run }) : summary.state !== "completed" && action("Retry", "retry", { run });
+  const sent = summary.moved && `moved ${size(summary.moved.from_workers)} between workers, ${size(summary.moved.from_coordinator)} from the coordinator`;
+  const moving = (summary.moved?.under_way ?? []).slice(0, 3).map(moved);
   const time = isLive
     ? ["Time left", eta == null ? "Not known yet" : `${duration(eta)} or more`, `${duration(summary.seconds)} so far`]
     : ["Took", duration(summary.seconds), `from ${new Date(summary.submitted * 1000).toLocaleString()}`];
   return [
     h("div", { class: "row" }, h("h1", {}, summary.title), badge(summary.state), h("span", { class: "soft" }, `${run} by ${summary.user}`), h("span", { class: "end" }, may_steer && order)),
-    h("div", { class: "answers" }, card(["Progress", `${percent}%`, bar(parts), counts && tally(counts, items)]), card([...time, summary.usage && usage(summary.usage)]), card(obstacle(answer))),
+    h("div", { class: "answers" }, card(["Progress", `${percent}%`, bar(parts), counts && tally(counts, items)]), card([...time, summary.usage && usage(summary.usage), sent, ...moving]), card(obstacle(answer))),
   ];
 }
 

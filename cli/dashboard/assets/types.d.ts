@@ -8,16 +8,18 @@ type Amounts = Record<"cpu" | "ram_gb" | "disk_gb", number>;
 interface Items { total: number; completed: number; running: number; failed: number; failed_indices: number[] }
 interface Usage { calls: number; input_tokens: number | null; output_tokens: number | null; cost_usd: number | null }
 
+interface Move { from: string | null; to: string; bytes: number; bytes_per_second: number; total_bytes?: number }
 interface Summary {
   run: string; state: string; seconds: number; title: string; user: string; submitted: number; counts: Counts | null;
   eta_seconds?: number; limited_by?: string; items?: Items; notes: string[]; held_up?: string; usage?: Usage;
+  moved?: { from_workers: number; from_coordinator: number; under_way?: Move[] };
 }
 
 interface UnitView {
   state: string; wave: number; shape: string; worker: string | null; runner_up: string | null; attempts: number;
   started: number | null; ended: number | null; error: string | null; failure?: string; log_tail?: string; phase?: string;
   waiting_for?: string; items?: Items; reused?: boolean; unverified?: boolean; model?: string; effort?: string;
-  usage?: Usage; judged_by?: string; parent?: string;
+  usage?: Usage; judged_by?: string; parent?: string; moves?: Move[];
 }
 
 interface NamedUnit { id: string; view: UnitView }

@@ -18,6 +18,7 @@ function facts({ run, seconds }, unit, { view, needs, deps, readers }) {
     ["Needs", needs],
     ["Worker", view.worker && [view.worker, view.runner_up && `, with ${view.runner_up} as runner-up`]],
     ["Time", view.reused ? "reused from an earlier run" : took(view, seconds)],
+    ["Inputs moved", (view.moves ?? []).map((move) => h("div", {}, moved(move)))],
     ["Model", view.model && `${view.model}, at ${view.effort} effort`],
     ["Cost", view.usage && usage(view.usage)],
     ["Verified", view.judged_by ? `by ${view.judged_by}` : view.unverified && "no, as nothing judged it"],

@@ -1,8 +1,12 @@
 //! What goes into the core, and what comes out.
 
+use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, Name, Plan, Spend, UnitId};
 
-use crate::{AttemptId, Booking, Entry, Failure, Load, Run, RunId, TaskId, WorkerId, WorkerRecord, WorkerSpec, Yield};
+use crate::{
+    AttemptId, Booking, Entry, Failure, Holding, Load, Network, Run, RunId, TaskId, Transfer, TransferFault, WorkerId,
+    WorkerRecord, WorkerSpec, Yield,
+};
 
 pub enum Event {
     /// A run whose submission is already durable.
@@ -18,6 +22,11 @@ pub enum Event {
     /// The worker's devices or totals have changed.
     Remeasured(WorkerId, WorkerSpec),
     Finished(WorkerId, AttemptId, Report),
+    /// What a worker now has of these large blobs.
+    Holds(WorkerId, Vec<(Digest, Holding)>),
+    TransferEnded(WorkerId, AttemptId, Option<TransferFault>),
+    /// These large blobs are durable in the store.
+    InStore(Vec<Digest>),
     /// The connection ended. The worker keeps its attempts until its lease ends.
     Disconnected(WorkerId),
     /// The worker said goodbye, and holds no attempts.
@@ -35,7 +44,7 @@ pub enum Event {
     Tick,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Hello {
     pub spec: WorkerSpec,
     /// Names the worker's state folder, and outlives its process.
@@ -47,6 +56,10 @@ pub struct Hello {
     pub load: Load,
     /// Every attempt that the worker has been given and not been released from.
     pub claims: Vec<Claim>,
+    /// Absent in an embedded lab.
+    pub network: Option<Network>,
+    /// All the large blobs that it has.
+    pub holdings: Vec<(Digest, Holding)>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +78,15 @@ pub struct Report {
     pub outcome: Outcome,
     pub took: Micros,
     pub spent: Spend,
+    /// The large blobs of its results that are on the worker, and not in the store.
+    pub kept: Vec<Digest>,
+}
+
+impl Report {
+    /// With nothing spent and nothing kept.
+    pub fn new(outcome: Outcome, took: Micros) -> Self {
+        Self { outcome, took, spent: Spend::NOTHING, kept: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -109,7 +131,22 @@ pub enum Effect {
     /// Work waits for what has been recorded so far: make it durable without delay.
     Sync,
     Start(Start),
+    /// An attempt, a prefetch or a transfer.
     Stop(WorkerId, AttemptId),
+    /// The attempt has reported, and its end waits. Meanwhile its results may be the inputs of other tasks.
+    Produced {
+        run: RunId,
+        task: TaskId,
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
+    /// Those results will not be recorded.
+    Discarded(RunId, TaskId),
+    /// The task is likely to start there. Its id is the prefetch's own.
+    Prefetch(Start),
+    Transfer(WorkerId, AttemptId, Transfer),
+    /// The store has these, so the worker may evict them.
+    Unpin(WorkerId, Vec<Digest>),
     /// The attempt's result is durable or unwanted, and the worker may drop it.
     Release(WorkerId, AttemptId),
     Disconnect(WorkerId),
@@ -130,4 +167,6 @@ pub struct Start {
     pub booking: Booking,
     /// It and the starts right after it, this many in all, go to one process. 0 in the others.
     pub group_size: u32,
+    /// Its large outputs may stay on the worker when it reports.
+    pub may_keep: bool,
 }

@@ -3,12 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, UnitId};
+use foldhash::{HashMap, HashSet};
 
 use crate::{
-    AttemptId, Bound, Config, Core, Effect, Event, Hello, Load, Outcome, Part, Report, Reuse, Run, TaskId, WorkerSpec,
-    Yield,
+    AttemptId, Bound, Config, Core, Effect, Event, Hello, Holding, Outcome, Part, Report, Reuse, Run, Start, TaskId,
+    WorkerId, WorkerSpec, Yield,
 };
+
+/// About how long it takes from placing a task to hearing of its end, beyond its own time.
+const START: Micros = Micros::from_millis(2);
 
 pub struct Forecast {
     /// The run as it would end. It is still in progress if some unit fits no worker.
@@ -17,14 +22,67 @@ pub struct Forecast {
     pub bound: Bound,
 }
 
+/// The workers' links, over which a run's large sources come. Workers pass those on to each other,
+/// so each is held up only by its own link.
+pub struct Links {
+    bytes_per_second: f64,
+    /// For a unit whose items are files, how much each of its tasks has to itself.
+    bytes_per_task: HashMap<UnitId, u64>,
+    busy_until: HashMap<WorkerId, Micros>,
+    held: HashSet<(WorkerId, Digest)>,
+}
+
+impl Links {
+    pub fn new(bytes_per_second: f64, bytes_per_task: impl IntoIterator<Item = (UnitId, u64)>) -> Self {
+        Self {
+            bytes_per_second,
+            bytes_per_task: bytes_per_task.into_iter().collect(),
+            busy_until: HashMap::default(),
+            held: HashSet::default(),
+        }
+    }
+
+    /// How long the task waits for its sources.
+    fn wait(&mut self, run: &Run, start: &Start, now: Micros) -> Micros {
+        let (unit, worker) = (start.task.unit, start.worker);
+        let time = |bytes: u64| Micros::from_seconds(bytes as f64 / self.bytes_per_second);
+        let sources = run.large_sources(unit);
+        let shared = time(sources.iter().filter(|&&blob| self.held.insert((worker, blob))).map(|blob| blob.size).sum());
+        let own = time(self.bytes_per_task.get(&unit).copied().unwrap_or(0));
+        if sources.is_empty() && own == Micros::ZERO {
+            return Micros::ZERO;
+        }
+        // A task's own items are fetched while the one before it runs.
+        let free_at = self.busy_until.entry(worker).or_insert(now);
+        let items_arrive = (*free_at).max(now - run.estimate(start.task).time) + own;
+        *free_at = if shared > Micros::ZERO { items_arrive.max(now) + shared } else { items_arrive };
+        *free_at - now
+    }
+}
+
 /// How `run`, which has not started, would go on an idle `lab`. Approvals are taken as given.
 pub fn forecast(run: Run, lab: &[WorkerSpec]) -> Forecast {
     let estimates = run.estimates().clone();
     simulate(run, lab, |unit| estimates.per_task(unit).time)
 }
 
-/// Likewise, if each task of a unit really `takes` this long, whatever was estimated.
-pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> Micros) -> Forecast {
+/// Likewise, with the time that it takes to start each task and to move its sources.
+pub fn forecast_over(run: Run, lab: &[WorkerSpec], mut links: Links) -> Forecast {
+    let estimates = run.estimates().clone();
+    drive(run, lab, |run, start, now| {
+        if !start.task.part.runs_command() {
+            return START;
+        }
+        START + links.wait(run, start, now) + estimates.per_task(start.task.unit).time
+    })
+}
+
+/// Likewise, if each task of a unit really `takes` this long in all, whatever was estimated.
+pub fn simulate(run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> Micros) -> Forecast {
+    drive(run, lab, |_, start, _| if start.task.part.runs_command() { takes(start.task.unit) } else { Micros::ZERO })
+}
+
+fn drive(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(&Run, &Start, Micros) -> Micros) -> Forecast {
     let bound = run.lower_bound(lab);
     let id = run.id();
     run.approve_all();
@@ -39,7 +97,11 @@ pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) 
         for effect in effects.drain(..) {
             match effect {
                 Effect::Start(start) => {
-                    let took = if start.task.part.runs_command() { takes(start.task.unit) } else { Micros::ZERO };
+                    let run = core.run(id).expect("it is live");
+                    let took = takes(run, &start, now);
+                    let fetched: Vec<_> =
+                        run.large_sources(start.task.unit).iter().map(|&blob| (blob, Holding::Cached)).collect();
+                    events.extend((!fetched.is_empty()).then_some(Event::Holds(start.worker, fetched)));
                     running.push(Reverse((now + took, start.attempt, start.worker, start.task, took)));
                 }
                 Effect::LookUp(run, task) => events.push(Event::LookedUp(run, task, Reuse::Miss)),
@@ -55,7 +117,7 @@ pub fn simulate(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) 
                 fingerprint: 0,
                 items: if part == Part::List { expected_items(core.run(id).expect("it is live"), unit) } else { 0 },
             });
-            events.push(Event::Finished(worker, attempt, Report { outcome, took, spent: Default::default() }));
+            events.push(Event::Finished(worker, attempt, Report::new(outcome, took)));
             now = end;
         }
     }
@@ -66,7 +128,7 @@ fn idle_core(lab: &[WorkerSpec]) -> Core {
     let mut core = Core::new(Config { lease: Micros::NEVER }, AttemptId(1), Micros::ZERO);
     core.handle(Micros::ZERO, Event::Synced(u64::MAX)).expect("it is never refused");
     for (spec, home) in lab.iter().zip(0..) {
-        let hello = Hello { spec: spec.clone(), home, session: 1, dial: 1, load: Load::default(), claims: Vec::new() };
+        let hello = Hello { spec: spec.clone(), home, session: 1, dial: 1, ..Hello::default() };
         // A second worker of one name is left out, as it would be from a live lab.
         core.handle(Micros::ZERO, Event::Hello(Box::new(hello))).ok();
     }

@@ -9,6 +9,7 @@ mod ids;
 mod lab;
 mod lookahead;
 mod machine;
+mod moves;
 mod options;
 mod pages;
 mod place;
@@ -18,21 +19,23 @@ mod run;
 
 pub use estimates::{Estimate, Estimates};
 pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
-pub use forecast::{Forecast, forecast, simulate};
+pub use forecast::{Forecast, Links, forecast, forecast_over, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
 pub use lab::{
-    Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Mismatch, Offer, Presence, Shortage, Worker, WorkerRecord, WorkerSpec,
+    Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Mismatch, Network, Offer, Presence, Serving, Shortage, Worker,
+    WorkerRecord, WorkerSpec,
 };
 pub use lookahead::look_ahead;
-pub use machine::{Attempt, Config, Core, Refused};
+pub use machine::{Attempt, Config, Core, Direction, Fetcher, Refused, Whereabouts, Wish};
+pub use moves::{Holding, Move, Node, Priority, Transfer, TransferFault};
 pub use options::RunOptions;
 pub use pages::{Page, Pages};
 pub use place::Obstacle;
 pub use record::{Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
 pub use resolve::Resolved;
 pub use run::{
-    Bound, Call, Counts, EarlierAttempt, Grant, ItemProgress, Limit, Run, RunState, Task, TaskState, UnitState, Wait,
-    Waiting,
+    BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Grant, ItemProgress, LargeSources, Limit, Run, RunState, Task,
+    TaskState, UnitState, Wait, Waiting,
 };
 
 use ids::QueueId;

@@ -1,5 +1,7 @@
 //! Placement: the one test of a worker for a task, and the choice among those that pass.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fanwave_plan::{GpuNeed, Micros, Needs, Resources};
@@ -47,6 +49,8 @@ pub(crate) struct Ask<'a> {
     pub overdue: bool,
     /// Workers that made its inputs.
     pub holders: SmallVec<WorkerId, 4>,
+    /// How much of its large inputs each worker has.
+    pub bytes_held: BTreeMap<WorkerId, u64>,
     /// The worker that the rest of its group has gone to.
     pub only: Option<WorkerId>,
 }
@@ -161,7 +165,7 @@ impl Placer<'_> {
             if is_avoided || ask.only.is_some_and(|only| only != id) {
                 continue;
             }
-            let preference = Preference::of(worker, needs, ask.holders.contains(&id));
+            let preference = Preference::of(id, worker, ask);
             if let Some((second, ..)) = best.get(1).filter(|(second, ..)| *second < preference) {
                 // Ranks ascend by size, so without `scale_up` only worse ones are left.
                 if !needs.scale_up && second.size < preference.size {
@@ -193,6 +197,7 @@ impl Placer<'_> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Preference {
     size: (bool, u64, u64, u64),
+    bytes_held: Reverse<u64>,
     booked_millicores: u64,
     lacks_inputs: bool,
     /// Among workers of one size, ranks follow names.
@@ -200,13 +205,20 @@ struct Preference {
 }
 
 impl Preference {
-    fn of(worker: &Worker, needs: &Needs, holds_inputs: bool) -> Self {
+    fn of(id: WorkerId, worker: &Worker, ask: &Ask<'_>) -> Self {
+        let needs = &ask.demand.needs;
         let (is_borrowed, vram, cores, ram) = worker.size;
         let size = match (needs.scale_up, needs.gpu) {
             (false, _) => worker.size,
             (true, GpuNeed::None) => (is_borrowed, 0, !cores, !ram),
             (true, _) => (is_borrowed, !vram, !cores, !ram),
         };
-        Self { size, booked_millicores: worker.usage.booked.millicores, lacks_inputs: !holds_inputs, rank: worker.rank }
+        Self {
+            size,
+            bytes_held: Reverse(ask.bytes_held.get(&id).copied().unwrap_or(0)),
+            booked_millicores: worker.usage.booked.millicores,
+            lacks_inputs: !ask.holders.contains(&id),
+            rank: worker.rank,
+        }
     }
 }

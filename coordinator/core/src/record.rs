@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fanwave_plan::{Micros, Name, Spend, UnitId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Resolved, TaskId};
+use crate::{AttemptId, Move, Resolved, TaskId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -61,6 +61,11 @@ pub enum Record {
         attempt: AttemptId,
         allowance: Spend,
     },
+    /// The large inputs that were sent for the attempt whose end comes next.
+    Moved {
+        unit: UnitId,
+        moves: Vec<Move>,
+    },
     Cancelled,
     Finished,
 }
@@ -77,6 +82,7 @@ impl Record {
             | Self::ToJudge { .. }
             | Self::Grafted { .. }
             | Self::Reserved { .. }
+            | Self::Moved { .. }
             | Self::Cancelled
             | Self::Finished => None,
         }

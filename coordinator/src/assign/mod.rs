@@ -100,6 +100,7 @@ impl<'a> Assigner<'a> {
             attempt: Some(head),
             unit: unit.id.to_string(),
             number: start.number,
+            may_keep: start.may_keep,
             private,
             work: Some(self.work(task, start.group_size)),
             ..Default::default()

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fanwave_core::{AttemptId, Effect, Ending, Entry, Record, Run, RunId, Start, TaskState, Wait, WorkerId};
-use fanwave_proto::v1;
+use fanwave_core::{AttemptId, Effect, Ending, Entry, Record, Run, RunId, Start, TaskId, TaskState, Wait, WorkerId};
+use fanwave_proto::{BLOBS_PER_MESSAGE, v1};
 
 use super::workers::Offered;
 use super::{Engine, Order, Output};
@@ -38,6 +38,16 @@ impl Engine {
                 Effect::Sync => commit.is_urgent = true,
                 Effect::Start(start) => self.start(&start),
                 Effect::Stop(worker, attempt) => self.send(worker, Order::Stop(attempt)),
+                Effect::Produced { run, task, worker, attempt } => self.set_aside(run, task, (worker, attempt)),
+                Effect::Discarded(run, task) => _ = self.take_produced(run, task),
+                Effect::Prefetch(start) => {
+                    let assigned = self.assigner(start.run).expect("the run is live").assignment(&start);
+                    self.send(start.worker, Order::Prefetch(Box::new(assigned)));
+                }
+                Effect::Transfer(worker, id, transfer) => self.send(worker, Order::Transfer(id, transfer)),
+                Effect::Unpin(worker, blobs) => {
+                    blobs.chunks(BLOBS_PER_MESSAGE).for_each(|blobs| self.send(worker, Order::Unpin(blobs.into())))
+                }
                 Effect::Release(worker, attempt) => {
                     self.offered.remove(&(worker, attempt));
                     releases.entry(worker).or_default().push(attempt);
@@ -115,9 +125,26 @@ impl Engine {
         }
     }
 
+    /// Keeps what an attempt left for as long as its end waits, whatever becomes of its worker.
+    fn set_aside(&mut self, run: RunId, task: TaskId, attempt: (WorkerId, AttemptId)) {
+        let offered = self.offered.remove(&attempt).expect("it has reported");
+        let data = self.runs.get_mut(run).expect("the run is live");
+        data.set_produced(task, offered.product.results.clone());
+        self.produced.insert((run, task), offered);
+    }
+
+    fn take_produced(&mut self, run: RunId, task: TaskId) -> Option<Offered> {
+        let offered = self.produced.remove(&(run, task))?;
+        self.runs.get_mut(run)?.set_produced(task, None);
+        Some(offered)
+    }
+
     /// What the attempt whose end this records left, if its worker has reported.
     fn take_offered(&mut self, run: RunId, record: &Record) -> Option<Offered> {
         let Record::Ended { task, placement, .. } = record else { return None };
+        if let Some(produced) = self.take_produced(run, *task) {
+            return Some(produced);
+        }
         let key = (self.core.lab().id_of(&placement.worker)?, placement.attempt);
         // A worker that has lost an attempt may by now hold another lab's under the same id.
         let is_own = self.offered.get(&key)?.task.is_none_or(|of| of == (run, *task));

@@ -12,6 +12,8 @@ const BATCHES_AT_ONCE: usize = 2;
 pub(super) struct Lookups {
     waiting: VecDeque<(RunId, VecDeque<TaskId>)>,
     under_way: usize,
+    /// They are made again after the next tick.
+    postponed: Vec<(RunId, TaskId)>,
 }
 
 impl Lookups {
@@ -20,6 +22,14 @@ impl Lookups {
             Some((_, tasks)) => tasks.push_back(task),
             None => self.waiting.push_back((run, [task].into())),
         }
+    }
+
+    pub fn postpone(&mut self, run: RunId, task: TaskId) {
+        self.postponed.push((run, task));
+    }
+
+    pub fn resume_postponed(&mut self) {
+        std::mem::take(&mut self.postponed).into_iter().for_each(|(run, task)| self.add(run, task));
     }
 
     /// The next batch, if one may start. It counts as under way until [`Lookups::note_answered`].

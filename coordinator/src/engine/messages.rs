@@ -1,6 +1,7 @@
 //! What goes into the engine, and what comes out.
 
-use fanwave_core::AttemptId;
+use fanwave_blobs::Digest;
+use fanwave_core::{AttemptId, Transfer};
 use fanwave_plan::Micros;
 
 use crate::assign::Assigned;
@@ -24,6 +25,8 @@ pub enum Message {
     Stored(StoreState),
     /// The answer to one [`Output::LookUp`].
     LookedUp(Vec<Answer>),
+    /// These large blobs are durable in the store.
+    InStore(Vec<Digest>),
     /// About twice a second.
     Tick {
         is_short_of_disk: bool,
@@ -58,6 +61,9 @@ pub enum Output {
 pub enum Order {
     Welcome { protocol: u32, patience: Micros },
     Start(Box<Assigned>),
+    Prefetch(Box<Assigned>),
+    Transfer(AttemptId, Transfer),
+    Unpin(Vec<Digest>),
     Stop(AttemptId),
     Release(Vec<AttemptId>),
     Ping,

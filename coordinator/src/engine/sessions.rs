@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fanwave_core::{Hello, Lab, WorkerId};
 use fanwave_plan::Micros;
+use fanwave_proto::v1;
 use foldhash::HashMap;
 
 use super::ConnectionId;
@@ -27,6 +28,7 @@ pub struct Session {
     challenged_at: Option<Micros>,
     version: String,
     warning: Option<String>,
+    peer_address: Option<v1::PeerAddress>,
 }
 
 impl Session {
@@ -36,6 +38,16 @@ impl Session {
 
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
+    }
+
+    pub(super) fn peer_address(&self) -> Option<&v1::PeerAddress> {
+        self.peer_address.as_ref()
+    }
+
+    /// What this worker shows `peer` to say who it is. Neither can work it out alone, and it gives away neither's number.
+    pub(super) fn secret_for(&self, peer: &Self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new_derive_key("fanwave: a worker's pass for a peer");
+        hasher.update(&self.process.to_le_bytes()).update(&peer.process.to_le_bytes()).finalize()
     }
 
     pub fn connection(&self) -> Option<ConnectionId> {
@@ -76,9 +88,17 @@ impl Sessions {
         home: u64,
         process: u64,
         version: String,
+        peer_address: Option<v1::PeerAddress>,
     ) {
-        let session =
-            Session { connection: Some(connection), home, process, challenged_at: None, version, warning: None };
+        let session = Session {
+            connection: Some(connection),
+            home,
+            process,
+            challenged_at: None,
+            version,
+            warning: None,
+            peer_address,
+        };
         self.by_worker.insert(worker, session);
         self.by_connection.insert(connection, worker);
     }

@@ -8,7 +8,7 @@ use crate::product::{Product, Results, StoredResults};
 
 impl Engine {
     pub fn greet(&mut self, connection: ConnectionId, greeting: Greeting) -> Result<(), Turnaway> {
-        let Greeting { hello, claims, version, protocol, warning } = greeting;
+        let Greeting { hello, claims, version, protocol, warning, peer_address } = greeting;
         self.sessions.refuse_a_copy(&hello, self.core.lab(), self.now)?;
         let mut products = Vec::new();
         let with_report = |(claim, result): (Claim, Option<Returned>)| {
@@ -28,7 +28,7 @@ impl Engine {
         // The session and the products must be in place before the hello's effects are carried out.
         let worker = self.core.lab().id_of(&name).expect("it has just joined");
         self.disconnect(worker);
-        self.sessions.open(worker, connection, home, process, version);
+        self.sessions.open(worker, connection, home, process, version, peer_address);
         self.sessions.set_warning(worker, warning);
         self.offered.retain(|(holder, _), _| *holder != worker);
         self.offered.extend(products.into_iter().map(|(attempt, product)| ((worker, attempt), product)));
@@ -53,6 +53,8 @@ impl Engine {
                 self.tell(Event::Heard(worker, load));
             }
             Note::Remeasured(spec) => self.tell(Event::Remeasured(worker, *spec)),
+            Note::Holds(holdings) => self.tell(Event::Holds(worker, holdings)),
+            Note::TransferEnded(id, fault) => self.tell(Event::TransferEnded(worker, id, fault)),
             Note::Goodbye => {
                 tracing::info!(worker = %self.core.lab()[worker].spec().name, "left");
                 self.disconnect(worker);

@@ -23,12 +23,13 @@ pub fn summary(engine: &Engine, run: &Run, data: &RunData) -> v1::RunSummary {
             .map(String::from)
             .or_else(|| super::held_up(engine, run))
             .filter(|_| !engine.durable(run.id()).has_ended),
+        moved: super::moves::of_run(engine, run, data),
         ..views::summary(run, data, now)
     }
 }
 
 pub fn unit(engine: &Engine, run: &Run, data: &RunData, id: UnitId) -> v1::UnitView {
-    let mut view = views::unit(run, id);
+    let mut view = v1::UnitView { moves: super::moves::of_unit(engine, run, data, id), ..views::unit(run, id) };
     match run.unit_state(id) {
         UnitState::Completed => view.results = results(run, data, id).flatten().collect(),
         UnitState::Failed | UnitState::Cancelled => {}
@@ -50,7 +51,8 @@ pub fn unit(engine: &Engine, run: &Run, data: &RunData, id: UnitId) -> v1::UnitV
 
 pub fn workers(engine: &Engine) -> Vec<v1::WorkerView> {
     let view = |(id, worker): (_, &Worker)| {
-        let (spec, session, (state, reason)) = (worker.spec(), engine.session(id), worker_state(worker));
+        let (spec, session, (state, reason)) = (worker.spec(), engine.session(id), worker_state(engine.core(), id));
+        let kept_bytes = engine.core().kept_bytes(id);
         let gpus = spec.gpus.iter().enumerate().map(|(device, gpu)| v1::GpuView {
             name: gpu.name.clone(),
             vram_gb: gb(gpu.vram_bytes),
@@ -80,6 +82,7 @@ pub fn workers(engine: &Engine) -> Vec<v1::WorkerView> {
             booked: Some(amounts(worker.booked())),
             outside: Some(amounts(worker.load().outside)),
             running: worker.attempts().count() as u32,
+            kept_bytes,
             warning: session.and_then(|session| session.warning().map(Into::into)),
         }
     };
@@ -99,6 +102,7 @@ fn activity(core: &Core, run: &Run, id: UnitId) -> (Option<String>, Option<Strin
         (Some(Waiting::Dependencies(_)), Part::Finish, _) => "decomposed",
         (Some(_), ..) => "waiting",
         (None, _, TaskState::Running(attempt)) if core.attempt(attempt).is_none() => "recovering",
+        (None, ..) if super::is_produced(core, task) => "securing",
         (None, Part::Join, TaskState::Blocked) if !is_running => "listing",
         (None, Part::Join, _) => "joining",
         (None, ..) => "running",

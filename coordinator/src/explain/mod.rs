@@ -1,10 +1,11 @@
 //! `why`: a unit's wait in each worker's words, and where a run's or a wave's time has gone.
 
 pub mod live;
+mod moves;
 mod progress;
 
 use fanwave_core::{
-    Obstacle, Presence, Run, RunState, Shortage, Task, TaskState, UnitState, Waiting, Worker, WorkerId,
+    Core, Obstacle, Presence, Run, RunState, Shortage, Task, TaskState, UnitState, Waiting, Worker, WorkerId,
 };
 use fanwave_plan::{Resources, UnitId, cores, gb};
 use fanwave_proto::v1;
@@ -59,6 +60,9 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     }
     if let Some(unit) = run.awaiting_approval() {
         return Some(format!("{} waits for {}", run.plan()[unit].id, waiting_for(run, unit, &Waiting::Approval)));
+    }
+    if let Some(trouble) = engine.core().upload_trouble().filter(|_| run.state() == RunState::InProgress) {
+        return Some(format!("outputs wait on the workers, as the coordinator cannot take them: {trouble}"));
     }
     let task = run
         .first_queued()
@@ -174,12 +178,23 @@ fn task_name(run: &Run, task: fanwave_core::TaskId) -> String {
     }
 }
 
+fn is_produced(core: &Core, task: &Task) -> bool {
+    matches!(task.state, TaskState::Running(attempt) if core.is_produced(attempt))
+}
+
+fn awaited_safety(run: &Run, task: &Task) -> &'static str {
+    if run.is_early(task.id) { "waits for a safe copy of its inputs" } else { "waits for a safe copy of its outputs" }
+}
+
 pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     let (id, name, now) = (task.id.unit, task_name(run, task.id), engine.now());
     let waiting = run.waiting(task);
     let headline = match (&waiting, run.failures_of(id).rfind(|(failed, _)| **failed == task.id)) {
         (Some(waiting), _) => format!("{name} waits for {}", waiting_for(run, id, waiting)),
         (None, Some((_, failure))) => format!("{name} failed: {}", failure.message),
+        (None, None) if is_produced(engine.core(), task) => {
+            format!("{name} has ended, and {}", awaited_safety(run, task))
+        }
         (None, None) if task.reused => format!("{name} was reused from an earlier run"),
         (None, None) if task.id.part.items().is_empty() => format!("{name} is {}", run.unit_state(id)),
         (None, None) => format!(
@@ -218,6 +233,10 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
             ("Its sub-plan", sub_plan(run, id)),
             ("Model", picked.collect()),
             ("Placement", placed.collect()),
+            (
+                "Inputs moved",
+                moves::findings(&moves::of_unit(engine, run, engine.run(run.id()).expect("it is in memory").1, id)),
+            ),
             ("Workers", workers.collect()),
             ("Pools", if is_asking { pools(engine, run, task) } else { Vec::new() }),
         ],

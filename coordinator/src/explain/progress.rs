@@ -18,6 +18,7 @@ pub struct Progress {
     headline: String,
     critical: Vec<v1::Finding>,
     holders: Vec<v1::Finding>,
+    moves: Vec<v1::Finding>,
     notes: Vec<v1::Finding>,
     waiting: Vec<v1::Finding>,
     pools: Vec<v1::Finding>,
@@ -53,6 +54,7 @@ impl Progress {
             holders: if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() },
             notes: data.notes(run).iter().map(|note| finding(run.id(), "note", note)).collect(),
             waiting: alike_together(waiting),
+            moves: super::moves::findings_of_run(engine, run, data),
             pools: run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default(),
         }
     }
@@ -74,6 +76,7 @@ impl Progress {
         let sections = [
             ("Where the time went", self.critical),
             ("Who holds the lab", self.holders),
+            ("Inputs moved", self.moves),
             ("Stragglers", stragglers.findings(run)),
             ("Notes", self.notes),
             ("Waiting", self.waiting),

@@ -117,8 +117,16 @@ struct PackedProduct {
     count: u32,
     outputs: Vec<(Content, PackedStamps)>,
     stdout: Option<Digest>,
-    log: Option<Digest>,
+    log: PackedLog,
     rest: Option<Rest>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum PackedLog {
+    Empty,
+    Own(Digest),
+    /// The command printed nothing but its standard output.
+    AsStdout,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -149,11 +157,17 @@ impl PackedProduct {
             (output.content(), stamps)
         };
         let rest = Rest { key: key.map(|key| key.0), written_in, family, surroundings, notes };
+        let stdout = results.as_ref().and_then(|results| results.stdout()).filter(|stdout| stdout.size > 0);
+        let log = match log {
+            _ if log.size == 0 => PackedLog::Empty,
+            _ if stdout == Some(log) => PackedLog::AsStdout,
+            _ => PackedLog::Own(log),
+        };
         Self {
             count,
             outputs: results.iter().flat_map(|results| results.outputs()).map(pack).collect(),
-            stdout: results.and_then(|results| results.stdout()).filter(|stdout| stdout.size > 0),
-            log: Some(log).filter(|log| log.size > 0),
+            stdout,
+            log,
             rest: Some(rest).filter(|rest| *rest != Rest::default()),
         }
     }
@@ -168,9 +182,14 @@ impl PackedProduct {
             Artifact::new(content, stamps)
         };
         let outputs = self.outputs.into_iter().map(unpack).collect();
-        let results = Results::Made { outputs, stdout: Some(self.stdout.unwrap_or_else(Digest::empty)), changes: None };
+        let stdout = self.stdout.unwrap_or_else(Digest::empty);
+        let results = Results::Made { outputs, stdout: Some(stdout), changes: None };
         let Rest { key, written_in, family, surroundings, notes } = self.rest.unwrap_or_default();
-        let log = self.log.unwrap_or_else(Digest::empty);
+        let log = match self.log {
+            PackedLog::Empty => Digest::empty(),
+            PackedLog::Own(log) => log,
+            PackedLog::AsStdout => stdout,
+        };
         Product {
             results: Some(results.shared()),
             log,

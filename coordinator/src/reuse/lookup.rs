@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fanwave_blobs::Digest;
 use fanwave_core::{Part, Reuse, RunId, TaskId};
 use fanwave_plan::{Name, Unit, UnitId};
 use foldhash::{HashMap, HashSet};
@@ -130,11 +131,13 @@ pub struct Answer {
     pub task: TaskId,
     pub reuse: Reuse,
     pub product: Option<Product>,
+    /// Its large blobs that the store lacks.
+    pub absent: Vec<Digest>,
 }
 
 impl Lookup {
     pub fn answer(self, store: &impl ReuseStore) -> Answer {
-        let product = self.find(store);
+        let (product, absent) = self.find(store).unzip();
         let reuse = match product.as_ref().and_then(|product| Some((product.results.as_deref()?, &product.family))) {
             Some((results @ Results::SubPlan(sub_plan), _)) => {
                 sub_plan.check().map_or(Reuse::Miss, |plan| Reuse::Decomposed(results.to_yield(), Box::new(plan)))
@@ -143,10 +146,10 @@ impl Lookup {
             None if self.earlier.halved.contains(&(self.unit.id, self.task.part)) => Reuse::Halved,
             None => Reuse::Miss,
         };
-        Answer { run: self.run, task: self.task, reuse, product }
+        Answer { run: self.run, task: self.task, reuse, product, absent: absent.unwrap_or_default() }
     }
 
-    fn find(&self, store: &impl ReuseStore) -> Option<Product> {
+    fn find(&self, store: &impl ReuseStore) -> Option<(Product, Vec<Digest>)> {
         let key = self.key.finish(store)?;
         let mut product = self.earlier.product(key);
         if let Some(CacheScope { surroundings, cpus }) = &self.cache {
@@ -158,10 +161,12 @@ impl Lookup {
         let product = product?;
         let results = product.results.as_deref().filter(|results| results.fits(&self.unit, self.task.part))?;
         let is_in_place = |path: &String| self.is_still_written(path, key, &product, store);
-        let is_usable = !self.may_be_cut(results)
-            && self.written_paths.iter().all(is_in_place)
-            && results.sent_artifacts(self.private.as_ref()).into_iter().all(|artifact| store.has_all(artifact));
-        is_usable.then_some(Product { key: None, ..product })
+        if self.may_be_cut(results) || !self.written_paths.iter().all(is_in_place) {
+            return None;
+        }
+        let sent = results.sent_artifacts(self.private.as_ref());
+        let absent = sent.into_iter().map(|artifact| store.absent(artifact)).collect::<Option<Vec<_>>>()?.concat();
+        Some((Product { key: None, ..product }, absent))
     }
 
     /// Such an output is the kept bytes and a short line in place of the rest.

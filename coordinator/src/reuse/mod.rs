@@ -29,5 +29,6 @@ pub trait ReuseStore {
     fn cached(&self, key: ReuseKey) -> Option<StoredProduct>;
     /// The writes to `path`, to what it holds and to what holds it, newest first.
     fn writes(&self, path: &str) -> Option<Vec<Write>>;
-    fn has_all(&self, artifact: Artifact) -> bool;
+    /// The large blobs of the artifact that it lacks, which workers may have. `None` if it lacks any other.
+    fn absent(&self, artifact: Artifact) -> Option<Vec<Digest>>;
 }

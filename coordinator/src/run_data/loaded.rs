@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+use fanwave_blobs::Source;
 use fanwave_core::{Entry, Estimates, Part, Run, RunState, WorkerSpec, look_ahead};
 use fanwave_plan::{CriticalPath, check_sub_plan};
 
+use super::large_sources::large_sources;
 use super::{Recorded, RunData, Sent};
 use crate::product::LegacySubPlan;
 use crate::reuse::Earlier;
@@ -20,7 +22,14 @@ pub struct LoadedRun {
 
 impl LoadedRun {
     fn of(run: Run, sent: Sent, planned: CriticalPath, recorded: Recorded) -> Self {
-        let data = RunData { sent, planned, earlier: Arc::default(), recorded, lines_since_snapshot: 0 };
+        let data = RunData {
+            sent,
+            planned,
+            earlier: Arc::default(),
+            recorded,
+            produced: Default::default(),
+            lines_since_snapshot: 0,
+        };
         Self { run, data, legacy_sub_plan: None }
     }
 
@@ -83,6 +92,12 @@ impl LoadedRun {
             look_ahead(&mut self.run, &own);
         }
         self.run.admit_ahead();
+    }
+
+    /// Tells the run which large blobs its units' sources consist of.
+    pub fn weigh_sources(&mut self, store: &dyn Source) {
+        let sources = large_sources(self.run.plan(), &self.data.sent().sources, store);
+        self.run.set_large_sources(sources);
     }
 
     pub fn run(&self) -> &Run {

@@ -1,6 +1,8 @@
 //! What the engine holds for a run beside the core's view of it: what it was sent with, and what its tasks left.
 
+mod large_sources;
 mod loaded;
+mod moves;
 mod notes;
 
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use fanwave_blobs::{Artifact, Digest};
 use fanwave_core::{Ending, FailureKind, Page, Part, Record, Run, TaskId};
 use fanwave_plan::{Checkout, CriticalPath, UnitId};
 use fanwave_proto::{Sources, v1};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 pub use loaded::LoadedRun;
@@ -31,6 +33,8 @@ struct Recorded {
     products: Products,
     notes: notes::Notes,
     halved: Vec<TaskId>,
+    #[serde(default)]
+    moves: moves::Moves,
 }
 
 pub struct RunData {
@@ -38,6 +42,8 @@ pub struct RunData {
     planned: CriticalPath,
     earlier: Arc<Earlier>,
     recorded: Recorded,
+    /// Results that tasks may be given, though they have not been recorded.
+    produced: HashMap<TaskId, Arc<Results>>,
     lines_since_snapshot: usize,
 }
 
@@ -45,9 +51,10 @@ impl RunData {
     /// Takes in an entry of the journal that `run` has applied, with what its attempt left.
     pub fn apply(&mut self, run: &Run, record: &Record, product: Option<Product>) {
         self.lines_since_snapshot += 1;
-        let Recorded { products, notes, halved } = &mut self.recorded;
+        let Recorded { products, notes, halved, moves } = &mut self.recorded;
         notes.observe(run, &self.sent.row.submission, record, product.as_ref());
         match record {
+            Record::Moved { unit, moves: more } => more.iter().for_each(|moved| moves.add(*unit, moved)),
             Record::Halved { task } => return halved.push(*task),
             Record::Ended { task, ending: Ending::Failed(failure), .. } if failure.kind == FailureKind::Judge => {
                 products.reject(run.last_task(task.unit).id);
@@ -58,6 +65,16 @@ impl RunData {
         if let Some((task, product)) = record.task().zip(product) {
             products.set(task, product);
         }
+    }
+
+    /// A sub-plan is not looked at before it is recorded.
+    pub fn set_produced(&mut self, task: TaskId, results: Option<Arc<Results>>) {
+        self.produced.remove(&task);
+        self.produced.extend(results.filter(|results| results.sub_plan().is_none()).map(|results| (task, results)));
+    }
+
+    pub fn moves(&self) -> &moves::Moves {
+        &self.recorded.moves
     }
 
     pub fn lines_since_snapshot(&self) -> usize {
@@ -112,7 +129,7 @@ impl RunData {
 
     /// Of any task but a batch.
     pub fn results(&self, task: TaskId) -> Option<&Results> {
-        self.products().held(task)?.results.as_deref()
+        self.produced.get(&task).or_else(|| self.products().held(task)?.results.as_ref()).map(Arc::as_ref)
     }
 
     /// That of the task whose results are the unit's.

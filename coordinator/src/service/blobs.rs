@@ -1,153 +1,151 @@
-//! Blobs in and out, and which of them a worker may read.
+//! Blobs in and out, and where workers find the large ones.
 
 use std::io;
-use std::sync::Arc;
 
-use dashmap::DashMap;
-use fanwave_blobs::{Artifact, Digest, Source};
-use fanwave_core::AttemptId;
-use fanwave_proto::transfer::{CHUNKS_AHEAD, ChunkReader, send_blobs};
-
-use fanwave_proto::{digest, v1};
-use foldhash::HashSet;
+use fanwave_blobs::{Damaged, Digest, Form, Pieces, Receive, Source};
+use fanwave_core::{AttemptId, Wish};
+use fanwave_proto::transfer::{self, ChunkReader, Rest, Served, send_blobs};
+use fanwave_proto::{Malformed, v1};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Pages, Service, attempt_of};
+use super::{Service, grants};
 use crate::Shared;
-use crate::engine::Engine;
-use crate::input::Input;
+use crate::engine::{Engine, Message};
 
-/// An attempt may read its inputs' own blobs, and those that their manifests name.
-struct Entitlement {
-    /// Sorted. A join may have ten million, so each is only the first half of its hash.
-    blobs: Vec<u128>,
-    folders: HashSet<Artifact>,
+fn read(blobs: Option<&v1::Digests>) -> Result<Vec<Rest>, Malformed> {
+    blobs.map_or(Ok(Vec::new()), v1::Digests::read)
 }
 
-fn half_hash(digest: Digest) -> u128 {
-    u128::from_le_bytes(*digest.hash.first_chunk().expect("a hash is longer"))
+fn digests(blobs: &[Rest]) -> Vec<Digest> {
+    blobs.iter().map(|blob| blob.digest).collect()
 }
 
-impl Entitlement {
-    fn of(inputs: impl Iterator<Item = Input>) -> Self {
-        let mut blobs = Vec::new();
-        let mut folders = HashSet::default();
-        for input in inputs {
-            for artifact in input.artifacts() {
-                blobs.extend(artifact.own_blobs().filter(|blob| blob.size > 0).map(half_hash));
-                // A join merges folders by their manifests, and reads none of their files.
-                if artifact.is_folder() && !matches!(input, Input::Batch { .. }) {
-                    folders.insert(artifact);
-                }
+pub async fn find_missing(service: &Service, asked: v1::Digests) -> Result<v1::Digests, Status> {
+    let asked = digests(&asked.read()?);
+    let find = move |shared: &Shared| {
+        let files = &shared.blobs.files;
+        let (mut missing, mut stored) = (Vec::new(), Vec::new());
+        for digest in asked.into_iter().filter(|digest| digest.size > 0) {
+            // A small blob costs less to send again than to renew.
+            if digest.is_small() || !files.renew(digest) {
+                missing
+                    .push(Rest { digest, offset: if digest.is_large() { files.arrival(digest).offset() } else { 0 } });
+            } else if digest.is_large() {
+                stored.push(digest);
             }
         }
-        blobs.sort_unstable();
-        blobs.dedup();
-        Self { blobs, folders }
-    }
-
-    fn names(&self, digest: Digest) -> bool {
-        digest.size == 0 || self.blobs.binary_search(&half_hash(digest)).is_ok()
-    }
-}
-
-/// What each running attempt has been found to be entitled to.
-#[derive(Default)]
-pub struct Grants {
-    inputs: DashMap<AttemptId, Arc<Entitlement>>,
-    /// The blobs of large folders, which many attempts share.
-    folders: DashMap<Digest, Arc<HashSet<Digest>>>,
-}
-
-impl Grants {
-    pub fn retain(&self, is_running: impl Fn(AttemptId) -> bool) {
-        self.inputs.retain(|&attempt, _| is_running(attempt));
-        self.folders.retain(|&folder, _| self.inputs.iter().any(|inputs| inputs.names(folder)));
-    }
-
-    fn allow(&self, shared: &Shared, inputs: &Entitlement, digests: &[Digest]) -> bool {
-        let mut unproven: HashSet<Digest> = digests.iter().copied().filter(|&digest| !inputs.names(digest)).collect();
-        for &folder in &inputs.folders {
-            if unproven.is_empty() {
-                break;
-            }
-            let known = self.folders.get(&folder.digest()).map(|blobs| blobs.clone());
-            let blobs = known
-                .unwrap_or_else(|| Arc::new(folder.blobs(&*shared.blobs).unwrap_or_default().into_iter().collect()));
-            if folder.digest().is_small() {
-                blobs.iter().for_each(|blob| _ = unproven.remove(blob));
-            } else {
-                unproven.retain(|digest| !blobs.contains(digest));
-                self.folders.insert(folder.digest(), blobs);
-            }
+        if !stored.is_empty() {
+            shared.engine.tell(Message::InStore(stored));
         }
-        unproven.is_empty()
-    }
+        Ok(missing.into_iter().collect())
+    };
+    service.blocking(find).await
 }
 
 pub async fn put(service: &Service, mut chunks: Streaming<v1::Chunk>) -> Result<(), Status> {
-    let digests = digest::decode_all(&chunks.message().await?.unwrap_or_default().digests)?;
+    let blobs = read(chunks.message().await?.unwrap_or_default().blobs.as_ref())?;
     let mut reader = ChunkReader::new(Handle::current(), chunks, service.0.stopping.clone());
-    service.blocking(move |shared| shared.blobs.insert(&digests, &mut reader)).await
+    let receive = move |shared: &Shared| {
+        shared.blobs.receive(&blobs, &mut reader, |stored| shared.engine.tell(Message::InStore(vec![stored])))
+    };
+    service.blocking(receive).await
 }
 
-pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) -> Result<Pages<v1::Chunk>, Status> {
-    let digests = digest::decode_all(&request.digests)?;
-    let inputs = if is_worker { Some(entitlement(service, request.attempt).await?) } else { None };
-    let (chunks, stream) = mpsc::channel(CHUNKS_AHEAD);
-    let shared = service.0.clone();
-    tokio::task::spawn_blocking(move || {
-        let sent = match inputs {
-            Some(inputs) if !shared.grants.allow(&shared, &inputs, &digests) => {
-                Err(Status::permission_denied("a blob is no input of that attempt"))
-            }
-            _ => send(&shared, &digests, request.suspect, |chunk| {
-                chunks.blocking_send(Ok(chunk)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-            }),
-        };
-        sent.or_else(|status| chunks.blocking_send(Err(status))).ok();
-    });
-    Ok(ReceiverStream::new(stream))
-}
-
-async fn entitlement(service: &Service, asked: Option<v1::AttemptRef>) -> Result<Arc<Entitlement>, Status> {
-    let asked = asked.ok_or_else(|| Status::permission_denied("a worker reads only the inputs of its own attempts"))?;
-    let id = AttemptId(asked.attempt);
-    service.ask(move |engine: &mut Engine| attempt_of(engine, asked).map(drop)).await?;
-    if let Some(known) = service.0.grants.inputs.get(&id) {
-        return Ok(known.clone());
+pub async fn get(service: &Service, is_worker: bool, request: v1::GetRequest) -> Result<Served, Status> {
+    let blobs = read(request.blobs.as_ref())?;
+    if is_worker {
+        grants::check(service, request.attempt, digests(&blobs)).await?;
     }
-    let inputs = service.inputs_of(asked).await?;
-    let entitlement = service.blocking(move |_| Ok(Arc::new(Entitlement::of(inputs)))).await?;
-    service.0.grants.inputs.insert(id, entitlement.clone());
-    Ok(entitlement)
+    let shared = service.0.clone();
+    let form = if request.outlined { Form::Outlined } else { Form::Plain };
+    Ok(transfer::serve(move |send| {
+        let relay = Relay(&shared);
+        if let Some(first) = blobs.first().filter(|_| request.suspect) {
+            shared.blobs.verify(first.digest);
+        }
+        // The workers can send the later ones while the first is passed on.
+        relay.want(&digests(&blobs));
+        send_blobs(&relay, &blobs, form, send).map_err(|error| relay.explain(&error, &blobs))
+    }))
 }
 
-fn send(
-    shared: &Shared,
-    digests: &[Digest],
-    suspect: bool,
-    send: impl FnMut(v1::Chunk) -> io::Result<()>,
-) -> Result<(), Status> {
-    let lost = |digest: Digest| {
-        let message =
-            format!("the coordinator's copy of blob {digest} is damaged or gone; `fanwave retry` makes it again");
+/// The store, and the large blobs that are on their way to it from the workers.
+struct Relay<'a>(&'a Shared);
+
+impl Relay<'_> {
+    /// Returns a large blob that neither the store nor any worker has.
+    fn want(&self, blobs: &[Digest]) -> Option<Digest> {
+        let absent: Vec<Digest> = blobs.iter().copied().filter(|&blob| blob.is_large() && !self.has(blob)).collect();
+        let first = *absent.first()?;
+        self.0.engine.ask_blocking(move |engine| engine.want(&absent)).unwrap_or(Some(first))
+    }
+
+    fn explain(&self, error: &io::Error, blobs: &[Rest]) -> Status {
+        let damaged = Damaged::in_error(error).filter(|&digest| !self.0.blobs.verify(digest));
+        let absent = || {
+            let lesser = blobs.iter().map(|blob| blob.digest).find(|&digest| !digest.is_large() && !self.has(digest));
+            lesser.or_else(|| self.want(&digests(blobs)))
+        };
+        if self.0.stopping.is_cancelled() {
+            return Status::unavailable("the coordinator is stopping");
+        }
+        let Some(digest) = damaged.or_else(absent) else { return Status::internal(error.to_string()) };
+        let message = format!(
+            "the coordinator's copy of blob {digest} is damaged or gone, and no worker that is online has one; `fanwave retry` makes it again"
+        );
         // Workers keep no small blobs, so there is nothing to wait for.
         if digest.is_small() {
             return Status::not_found(message);
         }
-        shared.connections.ask_for(digest);
+        self.0.connections.ask_for(digest);
         Status::data_loss(message)
-    };
-    if let Some(&first) = digests.first().filter(|&&first| suspect && !shared.blobs.verify(first)) {
-        return Err(lost(first));
     }
-    send_blobs(&*shared.blobs, digests, send).map_err(|error| {
-        let absent = || digests.iter().copied().find(|&digest| !shared.blobs.has(digest));
-        let damaged = fanwave_blobs::Damaged::in_error(&error).filter(|&digest| !shared.blobs.verify(digest));
-        damaged.or_else(absent).map_or_else(|| Status::internal(error.to_string()), lost)
-    })
+}
+
+impl Source for Relay<'_> {
+    fn has(&self, digest: Digest) -> bool {
+        self.0.blobs.has(digest)
+    }
+
+    fn read(&self, digests: &[Digest], receive: &mut Receive<'_>) -> io::Result<()> {
+        self.0.blobs.read(digests, receive)
+    }
+
+    fn pieces(&self, digest: Digest, form: Form) -> io::Result<Pieces> {
+        let files = &self.0.blobs.files;
+        // It is taken first, so that a blob which is stored in between is not waited for.
+        let arrival = files.arrival(digest);
+        let is_lost = self.want(&[digest]).is_some();
+        if is_lost || self.has(digest) { files.pieces(digest, form) } else { Ok(Pieces::arriving(arrival)) }
+    }
+}
+
+pub async fn locate(service: &Service, request: v1::LocateRequest) -> Result<v1::Routes, Status> {
+    let blobs = read(request.blobs.as_ref())?;
+    if !blobs.iter().all(|blob| blob.digest.is_large()) {
+        return Err(Malformed("size of a blob").into());
+    }
+    grants::check(service, request.attempt, digests(&blobs)).await?;
+    let wishes = move |shared: &Shared| {
+        let wish =
+            |blob: &Rest| Wish { blob: blob.digest, is_stored: shared.blobs.has(blob.digest), arrived: blob.offset };
+        Ok(blobs.iter().map(wish).collect::<Vec<_>>())
+    };
+    let wishes = service.blocking(wishes).await?;
+    let id = AttemptId(request.attempt.unwrap_or_default().attempt);
+    let locate = move |engine: &mut Engine| {
+        let routes = engine.locate(id, &wishes, &request.failed, &request.declined);
+        routes.ok_or_else(|| Status::unavailable("the attempt is not known"))
+    };
+    service.ask(locate).await
+}
+
+pub async fn vouch(service: &Service, asked: v1::VouchRequest) -> Result<(), Status> {
+    let blobs = digests(&read(asked.request.as_ref().and_then(|request| request.blobs.as_ref()))?);
+    let vouch = move |engine: &mut Engine| match engine.vouches(&asked, &blobs) {
+        true => Ok(()),
+        false => Err(Status::permission_denied("the caller is no worker of this lab with a task that reads that blob")),
+    };
+    service.ask(vouch).await
 }

@@ -3,10 +3,10 @@
 use fanwave_core::{Event, Presence, Run, WorkerId};
 use fanwave_plan::Micros;
 use fanwave_proto::v1::lab_server::Lab;
-use fanwave_proto::{Role, VERSION, digest, v1};
+use fanwave_proto::{Role, VERSION, v1};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{NOTHING, Pages, Reply, Service, attempt_of, blobs, find_task, logs, reports, work};
+use super::{NOTHING, Pages, Reply, Service, blobs, find_task, logs, reports, task_of, work};
 use crate::access::Caller;
 use crate::engine::Engine;
 use crate::explain::{self, Progress, live};
@@ -46,7 +46,8 @@ impl Lab for Service {
     type ListAttemptsStream = Pages<v1::Attempts>;
 
     async fn work(&self, request: Request<Streaming<v1::FromWorker>>) -> Reply<Self::WorkStream> {
-        work::serve(self, caller(&request), request.into_inner()).await.map(Response::new)
+        let seen_at = request.extensions().get().copied();
+        work::serve(self, caller(&request), seen_at, request.into_inner()).await.map(Response::new)
     }
 
     async fn list_inputs(&self, request: Request<v1::AttemptRef>) -> Reply<Self::ListInputsStream> {
@@ -61,8 +62,8 @@ impl Lab for Service {
 
     async fn list_checks(&self, request: Request<v1::AttemptRef>) -> Reply<Self::ListChecksStream> {
         let checks = move |engine: &mut Engine| {
-            let attempt = attempt_of(engine, request.into_inner())?;
-            Ok(engine.assigner(attempt.run).expect("an attempt's run is live").checks(attempt.task.unit))
+            let (run, task) = task_of(engine, request.into_inner())?;
+            Ok(engine.assigner(run).expect("it is in memory").checks(task.unit))
         };
         let checks = self.ask(checks).await?;
         self.pages(|_, pager| async move {
@@ -78,13 +79,7 @@ impl Lab for Service {
     }
 
     async fn find_missing(&self, request: Request<v1::Digests>) -> Reply<v1::Digests> {
-        let mut digests = digest::decode_all(&request.get_ref().digests)?;
-        // A small blob costs less to send again than to renew.
-        let missing = move |shared: &Shared| {
-            digests.retain(|&digest| digest.size > 0 && (digest.is_small() || !shared.blobs.files.renew(digest)));
-            Ok(digest::encode_all(&digests))
-        };
-        Ok(Response::new(v1::Digests { digests: self.blocking(missing).await? }))
+        blobs::find_missing(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn put(&self, request: Request<Streaming<v1::Chunk>>) -> Reply<v1::Nothing> {
@@ -93,6 +88,14 @@ impl Lab for Service {
 
     async fn get(&self, request: Request<v1::GetRequest>) -> Reply<Self::GetStream> {
         blobs::get(self, caller(&request).is(Role::Worker), request.into_inner()).await.map(Response::new)
+    }
+
+    async fn locate(&self, request: Request<v1::LocateRequest>) -> Reply<v1::Routes> {
+        blobs::locate(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn vouch(&self, request: Request<v1::VouchRequest>) -> Reply<v1::Nothing> {
+        blobs::vouch(self, request.into_inner()).await.map(|()| Response::new(NOTHING))
     }
 
     async fn submit(&self, request: Request<v1::Submission>) -> Reply<v1::Accepted> {

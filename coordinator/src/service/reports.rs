@@ -214,6 +214,7 @@ pub async fn describe(
             basis: 0,
             booking: Booking { resources: needs.resources, gpus, ..Default::default() },
             group_size: 0,
+            may_keep: false,
         };
         let assigner = engine.assigner(id).expect("the run is in memory");
         Ok((assigner.without_inputs(&start), assigner.detached_inputs(task.id)))

@@ -1,6 +1,7 @@
 //! A worker's stream: the handshake, then each message to the engine. Messages are converted here, and
 //! a sub-plan's map is parsed here, so the engine does neither.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 
 use fanwave_core::{AttemptId, Call, Grant, RunId};
@@ -11,10 +12,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Status, Streaming};
 
-use super::{Service, attempt_of};
+use super::{Service, task_of};
 use crate::Shared;
 use crate::access::Caller;
-use crate::convert::{self, Greeting, Note};
+use crate::convert::{self, Greeting, Note, Opening};
 use crate::engine::{ConnectionId, Engine, Message, Turnaway};
 
 pub type Orders = Pin<Box<dyn Stream<Item = Result<v1::ToWorker, Status>> + Send>>;
@@ -23,7 +24,12 @@ async fn next(stream: &mut Streaming<v1::FromWorker>) -> Result<Option<Said>, St
     Ok(stream.message().await?.ok_or_else(|| Status::unavailable("the stream ended"))?.message)
 }
 
-pub async fn serve(service: &Service, caller: Caller, mut stream: Streaming<v1::FromWorker>) -> Result<Orders, Status> {
+pub async fn serve(
+    service: &Service,
+    caller: Caller,
+    seen_at: Option<IpAddr>,
+    mut stream: Streaming<v1::FromWorker>,
+) -> Result<Orders, Status> {
     let Some(Said::Hello(hello)) = next(&mut stream).await? else { return Err(Malformed("first message").into()) };
     check_hello(&hello)?;
     let mut claims = Vec::new();
@@ -31,10 +37,21 @@ pub async fn serve(service: &Service, caller: Caller, mut stream: Streaming<v1::
         let Some(Said::Claim(claim)) = next(&mut stream).await? else { return Err(Malformed("claim").into()) };
         claims.push(claim);
     }
+    let mut holdings = Vec::new();
+    while holdings.len() < hello.holdings as usize {
+        let Some(Said::Holdings(page)) = next(&mut stream).await? else { return Err(Malformed("holdings").into()) };
+        holdings.push(page);
+    }
     let results = || claims.iter().filter_map(|claim| claim.result.as_ref());
     results().for_each(|result| hold(&service.0, &result.inline));
-    let is_slow = results().any(convert::has_sub_plan);
-    let greeting = converted(is_slow, move || convert::greeting(*hello, claims)).await?;
+    let is_slow = results().any(|result| convert::has_sub_plan(result) || !result.kept.is_empty());
+    let blobs = service.0.blobs.clone();
+    let convert = move || {
+        let mut greeting = convert::greeting(Opening { hello: *hello, claims, holdings, seen_at })?;
+        greeting.leave_out_stored(|blob| blobs.files.renew(blob));
+        Ok(greeting)
+    };
+    let greeting = converted(is_slow, convert).await?;
 
     let shared = service.0.clone();
     let (connection, outgoing) = shared.connections.open();
@@ -102,6 +119,8 @@ impl OpenConnection {
             Said::Remeasured(capacity) => {
                 Note::Remeasured(Box::new(convert::with_capacity(Default::default(), capacity)))
             }
+            Said::Holdings(page) => Note::Holds(convert::holdings(&page)?),
+            Said::TransferEnded(ended) => convert::transfer_ended(ended),
             Said::Goodbye(_) => Note::Goodbye,
             Said::Log(data) => {
                 self.service.0.connections.answer_log_query(self.connection, data);
@@ -156,8 +175,10 @@ pub async fn reserve(service: &Service, asked: v1::Reservation) -> Result<v1::Gr
     let spent = asked.spent.unwrap_or_default().into();
     let call = Call { spent, most: asked.call.unwrap_or_default().into(), can_be_capped: asked.can_be_capped };
     let reserve = move |engine: &mut Engine| {
-        attempt_of(engine, attempt)?;
-        Ok(engine.reserve_call(AttemptId(attempt.attempt), call).expect("it is running"))
+        task_of(engine, attempt)?;
+        engine
+            .reserve_call(AttemptId(attempt.attempt), call)
+            .ok_or_else(|| Status::permission_denied("it is no attempt"))
     };
     let (grant, records) = service.ask(reserve).await?;
     Ok(match grant {

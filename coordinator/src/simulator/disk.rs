@@ -1,6 +1,6 @@
 //! A store in memory. It keeps plans, lines and snapshots in the same bytes as the real one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fanwave_blobs::{Artifact, Digest};
@@ -30,6 +30,8 @@ pub struct Disk {
     workers: BTreeMap<Name, WorkerRecord>,
     cache: HashMap<ReuseKey, String>,
     pub credits: Credits,
+    /// The large blobs that it has been sent.
+    pub blobs: BTreeSet<Digest>,
 }
 
 fn latest_pages(earlier: Vec<Page>, changed: Vec<Page>) -> Vec<Page> {
@@ -123,7 +125,7 @@ impl ReuseStore for Disk {
         Some(Vec::new())
     }
 
-    fn has_all(&self, _: Artifact) -> bool {
-        true
+    fn absent(&self, artifact: Artifact) -> Option<Vec<Digest>> {
+        Some(artifact.own_blobs().filter(|&blob| blob.is_large() && !self.blobs.contains(&blob)).collect())
     }
 }

@@ -3,14 +3,17 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use fanwave_blobs::Digest;
 use fanwave_core::{
-    Config, Core, Event, Load, Record, Resolved, Run, RunId, RunOptions, RunState, TaskState, WorkerSpec,
+    AttemptId, Config, Core, Event, Load, Record, Resolved, Run, RunId, RunOptions, RunState, TaskState, Wish,
+    WorkerSpec,
 };
 use fanwave_plan::Micros;
 use fanwave_proto::v1;
 
 use super::disk::Disk;
 use super::network::Up;
+use super::oracle::Credits;
 use super::{Context, LEASE, plans};
 use crate::convert::{self, Note};
 use crate::engine::{ConnectionId, Engine, Message, Order, Output, Settings, StoreState};
@@ -39,6 +42,7 @@ pub struct Lab {
     disk: Disk,
     older_copy: Option<Disk>,
     full_until: Micros,
+    has_written: bool,
     process: Option<Process>,
 }
 
@@ -51,6 +55,7 @@ impl Lab {
             disk: Disk::default(),
             older_copy: None,
             full_until: Micros::ZERO,
+            has_written: false,
             process: None,
         }
     }
@@ -83,7 +88,10 @@ impl Lab {
         context.network.cut_all_to(self.index);
         context.oracle.forget_starts(&self.disk.credits, &copy.credits);
         context.oracle.saw_if(true, "stores put back");
+        // The large blobs are files, which stay.
+        let blobs = std::mem::take(&mut self.disk.blobs);
         self.disk = copy;
+        self.disk.blobs = blobs;
     }
 
     fn boot(&mut self, context: &mut Context) {
@@ -131,6 +139,7 @@ impl Lab {
         process.engine.set_time(context.now);
         if !process.unsynced.is_empty() && context.one_in(if context.is_stormy { 12 } else { 2 }) {
             context.oracle.saw_if(is_full, "writes to a full disk");
+            self.has_written = true;
             process.write(if is_full { 0 } else { process.unsynced.len() }, &mut self.disk, context);
             let error = is_full.then(|| "the disk is full".to_owned());
             process.engine.handle(Message::Stored(StoreState {
@@ -192,17 +201,24 @@ impl Lab {
         let Some(process) = &mut self.process else { return context.network.close(link) };
         process.engine.set_time(context.now);
         match message {
-            Up::Hello(hello, claims) => {
+            Up::Hello(opening) => {
                 if !context.network.is_open(link) || !process.links.insert(link) {
                     return;
                 }
-                let greeting = convert::greeting(v1::Hello::clone(hello), claims.clone()).unwrap();
+                let mut greeting = convert::greeting((**opening).clone()).unwrap();
+                greeting.leave_out_stored(|blob| self.disk.blobs.contains(&blob));
                 if process.engine.greet(link, greeting).is_err() {
                     context.network.close(link);
                 }
             }
             Up::Load => {
                 process.engine.handle(Message::Heard(link, Note::Load { load: Load::default(), warning: None }))
+            }
+            Up::Holds(holdings) => {
+                process.engine.handle(Message::Heard(link, Note::Holds(convert::holdings(holdings).unwrap())))
+            }
+            Up::TransferEnded(ended) => {
+                process.engine.handle(Message::Heard(link, convert::transfer_ended(ended.clone())))
             }
             Up::Result(result) => {
                 process.engine.handle(Message::Heard(link, Note::Result(Box::new(convert::returned(result).unwrap()))));
@@ -251,6 +267,60 @@ impl Lab {
     }
 }
 
+/// The calls about large blobs.
+impl Lab {
+    pub fn credits(&self) -> &Credits {
+        &self.disk.credits
+    }
+
+    pub fn take_has_written(&mut self) -> bool {
+        std::mem::take(&mut self.has_written)
+    }
+
+    pub fn has_blob(&self, blob: Digest) -> bool {
+        self.disk.blobs.contains(&blob)
+    }
+
+    /// Says whether there was room.
+    pub fn store_blob(&mut self, blob: Digest, context: &mut Context) -> bool {
+        if context.now < self.full_until && !self.has_blob(blob) {
+            return false;
+        }
+        self.disk.blobs.insert(blob);
+        if let Some(process) = &mut self.process {
+            process.engine.handle(Message::InStore(vec![blob]));
+            process.hand_on(&self.disk, context);
+        }
+        true
+    }
+
+    pub fn locate(
+        &mut self,
+        worker: &str,
+        id: AttemptId,
+        wish: Wish,
+        failed: &[String],
+        context: &mut Context,
+    ) -> Option<v1::Routes> {
+        let process = self.process.as_mut()?;
+        let core = process.engine.core();
+        core.fetcher(id).filter(|(own, _)| core.lab().id_of(worker) == Some(*own))?;
+        let routes = process.engine.locate(id, &[wish], failed, &[]);
+        process.hand_on(&self.disk, context);
+        routes
+    }
+
+    pub fn vouches(&self, pass: &v1::Pass, session: u64, worker: &str, blob: Digest) -> bool {
+        let request = v1::PeerRequest { name: worker.into(), secret: pass.secret.clone(), ..Default::default() };
+        let asked = v1::VouchRequest { name: pass.name.clone(), session, request: Some(request) };
+        self.process.as_ref().is_some_and(|process| process.engine.vouches(&asked, &[blob]))
+    }
+
+    pub fn is_lost(&mut self, blob: Digest) -> bool {
+        self.process.as_mut().is_some_and(|process| process.engine.want(&[blob]).is_some())
+    }
+}
+
 fn story_of(run: &Run, data: &RunData) -> impl PartialEq + std::fmt::Debug + use<> {
     let completed = run.tasks().filter(|task| task.state == TaskState::Completed);
     let mut completed: Vec<_> =
@@ -265,10 +335,10 @@ impl Process {
         for (changes, records) in self.unsynced.drain(..commits) {
             for change in changes {
                 if let Change::Line(id, line) = &change
-                    && let Some(task) = line.0.record.task()
+                    && line.0.record.task().is_some()
                 {
                     let run = self.engine.core().run(*id).expect("a run stays in memory until it is durable");
-                    context.oracle.stored(&mut disk.credits, *id, &run.plan()[task.unit].id, line);
+                    context.oracle.stored(&mut disk.credits, *id, run.plan(), line);
                     let is_inherited = matches!(&line.0.record, Record::Ended { placement, .. } if placement.attempt.0 < self.first_attempt);
                     context.oracle.saw_if(is_inherited, "attempts that outlived their coordinator");
                 }
@@ -310,6 +380,11 @@ impl Process {
             Order::Start(assigned) => {
                 let start = convert::claim(assigned.assignment.attempt.clone().expect("it has one"), 0);
                 assert!(!disk.credits.has_result_for(start.run, start.task), "no completed task runs again");
+                let is_irreversible = assigned.assignment.attempt.as_ref().is_some_and(|head| head.starts_once);
+                assert!(
+                    !is_irreversible || disk.credits.stands_behind(start.run, &assigned.assignment),
+                    "an irreversible unit starts only on safe outputs"
+                );
             }
             Order::Release(attempts) => {
                 let is_released = |change: &Change| {
@@ -323,7 +398,10 @@ impl Process {
                 let mut unsynced = self.unsynced.iter().flat_map(|(changes, _)| changes);
                 assert!(!unsynced.any(is_released), "a worker keeps a result until it is durable");
             }
-            Order::Welcome { .. } | Order::Stop(_) | Order::Ping => {}
+            Order::Unpin(blobs) => {
+                assert!(blobs.iter().all(|blob| disk.blobs.contains(blob)), "only what is stored is unpinned")
+            }
+            Order::Welcome { .. } | Order::Stop(_) | Order::Ping | Order::Prefetch(_) | Order::Transfer(..) => {}
         }
     }
 }

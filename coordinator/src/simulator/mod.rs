@@ -1,14 +1,17 @@
 //! A deterministic simulator around the real engine. A seed decides one or two labs, their runs, and a
 //! storm: crashes, lost writes, full disks, stores put back to an older copy, workers that change labs,
-//! links that break, stall and repeat, and clock jumps. Then the storm ends, and every run must end too.
+//! machines that are destroyed with their disks, firewalls, links that break, stall and repeat, and clock
+//! jumps. Then the storm ends, and every run must end too.
 //! `FANWAVE_SEEDS=0..10000` chooses the seeds.
 
 mod disk;
 mod lab;
 mod machine;
+mod moves;
 mod network;
 mod oracle;
 mod plans;
+mod shelf;
 
 use fanwave_plan::Micros;
 use fastrand::Rng;
@@ -47,10 +50,10 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let mut machines: Vec<Machine> =
-            (0..random.usize(2..5)).map(|index| Machine::new(index, 0, index == 0)).collect();
+            (0..random.usize(2..5)).map(|index| Machine::new(index, 0, index == 0, &mut random)).collect();
         let has_two_labs = random.u8(..3) == 0;
         if has_two_labs {
-            machines.push(Machine::new(machines.len(), 1, true));
+            machines.push(Machine::new(machines.len(), 1, true, &mut random));
         }
         // Chance and the clock keep attempt ids apart, and nothing may depend on that.
         let ids_collide = random.bool();
@@ -75,7 +78,11 @@ impl World {
             self.deliver(link);
         }
         self.machines.iter_mut().for_each(|machine| machine.step(&mut self.context));
+        self.move_blobs();
         self.labs.iter_mut().for_each(|lab| lab.step(&mut self.context));
+        if self.labs.iter_mut().any(Lab::take_has_written) {
+            self.assert_outputs_are_safe();
+        }
         self.context.network.drop_dead_links(|machine| self.machines[machine].link());
     }
 
@@ -115,6 +122,7 @@ impl World {
             54..58 => lab.copy_store(),
             58 => lab.put_back_older_store(context),
             59..67 if lab_count > 1 => machine.change_labs(context),
+            67..69 => machine.destroy(soon, context),
             _ => {}
         }
     }
@@ -142,12 +150,6 @@ fn simulate(seed: u64) -> Coverage {
     }
     world.labs.iter().for_each(|lab| lab.assert_store_holds_every_run(&mut world.context));
     world.context.oracle.into_coverage()
-}
-
-/// A worker claims a refused result again while its release waits for the store.
-#[test]
-fn a_released_result_is_not_adopted() {
-    simulate(93856);
 }
 
 #[test]

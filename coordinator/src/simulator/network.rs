@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use fanwave_plan::Micros;
 use fanwave_proto::v1;
 
+use crate::convert::Opening;
 use crate::engine::{ConnectionId, Order};
 
 pub fn name_of(machine: usize) -> String {
@@ -13,7 +14,9 @@ pub fn name_of(machine: usize) -> String {
 }
 
 pub enum Up {
-    Hello(Box<v1::Hello>, Vec<v1::Claim>),
+    Hello(Box<Opening>),
+    Holds(v1::Holdings),
+    TransferEnded(v1::TransferEnded),
     Load,
     Result(Box<v1::Result>),
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use fanwave_blobs::Digest;
 use fanwave_core::{AttemptId, Ending, Part, Record, RunId, TaskId};
+use fanwave_plan::{Plan, UnitId};
 use fanwave_proto::v1::assignment::Work;
 use fanwave_proto::v1::input::Kind;
 use fanwave_proto::{digest, v1};
@@ -14,7 +15,8 @@ use crate::convert;
 use crate::product::Results;
 use crate::stored::Line;
 
-/// One real run of a task on a machine. Its number is the size of all that it makes.
+/// One real run of a task on a machine. Its number is the size of all that it makes, or of a large blob, that
+/// much more than the least size of one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Execution(u64);
 
@@ -23,13 +25,21 @@ impl Execution {
         Digest { size: self.0, ..Digest::of(&self.0.to_le_bytes()) }
     }
 
+    pub fn large_digest(self) -> Digest {
+        Digest { size: Digest::LARGE_BYTES + self.0, ..self.digest() }
+    }
+
+    fn of(blob: Digest) -> Self {
+        Self(blob.size % Digest::LARGE_BYTES)
+    }
+
     fn behind(results: &Results) -> Self {
         match results {
             Results::SubPlan(sub_plan) => {
                 let map: serde_json::Value = serde_json::from_str(&sub_plan.map).unwrap();
                 Self(map["units"][0]["env"]["WRITTEN_BY"].as_str().unwrap().parse().unwrap())
             }
-            _ => Self(results.artifacts().next().expect("each task makes something").digest().size),
+            _ => Self::of(results.artifacts().next().expect("each task makes something").digest()),
         }
     }
 }
@@ -56,9 +66,36 @@ pub struct Credits {
     tasks: HashSet<(RunId, TaskId)>,
     results: HashSet<(RunId, Execution)>,
     starts: HashSet<(RunId, TaskId, AttemptId)>,
+    /// Each with the units that read it.
+    large_outputs: Vec<(RunId, Digest, Vec<UnitId>)>,
 }
 
 impl Credits {
+    /// Whether all that the assignment is given is the result of a completed task.
+    pub fn stands_behind(&self, run: RunId, assignment: &v1::Assignment) -> bool {
+        blobs_of(assignment).into_iter().all(|blob| self.results.contains(&(run, Execution::of(blob))))
+    }
+
+    fn large_outputs(&self, are_needed: bool) -> impl Iterator<Item = Digest> {
+        let is_needed = |run: RunId, readers: &[UnitId]| {
+            readers.is_empty()
+                || !readers.iter().all(|&reader| self.has_result_for(run, TaskId::new(reader, Part::Whole)))
+        };
+        self.large_outputs
+            .iter()
+            .filter(move |(run, _, readers)| is_needed(*run, readers) == are_needed)
+            .map(|(_, blob, _)| *blob)
+    }
+
+    /// The large outputs that are results, or that a unit has yet to make a result from.
+    pub fn needed_blobs(&self) -> impl Iterator<Item = Digest> {
+        self.large_outputs(true)
+    }
+
+    pub fn spared_blobs(&self) -> impl Iterator<Item = Digest> {
+        self.large_outputs(false)
+    }
+
     pub fn has_result_for(&self, run: RunId, task: TaskId) -> bool {
         self.tasks.contains(&(run, task))
     }
@@ -91,14 +128,20 @@ pub struct Oracle {
     coverage: Coverage,
 }
 
-fn inputs_of(assignment: &v1::Assignment) -> Vec<Execution> {
+/// Those that a worker fetches before it starts. A join reads none of its batches' outputs.
+pub fn large_inputs(assignment: &v1::Assignment) -> Vec<Digest> {
+    let is_join = matches!(assignment.work, Some(Work::Join(_)));
+    blobs_of(assignment).into_iter().filter(|blob| blob.is_large() && !is_join).collect()
+}
+
+fn blobs_of(assignment: &v1::Assignment) -> Vec<Digest> {
     let blob = |input: &v1::Input| match input.kind.as_ref().expect("it has a kind") {
         Kind::Staged(file) | Kind::ToCheck(file) => file.artifact.as_ref().expect("it has one").digest.clone(),
         Kind::Items(list) | Kind::FailedItems(list) => list.clone(),
         Kind::Batch(batch) => batch.stdout.clone(),
         other => unreachable!("no plan here has {other:?}"),
     };
-    assignment.inputs.iter().map(|input| Execution(digest::decode(&blob(input)).unwrap().size)).collect()
+    assignment.inputs.iter().map(|input| digest::decode(&blob(input)).unwrap()).collect()
 }
 
 impl Oracle {
@@ -118,7 +161,7 @@ impl Oracle {
             let earlier = self.begun_once.insert((claim.run, claim.task), claim.attempt);
             assert_eq!(earlier, None, "no irreversible unit starts twice");
         }
-        let mut inputs = inputs_of(assignment);
+        let mut inputs: Vec<_> = blobs_of(assignment).into_iter().map(Execution::of).collect();
         if let Some(Work::Command(command)) = &assignment.work {
             let env = &command.procedure.as_ref().expect("it has one").env;
             assert!(env.get("PIN").is_none_or(|pin| pin == worker), "a pinned unit runs on no other worker");
@@ -142,8 +185,8 @@ impl Oracle {
         self.begun_once.retain(|&(run, task), &mut attempt| !lost.contains(&(run, task, attempt)));
     }
 
-    /// Checks a line as it reaches the disk. `unit` is the id of its task's unit.
-    pub fn stored(&mut self, credits: &mut Credits, run: RunId, unit: &str, Line(entry, product): &Line) {
+    /// Checks a line as it reaches the disk.
+    pub fn stored(&mut self, credits: &mut Credits, run: RunId, plan: &Plan, Line(entry, product): &Line) {
         let (task, result, placement) = match &entry.record {
             Record::Started { task, placement } => {
                 credits.starts.insert((run, *task, placement.attempt));
@@ -159,7 +202,7 @@ impl Oracle {
         assert_eq!(results.to_yield(), *result, "the core and the store have the same result");
         let execution = Execution::behind(results);
         let facts = &self.executions[execution.0 as usize - 1];
-        assert_eq!(facts.unit, unit, "a result is one of its unit's");
+        assert_eq!(facts.unit, plan[task.unit].id, "a result is one of its unit's");
         if let Some(placement) = placement {
             let credited = (run, task, placement.attempt.0, placement.worker.as_str());
             assert_eq!(
@@ -174,6 +217,8 @@ impl Oracle {
             assert!(facts.inputs.iter().all(stands), "no result is built on a discarded input");
         }
         credits.results.insert((run, execution));
+        let large = results.artifacts().map(|artifact| artifact.digest()).filter(|blob| blob.is_large());
+        credits.large_outputs.extend(large.map(|blob| (run, blob, plan.readers(task.unit).to_vec())));
         self.saw_if(true, "results");
         self.saw_if(placement.is_none(), "results from the cache");
         self.saw_if(results.sub_plan().is_some(), "sub-plans");

@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use dashmap::{DashMap, DashSet};
-use fanwave_blobs::{Artifact, Damaged, Digest, Receive, Source, Store};
+use fanwave_blobs::{Artifact, Damaged, Digest, Form, Pieces, Receive, Source, Store};
+
+use fanwave_proto::transfer::Rest;
 
 use super::{Library, Paths, Reserve};
 use crate::product::{ReuseKey, StoredProduct};
@@ -62,17 +64,35 @@ impl Blobs {
         }
     }
 
-    /// Takes the blobs from `from`, end to end. They are durable on return.
+    /// Takes whole blobs from `from`, end to end. They are durable on return.
     pub fn insert(&self, digests: &[Digest], from: &mut dyn BufRead) -> anyhow::Result<()> {
-        if !digests.is_empty() && self.reserve.is_spent() {
+        let blobs: Vec<Rest> = digests.iter().copied().map(Rest::whole).collect();
+        self.take(&blobs, from, |blob, from| self.files.insert(blob.digest, from))
+    }
+
+    /// Likewise, from an upload. `stored` hears of each large blob as soon as it is durable.
+    pub fn receive(&self, blobs: &[Rest], from: &mut dyn BufRead, stored: impl Fn(Digest)) -> anyhow::Result<()> {
+        self.take(blobs, from, |Rest { digest, offset }, from| {
+            self.files.receive(digest, offset, from).map(|()| stored(digest))
+        })
+    }
+
+    fn take(
+        &self,
+        blobs: &[Rest],
+        from: &mut dyn BufRead,
+        take_large: impl Fn(Rest, &mut dyn BufRead) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if !blobs.is_empty() && self.reserve.is_spent() {
             return Err(io::Error::from(io::ErrorKind::StorageFull).into());
         }
-        for group in digests.chunks(GROUP) {
+        for group in blobs.chunks(GROUP) {
             let mut small = Vec::new();
-            for &digest in group {
-                match digest.is_small() {
-                    true => small.push(Change::Blob(digest, digest.read(from)?.into())),
-                    false => self.files.insert(digest, from)?,
+            for &blob in group {
+                match blob.digest {
+                    digest if digest.is_small() => small.push(Change::Blob(digest, digest.read(from)?.into())),
+                    digest if digest.is_large() => take_large(blob, from)?,
+                    digest => self.files.insert(digest, from)?,
                 }
             }
             if !small.is_empty() {
@@ -82,10 +102,9 @@ impl Blobs {
         Ok(())
     }
 
-    /// Whether every blob of the artifact is here. The large ones are kept from the next sweep.
+    /// Whether every blob of the artifact is here.
     pub fn has_all(&self, artifact: Artifact) -> bool {
-        let is_here = |digest: Digest| if digest.is_small() { self.has(digest) } else { self.files.renew(digest) };
-        artifact.blobs(self).is_ok_and(|blobs| blobs.into_iter().all(is_here))
+        self.absent(artifact).is_some_and(|absent| absent.is_empty())
     }
 
     /// Reads a blob through, and removes it if it is damaged. Says whether it is sound.
@@ -119,12 +138,20 @@ impl ReuseStore for Blobs {
         self.library.writes(path).ok()
     }
 
-    fn has_all(&self, artifact: Artifact) -> bool {
-        self.has_all(artifact)
+    /// The files that are here are kept from the next sweep.
+    fn absent(&self, artifact: Artifact) -> Option<Vec<Digest>> {
+        let is_here = |digest: Digest| if digest.is_small() { self.has(digest) } else { self.files.renew(digest) };
+        let mut absent = artifact.blobs(self).ok()?;
+        absent.retain(|&digest| !is_here(digest));
+        absent.iter().all(|digest| digest.is_large()).then_some(absent)
     }
 }
 
 impl Source for Blobs {
+    fn pieces(&self, digest: Digest, form: Form) -> io::Result<Pieces> {
+        self.files.pieces(digest, form)
+    }
+
     fn has(&self, digest: Digest) -> bool {
         if digest.is_small() { self.small(digest).is_some() } else { self.files.has(digest) }
     }

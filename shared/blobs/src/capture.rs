@@ -9,8 +9,8 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::parcel::Held;
 use crate::{
-    Artifact, Boundary, Content, Digest, Entry, FileNode, Found, Kind, Listing, Manifest, Node, Parcel, Stamp, Stamps,
-    at, pack,
+    Artifact, Boundary, Content, Digest, Entry, FileNode, Found, Kind, Listing, Manifest, Node, Outline, Parcel, Stamp,
+    Stamps, at, pack,
 };
 
 /// Captures all of a file or folder of fanwave's own.
@@ -27,7 +27,7 @@ impl Listing {
             Kind::File => {
                 let file = ReadFile::read(&self.root, Digest::SMALL_BYTES, parcel)?;
                 let digest = match file.data {
-                    Data::Read(bytes) => parcel.add_found(bytes, || Held::File(self.root.clone())),
+                    Data::Read(bytes) => parcel.add_found(bytes, || Held::File(self.root.clone(), None)),
                     Data::Noted(digest) => digest,
                 };
                 Ok(Artifact::new(Content::file(digest, file.executable), Stamps::OfFile(file.stamp)))
@@ -81,9 +81,14 @@ impl ReadFile {
                 let mut bytes = vec![0; metadata.len() as usize];
                 file.read_exact(&mut bytes)?;
                 Data::Read(bytes)
+            } else if metadata.len() >= Digest::LARGE_BYTES {
+                let outline = Outline::of_file(&file, metadata.len())?;
+                let digest = outline.digest();
+                parcel.hold(digest, Held::File(path.into(), Some(outline)));
+                Data::Noted(digest)
             } else {
                 let digest = Digest::of_reader(file)?;
-                parcel.hold(digest, Held::File(path.into()));
+                parcel.hold(digest, Held::File(path.into(), None));
                 Data::Noted(digest)
             };
             Ok(Self { data, executable: metadata.permissions().mode() & 0o100 != 0, stamp: Stamp::of(&metadata) })

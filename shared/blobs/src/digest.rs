@@ -34,6 +34,9 @@ impl Digest {
     /// Blobs up to this size travel inside messages, and get no file of their own.
     pub const SMALL_BYTES: u64 = 16 << 10;
 
+    /// Blobs of at least this size travel in pieces, and between workers.
+    pub const LARGE_BYTES: u64 = 256 << 10;
+
     /// Every store has the empty blob.
     pub fn empty() -> Self {
         static EMPTY: LazyLock<Digest> = LazyLock::new(|| Digest::of(&[]));
@@ -52,6 +55,10 @@ impl Digest {
 
     pub fn is_small(self) -> bool {
         self.size <= Self::SMALL_BYTES
+    }
+
+    pub fn is_large(self) -> bool {
+        self.size >= Self::LARGE_BYTES
     }
 
     pub fn to_bytes(self) -> [u8; 40] {

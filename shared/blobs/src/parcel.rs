@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::{Digest, Receive, Source, at, pack, store};
+use crate::{Digest, Form, Outline, Pieces, Receive, Source, at, pack, store};
 
 /// Past this much in memory, a parcel notes where bytes are and reads them again when asked.
 const MEMORY_BYTES: u64 = 24 << 20;
@@ -14,7 +14,8 @@ const MEMORY_BYTES: u64 = 24 << 20;
 #[derive(Clone, Debug)]
 pub(crate) enum Held {
     Bytes(Bytes),
-    File(PathBuf),
+    /// A large one has its outline.
+    File(PathBuf, Option<Outline>),
     /// The members of a pack, each with whether it is executable.
     Pack(Vec<(PathBuf, bool)>),
 }
@@ -54,12 +55,12 @@ impl Parcel {
         self.blobs.keys().copied().collect()
     }
 
-    /// The blobs that are whole files.
-    pub fn files(&self) -> impl Iterator<Item = (Digest, &Path)> {
-        self.blobs.iter().filter_map(|(digest, held)| match held {
-            Held::File(path) => Some((*digest, path.as_path())),
-            _ => None,
-        })
+    /// The file that is the whole blob, if there is one, with the outline of a large one.
+    pub fn file(&self, digest: Digest) -> Option<(&Path, Option<&Outline>)> {
+        match self.blobs.get(&digest)? {
+            Held::File(path, outline) => Some((path, outline.as_ref())),
+            Held::Bytes(_) | Held::Pack(_) => None,
+        }
     }
 
     /// Takes out small blobs, up to `budget` bytes of them, to travel inside a message.
@@ -88,10 +89,19 @@ impl Source for Parcel {
         self.blobs.contains_key(&digest)
     }
 
+    fn pieces(&self, digest: Digest, _: Form) -> io::Result<Pieces> {
+        Ok(match self.file(digest) {
+            Some((path, outline)) => {
+                Pieces::of_file(digest, std::fs::File::open(path).map_err(at(path))?, outline.cloned())
+            }
+            None => Pieces::of_bytes(digest, self.bytes(digest)?.into()),
+        })
+    }
+
     fn read(&self, digests: &[Digest], receive: &mut Receive<'_>) -> io::Result<()> {
         digests.iter().try_for_each(|&digest| match self.blobs.get(&digest).ok_or_else(|| store::missing(digest))? {
             Held::Bytes(bytes) => receive(digest, &mut &bytes[..]),
-            Held::File(path) => {
+            Held::File(path, _) => {
                 let file = std::fs::File::open(path).map_err(at(path))?;
                 receive(digest, &mut BufReader::with_capacity(store::buffer_for(digest), file))
             }

@@ -1,18 +1,40 @@
 //! A folder of blobs, each in a file named by its digest.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use crate::streamed::Streamed;
-use crate::{Digest, Receive, Source, at};
+use crate::{Arrival, Arrivals, Caching, Digest, Form, Outline, Pieces, Receive, Source, SparseWriter, at};
 
 const INCOMING: &str = "incoming-";
+/// How many bytes of outlines are kept in memory. Each of the others takes a read of its blob to make again.
+const OUTLINE_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
+    arrivals: Arc<Arrivals>,
+    outlines: Arc<Mutex<Outlines>>,
+}
+
+#[derive(Debug, Default)]
+struct Outlines {
+    known: HashMap<Digest, Outline>,
+    bytes: usize,
+}
+
+impl Outlines {
+    fn add(&mut self, outline: Outline) {
+        if self.bytes > OUTLINE_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += size_of::<(Digest, Outline)>() + outline.as_bytes().len();
+        self.known.insert(outline.digest(), outline);
+    }
 }
 
 pub(crate) fn missing(digest: Digest) -> io::Error {
@@ -26,7 +48,11 @@ pub(crate) fn buffer_for(digest: Digest) -> usize {
 impl Store {
     /// The folder is made when the first blob is.
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self {
+            arrivals: Arc::new(Arrivals::new(root.join("arriving"), Caching::LetGo)),
+            outlines: Arc::default(),
+            root,
+        }
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
@@ -36,20 +62,47 @@ impl Store {
     /// Takes a blob from the front of `from`. It is checked and synced before it gets its name,
     /// so a crash or a full disk leaves nothing under that name.
     pub fn insert(&self, digest: Digest, from: &mut dyn BufRead) -> io::Result<()> {
-        let path = self.path(digest);
-        let shard = path.parent().expect("a blob is in a shard");
-        let write = |from: &mut dyn BufRead| {
-            if !shard.exists() {
-                fs::create_dir_all(shard)?;
-                File::open(&self.root)?.sync_all()?;
-            }
-            let file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(shard)?;
-            digest.copy(from, &mut Streamed::new(file.as_file(), digest))?;
-            file.as_file().sync_data()?;
-            file.persist(&path)?;
-            File::open(shard)?.sync_all()
+        let mut write = || {
+            let file = tempfile::Builder::new().prefix(INCOMING).tempfile_in(self.make_shard(digest)?)?;
+            digest.copy(from, &mut SparseWriter::new(file.as_file()))?;
+            self.name(digest, file.as_file(), file.path())
         };
-        write(from).map_err(at(&self.root))
+        write().map_err(at(&self.root))
+    }
+
+    /// What has come of a large blob so far.
+    pub fn arrival(&self, digest: Digest) -> Arc<Arrival> {
+        self.arrivals.of(digest)
+    }
+
+    /// Like [`Store::insert`], for a large blob that comes as [`Arrival::receive`] takes it.
+    pub fn receive(&self, digest: Digest, offset: u64, from: &mut dyn BufRead) -> io::Result<()> {
+        let arrival = self.arrival(digest);
+        arrival.receive(offset, from)?;
+        let outline = arrival.place(|file, path| self.name(digest, file, path)).map_err(at(&self.root))?;
+        self.outlines().add(outline);
+        Ok(())
+    }
+
+    fn make_shard(&self, digest: Digest) -> io::Result<PathBuf> {
+        let shard = self.path(digest).parent().expect("a blob is in a shard").to_owned();
+        if !shard.exists() {
+            fs::create_dir_all(&shard)?;
+            File::open(&self.root)?.sync_all()?;
+        }
+        Ok(shard)
+    }
+
+    /// Makes a file that has been checked the blob's, durably.
+    fn name(&self, digest: Digest, file: &File, path: &Path) -> io::Result<()> {
+        let shard = self.make_shard(digest)?;
+        file.sync_data()?;
+        fs::rename(path, self.path(digest))?;
+        File::open(shard)?.sync_all()
+    }
+
+    fn outlines(&self) -> MutexGuard<'_, Outlines> {
+        self.outlines.lock().expect("no holder panics")
     }
 
     /// Whether the blob is there. If so it counts as new, which keeps a sweep from taking it.
@@ -75,12 +128,10 @@ impl Store {
         })
     }
 
-    fn open(path: &Path, digest: Digest) -> io::Result<BufReader<Streamed<File>>> {
-        match File::open(path) {
-            Ok(file) => Ok(BufReader::with_capacity(buffer_for(digest), Streamed::new(file, digest))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(missing(digest)),
-            Err(error) => Err(at(path)(error)),
-        }
+    fn open(&self, digest: Digest) -> io::Result<File> {
+        let path = self.path(digest);
+        File::open(&path)
+            .map_err(|error| if error.kind() == io::ErrorKind::NotFound { missing(digest) } else { at(&path)(error) })
     }
 }
 
@@ -90,6 +141,20 @@ impl Source for Store {
     }
 
     fn read(&self, digests: &[Digest], receive: &mut Receive<'_>) -> io::Result<()> {
-        digests.iter().try_for_each(|&digest| receive(digest, &mut Self::open(&self.path(digest), digest)?))
+        digests.iter().try_for_each(|&digest| {
+            receive(
+                digest,
+                &mut BufReader::with_capacity(buffer_for(digest), Streamed::new(self.open(digest)?, digest)),
+            )
+        })
+    }
+
+    fn pieces(&self, digest: Digest, form: Form) -> io::Result<Pieces> {
+        let mut outline = self.outlines().known.get(&digest).cloned();
+        if outline.is_none() && form == Form::Outlined {
+            outline = Pieces::of_file(digest, self.open(digest)?, None).outline()?;
+            outline.iter().for_each(|made| self.outlines().add(made.clone()));
+        }
+        Ok(Pieces::of_file(digest, self.open(digest)?, outline))
     }
 }

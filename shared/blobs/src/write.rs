@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{Digest, Layout, Source, Stamp, StoredFile, Thing, at, pack, paths};
+use crate::{Digest, Layout, Source, SparseWriter, Stamp, StoredFile, Thing, at, pack, paths, sparse};
 
 /// One file to make from a blob.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Target {
 
     /// Makes it a copy of another file, which shares its blocks where the file system can do that.
     pub fn copy_from(&self, original: &mut File) -> io::Result<()> {
-        self.create(|file| io::copy(original, file).map(drop))
+        self.create(|file| sparse::copy(original, file))
     }
 }
 
@@ -114,7 +114,7 @@ pub fn create_file(path: &Path, executable: bool) -> io::Result<File> {
 fn write_targets(digest: Digest, from: &mut dyn BufRead, targets: &[Target]) -> io::Result<()> {
     let is_pack = targets.iter().any(|target| target.member().is_some());
     if !digest.is_small() && !is_pack {
-        targets[0].create(|file| digest.copy(from, file))?;
+        targets[0].create(|file| digest.copy(from, &mut SparseWriter::new(file)))?;
         return targets[1..].iter().try_for_each(|other| other.copy_from(&mut File::open(&targets[0].path)?));
     }
     let bytes = digest.read(from)?;

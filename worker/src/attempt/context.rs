@@ -7,11 +7,14 @@ use std::time::Instant;
 
 use fanwave_blobs::{Layered, Parcel, Source};
 use fanwave_plan::Spend;
+use fanwave_proto::v1::Priority;
 
 use super::inputs::Inputs;
 use super::site::Site;
+use crate::cache::Supply;
 use crate::capacity::BookedGpu;
 use crate::control::Control;
+use crate::peers::Fetcher;
 use crate::system;
 use crate::task::{
     Assignment, Batch, FailureKind, Incomplete, Input, InputList, Phase, Phases, Report, Results, failed_by,
@@ -26,7 +29,8 @@ pub struct Attempt<'a> {
     site: &'a Site,
     assignment: Assignment,
     control: Arc<Control>,
-    coordinator: Coordinator,
+    coordinator: &'a Coordinator,
+    fetcher: Fetcher<'a>,
     gpus: Vec<BookedGpu>,
     start: Instant,
     oom_kills_at_start: i64,
@@ -40,7 +44,7 @@ impl<'a> Attempt<'a> {
         site: &'a Site,
         assignment: Assignment,
         control: Arc<Control>,
-        coordinator: Coordinator,
+        coordinator: &'a Coordinator,
         gpus: Vec<BookedGpu>,
     ) -> Self {
         Self {
@@ -48,6 +52,7 @@ impl<'a> Attempt<'a> {
             assignment,
             control,
             coordinator,
+            fetcher: Fetcher::new(site.dialer(), coordinator.store(), site.vault(), Priority::Urgent),
             gpus,
             start: Instant::now(),
             oom_kills_at_start: site.oom_kills(),
@@ -70,7 +75,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) fn coordinator(&self) -> &Coordinator {
-        &self.coordinator
+        self.coordinator
     }
 
     pub(super) fn gpus(&self) -> &[BookedGpu] {
@@ -101,6 +106,10 @@ impl<'a> Attempt<'a> {
         }
         sources.push(self.coordinator.store());
         work(Inputs::new(list, &Layered(sources), self.site.memo()))
+    }
+
+    pub(super) fn supply<'s>(&'s self, inputs: Inputs<'s>) -> Supply<'s> {
+        Supply { source: inputs.source(), lab: &self.fetcher, stop: self.control.stopped() }
     }
 
     /// Gives up if the attempt is stopped.

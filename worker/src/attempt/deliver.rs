@@ -1,16 +1,19 @@
 //! The last stage: storing an attempt's results and its log, and writing its report.
 
+use std::collections::HashSet;
 use std::io;
-use std::path::Path;
+
 use std::time::Duration;
 
 use bytes::Bytes;
 use fanwave_blobs::{Digest, Parcel, Source};
 use fanwave_proto::INLINE_BYTES;
 use fanwave_proto::transfer::Remote;
+use fanwave_proto::v1::Priority;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Attempt;
+use super::keep::Outputs;
 use crate::task::{FailureKind, Incomplete, MESSAGE_BYTES_KEPT, Report, Results, failed_by, shorten};
 
 /// The blobs of an attempt's results.
@@ -27,11 +30,11 @@ pub struct Collected {
     parcels: Parcels,
 }
 
-/// Results whose blobs have been stored, or will travel in the report.
+/// Results whose blobs have been stored or pinned, or will travel in the report.
 pub struct Delivered {
     results: Results,
     inline: Vec<Bytes>,
-    uploaded: Parcel,
+    kept: Vec<Digest>,
 }
 
 impl Parcels {
@@ -46,19 +49,27 @@ impl Collected {
     }
 }
 
-impl Delivered {
-    /// The uploaded files that are large enough to be worth caching.
-    pub fn large_files(&self) -> impl Iterator<Item = (Digest, &Path)> {
-        self.uploaded.files().filter(|(digest, _)| !digest.is_small())
-    }
-}
-
-pub fn deliver(attempt: &Attempt<'_>, collected: Collected) -> Result<Delivered, Incomplete> {
-    let Parcels { for_coordinator: mut uploaded, private } = collected.parcels;
-    let inline = uploaded.take_small(INLINE_BYTES);
+/// `outputs` is present for a job, whose outputs are files in its folder.
+pub fn deliver(
+    attempt: &Attempt<'_>,
+    collected: Collected,
+    outputs: Option<&Outputs<'_>>,
+) -> Result<Delivered, Incomplete> {
+    let Collected { results, parcels: Parcels { for_coordinator: mut parcel, private } } = collected;
+    let inline = parcel.take_small(INLINE_BYTES);
     keep_in_vault(attempt, &private).map_err(failed_by(FailureKind::BadOutput))?;
-    attempt.coordinator().store().upload(&uploaded, &uploaded.digests()).map_err(failed_by(FailureKind::BadOutput))?;
-    Ok(Delivered { results: collected.results, inline, uploaded })
+    let kept = outputs.map(|outputs| outputs.pin(&results, &parcel)).unwrap_or_default();
+    let is_kept: HashSet<&Digest> = kept.iter().collect();
+    let mut others = parcel.digests();
+    others.retain(|digest| !is_kept.contains(digest));
+    if !others.is_empty() {
+        let _flow = attempt.site().sending().begin(Priority::Urgent);
+        attempt.coordinator().store().upload(&parcel, &others).map_err(failed_by(FailureKind::BadOutput))?;
+    }
+    if let Some(outputs) = outputs {
+        outputs.cache_uploaded(&parcel, &others);
+    }
+    Ok(Delivered { results, inline, kept })
 }
 
 fn keep_in_vault(attempt: &Attempt<'_>, parcel: &Parcel) -> io::Result<()> {
@@ -68,7 +79,7 @@ fn keep_in_vault(attempt: &Attempt<'_>, parcel: &Parcel) -> io::Result<()> {
 
 pub fn conclude(attempt: &Attempt<'_>, ended: Result<Delivered, Incomplete>) -> Report {
     let mut report = match ended {
-        Ok(Delivered { results, inline, .. }) => Report { inline, ..attempt.report(Ok(results)) },
+        Ok(Delivered { results, inline, kept }) => Report { inline, kept, ..attempt.report(Ok(results)) },
         Err(incomplete) => attempt.report(Err(without_private_details(attempt, attempt.control().explain(incomplete)))),
     };
     let assignment = attempt.assignment();

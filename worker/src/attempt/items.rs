@@ -44,6 +44,11 @@ pub fn of_job(
         let all = find(job.procedure.item_source.as_ref(), staged, inputs, folders)?;
         return Ok(all.iter().map(Name::from).collect());
     }
+    of_batch(job, inputs)
+}
+
+/// Empty unless the job is a batch.
+pub fn of_batch(job: Job<'_>, inputs: Inputs<'_>) -> Result<Vec<Name>, Incomplete> {
     let all = inputs.items().map_err(failed_by(FailureKind::CouldNotStart))?;
     let batch = job.assignment.batch.clone();
     if batch.end > all.count() {

@@ -3,6 +3,7 @@
 use super::context::Attempt;
 use super::deliver::{Delivered, conclude, deliver};
 use super::environment::Step;
+use super::keep::Outputs;
 use super::stage::{StagedJob, Tree};
 use super::stdout::Stdout;
 use super::{collect, command, items, join, merge, model, sub_plan};
@@ -42,7 +43,7 @@ fn run_alone(attempt: &Attempt<'_>, folders: &Folders, launcher: &mut dyn Launch
             return finish(staged, ran, launcher);
         }
     };
-    deliver(attempt, collected)
+    deliver(attempt, collected, None)
 }
 
 fn stage<'a>(
@@ -74,12 +75,9 @@ fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut
         Ok(stdout) => collect::collect(&staged, &stdout, launcher),
         Err(incomplete) => Err(incomplete),
     };
-    let delivered = collected.and_then(|collected| deliver(attempt, collected));
-    let outputs_are_final = launcher.is_swept() && staged.procedure().cleanup.is_empty();
+    let outputs = Outputs::new(&staged, launcher.is_swept() && staged.procedure().cleanup.is_empty());
+    let delivered = collected.and_then(|collected| deliver(attempt, collected, Some(&outputs)));
     command::clean_up(&staged, launcher);
-    if outputs_are_final && let Ok(delivered) = &delivered {
-        delivered.large_files().for_each(|(digest, path)| staged.move_to_cache(digest, path));
-    }
     staged.release(launcher);
     delivered
 }

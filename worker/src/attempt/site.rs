@@ -1,6 +1,7 @@
 //! What all the attempts on a worker share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use fanwave_blobs::Store;
@@ -10,6 +11,7 @@ use super::memo::Memo;
 use crate::cache::Cache;
 use crate::capacity::BookedGpu;
 use crate::config::Config;
+use crate::peers::{Dialer, Traffic};
 use crate::process::Workspaces;
 use crate::runners::{Keys, Runners};
 use crate::staging::{Preference, Stager};
@@ -20,6 +22,7 @@ pub struct Site {
     unit_cache: PathBuf,
     workspaces: Workspaces,
     stager: Stager,
+    dialer: Arc<Dialer>,
     memo: Memo,
     runners: Runners,
     vault: Option<Store>,
@@ -28,13 +31,13 @@ pub struct Site {
 
 impl Site {
     /// Attempts will run in folders under `work`.
-    pub fn open(config: &Config, work: &Path) -> anyhow::Result<Self> {
-        let cache = Cache::open(config.state.join("inputs"), config.cache_bytes);
+    pub fn open(config: &Config, work: &Path, cache: Arc<Cache>, dialer: Arc<Dialer>) -> anyhow::Result<Self> {
         Ok(Self {
             name: config.name.clone(),
             unit_cache: config.unit_cache.clone(),
             workspaces: Workspaces::new(work, config.inherit.variables(&config.runners)),
             stager: Stager::new(cache, Preference::of_this_process()?),
+            dialer,
             memo: Memo::default(),
             runners: config.runners.clone(),
             vault: config.submitter_of.as_ref().map(|(_, vault)| vault.clone()),
@@ -48,6 +51,14 @@ impl Site {
 
     pub fn stager(&self) -> &Stager {
         &self.stager
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    pub fn sending(&self) -> &Traffic {
+        self.dialer.sending()
     }
 
     pub fn memo(&self) -> &Memo {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use fanwave_blobs::{Boundary, Digest, Layout, Thing, paths};
+use fanwave_blobs::{Boundary, Layout, Thing, paths};
 use fanwave_plan::{Micros, Name, names};
 use fanwave_proto::Malformed;
 
@@ -14,7 +14,7 @@ use super::context::Attempt;
 use super::environment::{Environment, SUB_PLAN};
 use super::inputs::{Inputs, StagedInput};
 use super::{items, parts};
-use crate::cache::Supply;
+
 use crate::process::{Folders, Launcher};
 use crate::runners::Keys;
 use crate::staging::{Part, StagedFiles, Wanted};
@@ -60,8 +60,8 @@ impl<'a> StagedJob<'a> {
         let stager = attempt.site().stager();
         let files = match job.brief() {
             // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
-            Some(_) => stager.stage_in_plain_view(wanted, folders.work(), supply(attempt, inputs)),
-            None => stager.stage(wanted, folders, launcher, supply(attempt, inputs)),
+            Some(_) => stager.stage_in_plain_view(wanted, folders.work(), attempt.supply(inputs)),
+            None => stager.stage(wanted, folders, launcher, attempt.supply(inputs)),
         };
         let files = files.map_err(&not_started)?;
         make_output_folders(job, !items.is_empty(), files.view()).map_err(&not_started)?;
@@ -175,10 +175,9 @@ impl<'a> StagedJob<'a> {
         failed(FailureKind::Timeout, format!("timed out after {timeout}"))
     }
 
-    /// Keeps an output for the units that will read it here. If that fails, they fetch it.
-    pub fn move_to_cache(&self, digest: Digest, path: &Path) {
-        let written = path.strip_prefix(self.view()).map_or(path.into(), |name| self.folders().work().join(name));
-        self.attempt.site().stager().cache().adopt(digest, &written).ok();
+    /// Where a file that is at `path` in the job's view really is.
+    pub fn real_path(&self, path: &Path) -> std::path::PathBuf {
+        path.strip_prefix(self.view()).map_or(path.into(), |name| self.folders().work().join(name))
     }
 
     pub fn release(self, launcher: &dyn Launcher) {
@@ -207,7 +206,7 @@ impl CheckedOut {
         let lay_out = |layout: Layout, root: &Path| {
             let shared = vec![Part::of(layout.filtered(|path| path.contains(&b'/')))];
             let wanted = Wanted { shared, own: layout.filtered(|path| !path.contains(&b'/')) };
-            objects = Some(attempt.site().stager().stage_in_plain_view(wanted, root, supply(attempt, inputs))?);
+            objects = Some(attempt.site().stager().stage_in_plain_view(wanted, root, attempt.supply(inputs))?);
             Ok(())
         };
         let worktree = Worktree::create(spec, inputs.list(), inputs.source(), folders, lay_out)?;
@@ -230,10 +229,6 @@ fn release(attempt: &Attempt<'_>, files: StagedFiles, launcher: &dyn Launcher) {
     if launcher.is_swept() {
         attempt.site().stager().release(files);
     }
-}
-
-fn supply<'a>(attempt: &'a Attempt<'_>, inputs: Inputs<'a>) -> Supply<'a> {
-    Supply { source: inputs.source(), stop: attempt.control().stopped() }
 }
 
 /// The files that the job is told about.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::SystemTime;
 
-use fanwave_blobs::{Digest, Target, at, pack};
+use fanwave_blobs::{Digest, Outline, Pieces, Target, at, pack};
 
 use super::shelf::Kept;
 
@@ -18,6 +18,8 @@ pub struct Blob {
     path: PathBuf,
     /// The file's time when its bytes were known to match. One that an earlier process left has none yet.
     sound_at: Mutex<Option<SystemTime>>,
+    /// For a large blob, once its bytes have been known to match.
+    outline: OnceLock<Outline>,
     /// For a pack.
     members: OnceLock<Vec<Range<usize>>>,
 }
@@ -25,13 +27,13 @@ pub struct Blob {
 impl Blob {
     /// A file that may have been damaged since it was written.
     pub(super) fn found(digest: Digest, path: PathBuf) -> Self {
-        Self { digest, path, sound_at: Mutex::default(), members: OnceLock::new() }
+        Self { digest, path, sound_at: Mutex::default(), outline: OnceLock::new(), members: OnceLock::new() }
     }
 
     /// A file that has just been checked.
-    pub(super) fn checked(digest: Digest, path: PathBuf) -> io::Result<Self> {
+    pub(super) fn checked(digest: Digest, path: PathBuf, outline: Option<Outline>) -> io::Result<Self> {
         let sound_at = Mutex::new(Some(path.metadata()?.modified()?));
-        Ok(Self { sound_at, ..Self::found(digest, path) })
+        Ok(Self { sound_at, outline: outline.map(OnceLock::from).unwrap_or_default(), ..Self::found(digest, path) })
     }
 
     pub fn digest(&self) -> Digest {
@@ -49,12 +51,29 @@ impl Blob {
     pub fn is_intact(&self) -> bool {
         let mut sound_at = self.sound_at();
         let Some(file) = self.path.metadata().ok().filter(|file| file.len() == self.digest.size) else { return false };
-        if sound_at.is_none()
-            && File::open(&self.path).and_then(Digest::of_reader).is_ok_and(|found| found == self.digest)
-        {
+        if sound_at.is_none() && self.read_through().is_ok_and(|found| found == self.digest) {
             *sound_at = file.modified().ok();
         }
         sound_at.is_some() && *sound_at == file.modified().ok()
+    }
+
+    fn read_through(&self) -> io::Result<Digest> {
+        let file = File::open(&self.path)?;
+        if !self.digest.is_large() {
+            return Digest::of_reader(file);
+        }
+        let outline = Outline::of_file(&file, self.digest.size)?.proven_for(self.digest)?;
+        Ok(self.outline.get_or_init(|| outline).digest())
+    }
+
+    /// Has the next check read it through.
+    pub fn doubt(&self) {
+        *self.sound_at() = None;
+    }
+
+    /// For a large blob.
+    pub fn pieces(&self) -> io::Result<Pieces> {
+        Ok(Pieces::of_file(self.digest, File::open(&self.path).map_err(at(&self.path))?, self.outline.get().cloned()))
     }
 
     /// Makes a target from a copy of its bytes, or of those of one of its members.

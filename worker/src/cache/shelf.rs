@@ -94,6 +94,8 @@ pub struct Shelf {
     limit_bytes: u64,
     contents: Mutex<Contents>,
     arrived: Condvar,
+    /// Hears of each thing that is evicted or thrown out.
+    on_removal: Box<dyn Fn(Key) + Send + Sync>,
 }
 
 /// The keys whose things its holder must make. When it is dropped, others may claim those that are still missing.
@@ -126,7 +128,16 @@ fn downcast<T: Kept>(kept: Arc<dyn Kept>) -> Arc<T> {
 
 impl Shelf {
     pub fn new(limit_bytes: u64) -> Self {
-        Self { limit_bytes, contents: Mutex::default(), arrived: Condvar::new() }
+        Self { limit_bytes, contents: Mutex::default(), arrived: Condvar::new(), on_removal: Box::new(drop) }
+    }
+
+    pub fn telling(self, on_removal: impl Fn(Key) + Send + Sync + 'static) -> Self {
+        Self { on_removal: Box::new(on_removal), ..self }
+    }
+
+    /// Whether somebody has claimed it, and is making it.
+    pub fn is_arriving(&self, key: Key) -> bool {
+        matches!(self.contents().states.get(&key), Some(State::Arriving))
     }
 
     pub fn limit_bytes(&self) -> u64 {
@@ -187,6 +198,7 @@ impl Shelf {
         let is_the_one = |kept: &Arc<dyn Kept>| std::ptr::addr_eq(Arc::as_ptr(kept), Arc::as_ptr(damaged));
         if matches!(contents.states.get(&key), Some(State::Here { kept, .. }) if is_the_one(kept)) {
             contents.remove(key);
+            (self.on_removal)(key);
             drop(contents);
             damaged.remove_files();
         }
@@ -216,6 +228,7 @@ impl Shelf {
             && let Some((used, key)) = contents.next_unheld(from)
         {
             evicted.extend(contents.remove(key));
+            (self.on_removal)(key);
             from = used;
             if matches!(key, Key::Layer(_)) {
                 break;

@@ -50,8 +50,8 @@ impl Connection {
         Self { address, open: None, dials: 0, pause: FIRST_PAUSE, next_dial: Instant::now(), patience: PATIENCE }
     }
 
-    /// Opens the stream with a hello, whose counts are filled in here, and its claims.
-    pub fn dial(&mut self, hello: v1::Hello, claims: Vec<v1::Claim>) {
+    /// Opens the stream with a hello, whose counts are filled in here, its claims and its holdings.
+    pub fn dial(&mut self, hello: v1::Hello, claims: Vec<v1::Claim>, holdings: Vec<v1::Holdings>) {
         self.dials += 1;
         let (outbox, messages) = mpsc::unbounded_channel();
         let mut client = self.address.client();
@@ -59,8 +59,14 @@ impl Connection {
             async move { client.work(UnboundedReceiverStream::new(messages)).await.map(tonic::Response::into_inner) };
         let inbox = Box::pin(stream::once(call).try_flatten());
         self.open = Some(OpenStream { outbox, inbox, is_welcomed: false, heard_at: system::uptime() });
-        self.send(Message::Hello(Box::new(v1::Hello { dial: self.dials, claims: claims.len() as u32, ..hello })));
+        self.send(Message::Hello(Box::new(v1::Hello {
+            dial: self.dials,
+            claims: claims.len() as u32,
+            holdings: holdings.len() as u32,
+            ..hello
+        })));
         claims.into_iter().for_each(|claim| self.send(Message::Claim(claim)));
+        holdings.into_iter().for_each(|page| self.send(Message::Holdings(page)));
     }
 
     /// What is not delivered is said again in the next hello.

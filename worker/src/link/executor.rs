@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fanwave_blobs::{Digest, Parcel, capture};
+use fanwave_blobs::Digest;
 use fanwave_proto::transfer::Remote;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
@@ -30,7 +30,7 @@ pub struct Executor {
 }
 
 /// What a thread needs to run attempts and report them.
-struct Starter {
+pub struct Starter {
     site: Site,
     /// A connection of its own, so that a large transfer never delays a heartbeat.
     remote: Remote,
@@ -39,12 +39,21 @@ struct Starter {
 }
 
 impl Starter {
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// As an attempt, a prefetch or a transfer sees it.
+    pub fn coordinator(&self, id: u64, control: &Control) -> Coordinator {
+        Coordinator::new(&self.remote, id, self.session, control.stopped().clone())
+    }
+
     fn run(&self, group: Vec<Accepted>) {
+        let coordinators: Vec<_> =
+            group.iter().map(|one| self.coordinator(one.assignment.attempt, &one.control)).collect();
         let mut attempts = Vec::new();
         let mut claims = Vec::new();
-        for Accepted { assignment, control, gpus } in group {
-            let coordinator =
-                Coordinator::new(&self.remote, assignment.attempt, self.session, control.stopped().clone());
+        for (Accepted { assignment, control, gpus }, coordinator) in group.into_iter().zip(&coordinators) {
             attempts.push(Attempt::new(&self.site, assignment, control, coordinator, gpus.devices().into()));
             claims.push(gpus);
         }
@@ -101,20 +110,21 @@ impl Executor {
 
     /// Sends the coordinator a blob again, if the cache has it.
     pub fn resupply(&self, wanted: Digest) {
-        let Some(cached) = self.site().stager().cache().find(wanted) else { return };
-        let remote = Remote { patience: Duration::ZERO, ..self.starter.remote.clone() };
-        self.threads.spawn_blocking(move || {
-            let mut parcel = Parcel::default();
-            if let Err(error) = capture(cached.path(), &mut parcel).and_then(|_| remote.upload(&parcel, &[wanted])) {
+        self.on_a_thread(move |starter| {
+            let (cache, remote) =
+                (starter.site.stager().cache(), Remote { patience: Duration::ZERO, ..starter.remote.clone() });
+            if cache.find(wanted).is_some()
+                && let Err(error) = remote.upload(cache, &[wanted])
+            {
                 tracing::warn!("could not send blob {wanted} again: {error}");
             }
         });
     }
 
-    /// Does a chore that may take a while.
-    pub fn in_background(&self, chore: impl FnOnce(&Site) + Send + 'static) {
+    /// Does what may take a while.
+    pub fn on_a_thread(&self, work: impl FnOnce(&Starter) + Send + 'static) {
         let starter = self.starter.clone();
-        self.threads.spawn_blocking(move || chore(&starter.site));
+        self.threads.spawn_blocking(move || work(&starter));
     }
 
     /// Waits for every thread, and returns the reports that have not been taken.

@@ -70,5 +70,6 @@ pub fn write_load(load: Load) -> v1::Load {
         paused: load.paused.map(|why| shorten(why, MESSAGE_BYTES_KEPT)),
         open_for_micros: load.open_for.map(|left| left.as_micros() as u64),
         warning: load.warning.map(|warning| shorten(warning, MESSAGE_BYTES_KEPT)),
+        is_leaving: false,
     }
 }

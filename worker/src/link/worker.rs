@@ -1,9 +1,10 @@
 //! The main loop: what the worker does on each message, each report and each tick.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use fanwave_plan::Resources;
+use fanwave_plan::{Resources, size};
 use fanwave_proto::transfer::Remote;
 use fanwave_proto::v1::from_worker::Message;
 use fanwave_proto::v1::to_worker::Message as Order;
@@ -17,15 +18,22 @@ use super::executor::{Accepted, Executor};
 use super::hello::{self, write_capacity, write_load};
 use super::home::Home;
 use super::monitor::{Chores, Monitor, TICK};
+use super::sharing::Sharing;
+use super::transfers::Transfers;
 use crate::attempt::Site;
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::control::Stop;
 use crate::ledger::Ledger;
+use crate::peers::Dialer;
 use crate::suspect::SuspectFile;
 use crate::system::{self, Processes};
 use crate::task::{FailureKind, Incomplete, Report, failed};
 use crate::variables::surroundings;
 use crate::wire::{self, Header};
+
+/// A worker that is leaving gives up on handing over its outputs after this many failures. They stay on its disk.
+const HANDOVER_TRIES: usize = 3;
 
 /// Becomes true when the coordinator first welcomes the worker.
 pub type Joined = watch::Receiver<bool>;
@@ -57,6 +65,8 @@ pub struct Worker {
     ledger: Ledger,
     executor: Executor,
     monitor: Monitor,
+    sharing: Sharing,
+    transfers: Transfers,
     /// The assignments of a group, until all have arrived.
     gathering: Vec<v1::Assignment>,
     status: Status,
@@ -68,7 +78,11 @@ impl Worker {
     /// Takes the state folder, which no other worker may be using. Call from async code.
     pub fn open(mut config: Config, address: Address) -> anyhow::Result<Self> {
         let home = Home::take(&mut config)?;
-        let site = Site::open(&config, home.work())?;
+        let lab = if let Address::Lab(ticket) = &address { ticket.fingerprint.to_string() } else { "embedded".into() };
+        let cache = Arc::new(Cache::open(&config.state, &lab, config.cache_bytes));
+        let dialer =
+            Arc::new(Dialer::new(config.name.clone(), home.session(), Remote::new(address.client(), Duration::ZERO)));
+        let site = Site::open(&config, home.work(), cache.clone(), dialer.clone())?;
         let hello = hello::fixed_part(&config, &home, surroundings(site.workspaces().inherited()))?;
         let mut ledger = Ledger::open(config.state.join("results"));
         let suspect = SuspectFile::within(&config.state);
@@ -86,6 +100,8 @@ impl Worker {
         Ok(Self {
             hello,
             paused: config.paused,
+            sharing: Sharing::new(cache, dialer, config.peer_listen, &address),
+            transfers: Transfers::new(),
             connection: Connection::new(address),
             ledger,
             executor: Executor::new(site, remote, home.session(), cores as usize),
@@ -111,6 +127,7 @@ impl Worker {
     pub async fn run(mut self, leave: CancellationToken) -> anyhow::Result<()> {
         let served = self.serve(&leave).await;
         self.stop_all();
+        self.transfers.stop_all();
         for report in self.executor.finish().await {
             self.ledger.finish(wire::write_report(report));
         }
@@ -124,6 +141,7 @@ impl Worker {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut told_to_leave = std::pin::pin!(leave.cancelled());
+        self.sharing.listen().await?;
         self.dial();
         while !self.has_left() {
             tokio::select! {
@@ -132,6 +150,8 @@ impl Worker {
                 () = &mut told_to_leave, if self.status == Status::Working => self.start_leaving(),
                 event = self.connection.next_event() => self.handle(event)?,
                 _ = ticks.tick() => self.tick(),
+                () = self.sharing.changed() => self.tell_holdings(),
+                ended = self.transfers.next_ended() => self.report_transfer(ended),
             }
         }
         Ok(())
@@ -152,8 +172,9 @@ impl Worker {
 
     fn dial(&mut self) {
         let capacity = Some(write_capacity(self.monitor.capacity()));
-        let hello = v1::Hello { capacity, load: Some(self.load()), ..self.hello.clone() };
-        self.connection.dial(hello, self.ledger.claims());
+        let hello =
+            v1::Hello { capacity, load: Some(self.load()), peer_address: self.sharing.address(), ..self.hello.clone() };
+        self.connection.dial(hello, self.ledger.claims(), self.sharing.take_all());
     }
 
     fn hang_up(&mut self, why: &str) {
@@ -161,6 +182,8 @@ impl Worker {
             tracing::warn!("no connection to the coordinator ({why}); dialling until there is one");
         }
         self.connection.hang_up();
+        self.transfers.stop_all();
+        self.sharing.follow_the_route();
         // The next hello claims none of them, so the coordinator takes them back.
         self.gathering.clear();
         self.ledger.save_results();
@@ -175,7 +198,15 @@ impl Worker {
                 tracing::info!("{} has joined the lab", self.hello.name);
             }
             Order::Start(assignment) => self.gather(*assignment),
+            Order::Prefetch(message) => {
+                if let Ok(assignment) = wire::read_assignment(*message) {
+                    self.transfers.prefetch(&self.executor, assignment);
+                }
+            }
+            Order::Transfer(order) => self.transfers.start(&self.executor, order),
+            Order::Unpin(stored) => self.sharing.unpin(&stored),
             Order::Stop(attempt) => {
+                self.transfers.stop(attempt);
                 if let Some(held) = self.ledger.get(attempt) {
                     held.control().request_stop(Stop::Asked);
                 }
@@ -230,7 +261,20 @@ impl Worker {
         Some(Accepted { assignment, control, gpus })
     }
 
+    fn tell_holdings(&self) {
+        self.sharing.take_untold().into_iter().for_each(|page| self.connection.send(Message::Holdings(page)));
+    }
+
+    fn report_transfer(&self, ended: v1::TransferEnded) {
+        if let Some(error) = &ended.error {
+            tracing::warn!("a transfer has failed: {error}");
+        }
+        self.tell_holdings();
+        self.connection.send(Message::TransferEnded(ended));
+    }
+
     fn report(&mut self, report: Report) {
+        self.tell_holdings();
         if let Some(result) = self.ledger.finish(wire::write_report(report)) {
             self.connection.send(Message::Result(result.clone()));
         }
@@ -272,7 +316,7 @@ impl Worker {
         } else if let Some(why) = &self.paused {
             load.paused = Some(why.clone());
         }
-        write_load(load)
+        v1::Load { is_leaving: self.status != Status::Working, ..write_load(load) }
     }
 
     fn heartbeat(&mut self, processes: Option<&Processes>) {
@@ -300,14 +344,13 @@ impl Worker {
         self.executor.site().refresh_oom_kills();
         let Chores { has_workspaces, has_wound_down, is_short_of_disk } = self.monitor.take_chores();
         if has_workspaces || is_short_of_disk {
-            self.executor.in_background(move |site| {
+            self.executor.on_a_thread(move |starter| {
+                let site = starter.site();
                 site.workspaces().close_long_idle();
                 if has_wound_down {
                     site.memo().clear();
                 }
-                if is_short_of_disk {
-                    site.stager().cache().shelf().trim(0);
-                }
+                site.stager().cache().tidy(is_short_of_disk);
             });
         }
     }
@@ -318,13 +361,18 @@ impl Worker {
 
     fn start_leaving(&mut self) {
         self.status = Status::Leaving;
+        self.transfers.forget_failures();
+        if let kept @ 1.. = self.sharing.kept_bytes() {
+            tracing::info!("{} is handing over {} of outputs before it leaves", self.hello.name, size(kept));
+        }
         self.connection.send(Message::Load(self.load()));
         self.stop_all();
     }
 
     /// Says goodbye once it holds nothing, and is done when the coordinator has hung up.
     fn has_left(&mut self) -> bool {
-        if self.status == Status::Leaving && self.ledger.is_empty() {
+        let has_handed_over = || self.sharing.kept_bytes() == 0 || self.transfers.failures_in_a_row() >= HANDOVER_TRIES;
+        if self.status == Status::Leaving && self.ledger.is_empty() && has_handed_over() {
             self.status = Status::SaidGoodbye;
             self.connection.send(Message::Goodbye(v1::Nothing {}));
         }

@@ -49,7 +49,7 @@ impl StagedFiles {
 }
 
 pub struct Stager {
-    cache: Cache,
+    cache: Arc<Cache>,
     preference: Preference,
     way: OnceLock<Way>,
     /// Of the parts that are not light, so that their layouts need not be worked out again.
@@ -57,12 +57,17 @@ pub struct Stager {
 }
 
 impl Stager {
-    pub fn new(cache: Cache, preference: Preference) -> Self {
+    pub fn new(cache: Arc<Cache>, preference: Preference) -> Self {
         Self { cache, preference, way: OnceLock::new(), weights: Mutex::default() }
     }
 
     pub fn cache(&self) -> &Cache {
         &self.cache
+    }
+
+    /// Whether this heavy part has been staged here before.
+    pub fn has_staged(&self, part: &Part<'_>) -> bool {
+        self.weights.lock().expect("no holder panics").contains_key(&part.key)
     }
 
     fn is_light(&self, weight: u64) -> bool {

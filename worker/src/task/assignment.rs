@@ -24,6 +24,8 @@ pub struct Assignment {
     /// Small blobs among the inputs.
     pub inline: Vec<Bytes>,
     pub private: Private,
+    /// Its large outputs may stay here when it reports.
+    pub may_keep: bool,
     pub work: Work,
 }
 

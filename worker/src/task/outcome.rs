@@ -17,6 +17,8 @@ pub struct Report {
     pub log: Digest,
     /// Small blobs that travel with it.
     pub inline: Vec<Bytes>,
+    /// Its blobs that are pinned in the cache.
+    pub kept: Vec<Digest>,
     /// Present if it had a model.
     pub spent: Option<Spend>,
     pub phases: Option<Phases>,
@@ -33,6 +35,7 @@ impl Report {
             took: Duration::ZERO,
             log: Digest::empty(),
             inline: Vec::new(),
+            kept: Vec::new(),
             spent: None,
             phases: None,
             notes: Vec::new(),

@@ -32,6 +32,7 @@ pub fn read_assignment(message: v1::Assignment) -> Result<Assignment, Malformed>
         booking: header.booking(),
         inputs: (!message.more_inputs).then_some(inputs),
         inline: message.inline,
+        may_keep: message.may_keep,
         private: message.private.map(private).unwrap_or_default(),
         work: work(message.work.ok_or(Malformed("kind of work"))?)?,
     })

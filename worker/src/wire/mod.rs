@@ -3,11 +3,13 @@
 mod assignment;
 mod calls;
 mod header;
+mod holdings;
 mod input;
 mod report;
 
 pub use assignment::{group_size, read_assignment};
 pub use calls::{Coordinator, Grant};
 pub use header::Header;
+pub use holdings::write_holdings;
 pub use input::read_input;
 pub use report::{fit, write_report};

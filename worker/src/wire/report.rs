@@ -37,6 +37,7 @@ pub fn write_report(report: Report) -> v1::Result {
         spent: report.spent.map(Into::into),
         phases,
         notes: report.notes,
+        kept: digest::encode_all(&report.kept),
     }
 }
 
@@ -62,6 +63,7 @@ pub fn fit(mut result: v1::Result, header: &Header) -> v1::Result {
         outcome: Some(write_incomplete(failed(FailureKind::BadOutput, why))),
         inline: inline_log.into_iter().collect(),
         notes: Vec::new(),
+        kept: Vec::new(),
         ..result
     }
 }

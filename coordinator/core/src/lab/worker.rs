@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
 use serde::{Deserialize, Serialize};
 
-use super::{Booking, Demand, Devices, GpuKind, Health, Shortage, Usage};
+use super::{Booking, Demand, Devices, GpuKind, Health, Network, Shortage, Usage};
 use crate::{AttemptId, QueueId, RunId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +94,8 @@ pub struct Load {
     pub paused: Option<String>,
     /// How long until its hours end.
     pub open_for: Option<Micros>,
+    /// It stops once it has handed over what it keeps.
+    pub is_leaving: bool,
 }
 
 /// What outlives the coordinator's process.
@@ -152,6 +154,7 @@ pub struct Worker {
     pub(crate) dial: u64,
     pub(crate) heard_at: Micros,
     pub(crate) load: Load,
+    pub(crate) network: Option<Network>,
     /// The lab's own first. Then total VRAM, cores and RAM.
     pub(crate) size: (bool, u64, u64, u64),
     pub(crate) rank: u32,
@@ -172,6 +175,7 @@ impl Worker {
             dial: 0,
             heard_at: now,
             load: Load::default(),
+            network: None,
             size: Default::default(),
             rank: 0,
             usage: Usage::default(),

@@ -19,6 +19,12 @@ pub(super) enum End {
 
 impl End {
     pub const UNSTARTED: Self = Self::Reported(Outcome::Declined, Spend::NOTHING);
+    pub const INTERRUPTED: Self = Self::Reported(Outcome::Interrupted, Spend::NOTHING);
+
+    /// Whether it says nothing of the task or its inputs.
+    pub fn is_no_doing_of_the_tasks(&self) -> bool {
+        matches!(self, Self::WorkerLost | Self::Reported(Outcome::Declined | Outcome::Interrupted, _))
+    }
 }
 
 impl Core {
@@ -46,10 +52,23 @@ impl Core {
         };
         let once = live.starts_once(task);
         let basis = live.basis(task);
-        let attempt = Attempt { run: live.id(), task, worker, started: self.now, basis, sent: !once, stopping: false };
+        let attempt = Attempt { sent: !once, ..Attempt::new(live.id(), task, worker, self.now, basis) };
         let number = held.attempts + 1;
-        let start =
-            Start { worker, attempt: id, run: live.id(), task, number, basis, booking: booking.clone(), group_size };
+        // What cannot be made again, or has been paid for, goes straight to the store.
+        let may_keep =
+            !once && booking.runner.is_none() && self.lab[worker].may_keep_outputs() && self.produced.has_room();
+        let start = Start {
+            worker,
+            attempt: id,
+            run: live.id(),
+            task,
+            number,
+            basis,
+            booking: booking.clone(),
+            group_size,
+            may_keep,
+        };
+        let was_prefetched = self.end_prefetch(start.run, task, Some(worker));
         self.track(run, id, attempt, booking);
         if once {
             self.record(run, self.now, Record::Started { task, placement });
@@ -57,6 +76,9 @@ impl Core {
         } else {
             self.live[run].start(task, placement);
             self.outbox.push(Effect::Start(start));
+        }
+        if was_prefetched {
+            self.prefetch_after(id);
         }
     }
 
@@ -80,6 +102,9 @@ impl Core {
     }
 
     pub(super) fn stop(&mut self, id: AttemptId) {
+        if self.produced.contains(id) {
+            return self.discard(id, End::INTERRUPTED);
+        }
         let Some(attempt) = self.running.get_mut(id) else { return };
         attempt.stopping = true;
         match attempt.sent {
@@ -96,6 +121,9 @@ impl Core {
     /// Takes a report from `worker`, which may be a repeat, or stale, or not its own to make.
     pub(super) fn accept(&mut self, worker: WorkerId, id: AttemptId, report: Report, at: Micros) {
         if let Some(attempt) = self.running.on(worker, id) {
+            if self.produced.contains(id) {
+                return;
+            }
             if attempt.task.part.runs_command() {
                 self.update_health(worker, attempt.run, attempt.task, &report);
             }
@@ -104,7 +132,10 @@ impl Core {
             let has_run_out =
                 self.lab[worker].spec().pool.is_some() && self.lab[worker].load.open_for == Some(Micros::ZERO);
             let is_lost = has_run_out && matches!(report.outcome, Outcome::Interrupted);
-            self.end(id, if is_lost { End::WorkerLost } else { End::Reported(report.outcome, report.spent) }, at);
+            let end = if is_lost { End::WorkerLost } else { End::Reported(report.outcome, report.spent) };
+            if !self.end_or_wait(id, end, report.kept, at) {
+                return;
+            }
         } else {
             self.unbook(worker, id);
             if let Some(claimed) = self.claimed.get_mut(&(id, worker)) {
@@ -124,15 +155,35 @@ impl Core {
 
     pub(super) fn end(&mut self, id: AttemptId, end: End, at: Micros) {
         let Some(attempt) = self.running.remove(id) else { return };
-        let booking = self.unbook(attempt.worker, id).unwrap_or_default();
         let run = self.position(attempt.run).expect("a run outlives its attempts");
-        self.live[run].queues_mut().note_unbooked(booking.resources.millicores);
+        self.give_back_booking(run, attempt.worker, id);
         let end = if attempt.sent { end } else { End::UNSTARTED };
         self.conclude(run, attempt.task, end, at);
     }
 
+    pub(super) fn give_back_booking(&mut self, run: usize, worker: WorkerId, id: AttemptId) {
+        let booking = self.unbook(worker, id).unwrap_or_default();
+        self.live[run].queues_mut().note_unbooked(booking.resources.millicores);
+    }
+
+    /// Gives up on an early task's attempt at once. It keeps its room on the worker until it has stopped.
+    pub(super) fn abandon(&mut self, id: AttemptId) {
+        let Some(Attempt { run, task, worker, .. }) = self.running.remove(id) else { return };
+        let run = self.position(run).expect("a run outlives its attempts");
+        let booked = self.lab[worker].attempts().find(|(booked, _)| *booked == id);
+        self.live[run].queues_mut().note_unbooked(booked.map_or(0, |(_, booking)| booking.resources.millicores));
+        self.live[run].forget_early_attempt(task);
+        self.outbox.push(Effect::Stop(worker, id));
+    }
+
     /// Records the end of a running task's attempt.
     pub(super) fn conclude(&mut self, run: usize, task: TaskId, end: End, at: Micros) {
+        if self.live[run].is_early(task) {
+            return self.live[run].forget_early_attempt(task);
+        }
+        if let Some(moves) = self.moves.tally.take((self.live[run].id(), task)) {
+            self.record(run, at, Record::Moved { unit: task.unit, moves });
+        }
         let mut placement =
             self.live[run].held_task(task).and_then(|task| task.placement.clone()).expect("the task is running");
         let outcome = match end {
@@ -202,7 +253,7 @@ impl Core {
         while let Some(task) = self.live[run].pop_unwanted() {
             let Some(TaskState::Running(id)) = self.live[run].state_of(task) else { continue };
             match self.running.get(id) {
-                Some(attempt) if self.lab[attempt.worker].is_connected() => self.stop(id),
+                Some(attempt) if self.lab[attempt.worker].is_connected() || self.produced.contains(id) => self.stop(id),
                 Some(_) => self.end(id, End::WorkerLost, self.now),
                 None => {}
             }

@@ -46,7 +46,8 @@ pub(super) fn choose_for_group(
             let (mut others, alone) = (others(MOST_SUBAGENTS), placer.choose(candidates, &ask)?);
             while !others.is_empty() {
                 let demand = Demand { needs: summed(&ask.demand.needs, others.len() + 1), ..ask.demand.clone() };
-                let together = Ask { demand: &demand, holders: ask.holders.clone(), ..ask };
+                let together =
+                    Ask { demand: &demand, holders: ask.holders.clone(), bytes_held: ask.bytes_held.clone(), ..ask };
                 if let Ok(choice) = placer.choose(&mut candidates.clone(), &together)
                     && !placer.lab[choice.worker].spec().has_slice_for(ask.demand.needs.gpu)
                 {

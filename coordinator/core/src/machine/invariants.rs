@@ -11,7 +11,8 @@ impl Core {
         for (id, attempt) in self.running.iter() {
             let run = &self.live[self.position(attempt.run).expect("an attempt's run is live")];
             assert_eq!(run.state_of(attempt.task), Some(TaskState::Running(id)), "an attempt's task runs");
-            assert!(self.lab[attempt.worker].attempts().any(|(booked, _)| booked == id), "an attempt is booked");
+            let is_booked = self.lab[attempt.worker].attempts().any(|(booked, _)| booked == id);
+            assert_ne!(is_booked, self.produced.contains(id), "an attempt is booked until it has reported");
         }
         for run in &self.live {
             self.assert_attempts(run);

@@ -8,8 +8,12 @@ use crate::{AttemptId, Claim, Effect, Hello, Load, Presence, Worker, WorkerId, W
 
 impl Core {
     pub(super) fn hello(&mut self, hello: Hello) -> Result<(), Refused> {
-        let Hello { spec, home, session, dial, load, claims } = hello;
+        let Hello { spec, home, session, dial, load, claims, network, holdings } = hello;
+        let is_back = self.lab.id_of(&spec.name).is_some_and(|known| self.lab[known].presence == Presence::Offline);
         let id = self.identify(&spec, home, session, dial)?;
+        if is_back {
+            self.last_return = Some(self.now);
+        }
         for offer in self.lab.on_offer.iter_mut().filter(|offer| offer.largest.pool == spec.pool) {
             offer.largest.surroundings = spec.surroundings;
         }
@@ -19,6 +23,7 @@ impl Core {
         worker.session = session;
         worker.dial = dial;
         worker.heard_at = self.now;
+        worker.network = network;
         worker.load = load;
         worker.presence = Presence::Joining;
         worker.record.home = home;
@@ -28,6 +33,8 @@ impl Core {
             worker.health = Default::default();
         }
         self.lab.changed();
+        self.forget_holdings_of(id);
+        self.holds_blobs(id, holdings);
         // An attempt is not held if the worker has something else under its id.
         let is_known = |claim: &&Claim| {
             let awaits_recovery = self.claimed.get(&(claim.attempt, id)).is_some_and(|known| known.is_of(claim));
@@ -89,7 +96,8 @@ impl Core {
         let worker = &mut self.lab[id];
         let before = std::mem::replace(&mut worker.load, load);
         worker.heard_at = self.now;
-        if before.paused != worker.load.paused {
+        if before.paused != worker.load.paused || before.is_leaving != worker.load.is_leaving {
+            self.produced.note_change();
             self.lab.changed();
         } else if before != worker.load {
             self.lab.gained_room(id);
@@ -108,6 +116,8 @@ impl Core {
     pub(super) fn disconnected(&mut self, id: WorkerId) {
         if self.lab[id].is_connected() {
             self.lab[id].presence = Presence::Silent;
+            self.forget_transfers_of(id);
+            self.want_what_it_keeps(id);
             self.lab.changed();
         }
     }
@@ -122,6 +132,7 @@ impl Core {
         worker.record.leased = false;
         worker.reservation = None;
         self.clear(id, |_| true, said_goodbye);
+        self.forget_holdings_of(id);
         match self.lab[id].spec().shared && self.lab[id].spec().pool.is_none() {
             true => self.remember(id),
             false => self.remove(id),
@@ -175,6 +186,7 @@ impl Core {
 
     pub(super) fn drain(&mut self, id: WorkerId, now: bool) {
         self.lab[id].record.drained = true;
+        self.produced.note_change();
         self.remember(id);
         let movable = |attempt: &AttemptId| {
             self.running

@@ -1,14 +1,19 @@
 //! The state machine's state, and the one function that every event comes in by.
 
 mod attempts;
+mod backups;
 mod blame;
 mod borrowing;
 mod ending;
 mod groups;
+mod holdings;
 mod invariants;
 mod membership;
 mod outbox;
+mod prefetch;
+mod produced;
 mod recovery;
+mod routing;
 mod running;
 mod schedule;
 mod why;
@@ -18,8 +23,11 @@ use std::collections::BTreeMap;
 use fanwave_plan::{Micros, UnitId};
 use foldhash::HashMap;
 
+pub use holdings::Whereabouts;
+pub use routing::{Direction, Fetcher, Wish};
 pub use running::Attempt;
 
+use crate::moves::Moves;
 use crate::{
     AttemptId, Call, Effect, Entry, Event, Grant, Lab, Record, Reuse, Run, RunId, RunState, TaskId, TaskState, Wait,
     WorkerId,
@@ -53,6 +61,8 @@ pub struct Core {
     config: Config,
     now: Micros,
     last_tick: Micros,
+    /// When a worker whose lease had ended last came back.
+    last_return: Option<Micros>,
     lab: Lab,
     /// Runs in progress, oldest first.
     live: Vec<Run>,
@@ -60,6 +70,9 @@ pub struct Core {
     running: running::Running,
     /// Attempts of an earlier boot that wait for their run's recovery.
     claimed: BTreeMap<(AttemptId, WorkerId), recovery::Claimed>,
+    produced: produced::Produced,
+    moves: Moves,
+    prefetches: prefetch::Prefetches,
     outbox: Outbox,
     passes: schedule::Passes,
 }
@@ -71,11 +84,15 @@ impl Core {
             config,
             now,
             last_tick: now,
+            last_return: None,
             lab: Lab::default(),
             live: Vec::new(),
             finished: HashMap::default(),
             running: running::Running::new(first_attempt),
             claimed: BTreeMap::new(),
+            produced: Default::default(),
+            moves: Moves::default(),
+            prefetches: Default::default(),
             outbox: Outbox::default(),
             passes: Default::default(),
         }
@@ -96,15 +113,28 @@ impl Core {
             Event::Heard(worker, load) => self.heard(worker, load),
             Event::Remeasured(worker, spec) => self.remeasured(worker, spec),
             Event::Finished(worker, attempt, report) => self.finished(worker, attempt, report),
+            Event::Holds(worker, holdings) => self.holds_blobs(worker, holdings),
+            Event::TransferEnded(worker, id, fault) => self.transfer_ended(worker, id, fault),
+            Event::InStore(blobs) => self.in_store(blobs),
             Event::Disconnected(worker) => self.disconnected(worker),
             Event::Left(worker) => self.left(worker),
             Event::Drain { worker, now } => self.drain(worker, now),
             Event::Resume(worker) => self.resume(worker),
             Event::Forget(worker) => self.forget(worker)?,
             Event::Synced(records) => self.synced(records),
-            Event::Tick => self.tick(),
+            Event::Tick => {
+                self.tick();
+                self.tend_moves();
+            }
         }
         Ok(())
+    }
+
+    fn tend_moves(&mut self) {
+        self.moves.reach.pass_time(self.now);
+        self.drop_needless_prefetches();
+        self.drop_ended_routes();
+        self.produced.note_change();
     }
 
     fn advance(&mut self, now: Micros) {

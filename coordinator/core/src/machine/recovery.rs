@@ -89,7 +89,10 @@ impl Core {
         }
         let claims = self.claimed.iter().filter(|(_, claimed)| claimed.claim.run == id);
         for key in claims.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.live[run].open_through(self.claimed[&key].claim.task);
+            // The claim may be built on a result that was safe, and whose end had not become durable.
+            self.settle_produced();
+            let Some(claimed) = self.claimed.get(&key) else { continue };
+            self.live[run].open_through(claimed.claim.task);
             self.admit_tasks(run);
             if self.live[run].awaits_lookups() {
                 // A result that was reused, and not yet durable, may be what the claim is built on.
@@ -149,7 +152,7 @@ impl Core {
             self.live[run].start(task, placement);
         }
         self.lab[worker].unbook(id);
-        let attempt = Attempt { run: claim.run, task, worker, started, basis, sent: true, stopping: false };
+        let attempt = Attempt::new(claim.run, task, worker, started, basis);
         self.track(run, id, attempt, claim.booking);
         if let Some(report) = claim.report {
             let ended = (started + report.took).min(self.now);

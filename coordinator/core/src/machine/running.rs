@@ -17,6 +17,14 @@ pub struct Attempt {
     pub(super) sent: bool,
     /// It has been told to stop, and is told again if its worker reconnects.
     pub(super) stopping: bool,
+    /// Its worker has been told to fetch for a task after it.
+    pub(super) has_prefetched: bool,
+}
+
+impl Attempt {
+    pub(super) fn new(run: RunId, task: TaskId, worker: WorkerId, started: Micros, basis: u64) -> Self {
+        Self { run, task, worker, started, basis, sent: true, stopping: false, has_prefetched: false }
+    }
 }
 
 pub(super) struct Running {

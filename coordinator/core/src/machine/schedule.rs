@@ -1,7 +1,7 @@
 //! A scheduling pass: which ready task is offered a place next, and what one that fits nowhere reserves.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use fanwave_plan::{Importance, Micros};
 
@@ -105,6 +105,7 @@ pub(super) fn ask_of<'a>(run: &'a Run, task: TaskId, demand: DemandId, heads: Op
         estimate: run.estimate(task),
         overdue: heads.is_some_and(|position| queues.get(position).is_overdue(lab)),
         holders: Default::default(),
+        bytes_held: Default::default(),
         only: None,
     }
 }
@@ -126,6 +127,7 @@ impl Core {
         self.advance(now);
         while std::mem::take(&mut self.passes.is_due) {
             self.lab.rank();
+            self.settle_produced();
             for run in (0..self.live.len()).rev() {
                 self.settle(run);
             }
@@ -157,6 +159,7 @@ impl Core {
             self.outbox.push(Effect::Sync);
             (0..self.live[run].queues().len()).for_each(|queue| self.unreserve(run, queue));
             let run = self.live.remove(run);
+            self.moves.tally.forget_run(run.id());
             self.finished.insert(run.id(), run);
         }
     }
@@ -292,6 +295,7 @@ impl Core {
         // Holders only break ties, and in a full lab one worker at a time has room.
         if candidates.maybe.ones().nth(1).is_some() {
             ask.holders = holders(live, task, &self.lab).collect();
+            ask.bytes_held = self.bytes_held(live, task);
         }
         let group = live.group_of(turn.entry());
         let choice = match group {
@@ -319,6 +323,7 @@ impl Core {
             run.queues_mut().count_overtaking(self.lab[choice.worker].rank as usize, choice.booking.resources);
         }
         let Some((key, grouping)) = group else {
+            let task = self.prefetched_in_place_of(run, turn.entry(), choice.worker);
             self.start(run, task, choice, 0);
             return Ok(());
         };
@@ -326,6 +331,15 @@ impl Core {
         self.start(run, task, choice.clone(), if others.is_empty() { 0 } else { 1 + others.len() as u32 });
         others.into_iter().for_each(|other| self.start_along(run, other, grouping, &choice));
         Ok(())
+    }
+
+    /// How much of the task's large inputs each worker has.
+    fn bytes_held(&self, run: &Run, task: TaskId) -> BTreeMap<WorkerId, u64> {
+        let mut held = BTreeMap::new();
+        for blob in run.large_inputs(task.unit) {
+            self.moves.copies.holders(blob).for_each(|(worker, _)| *held.entry(worker).or_default() += blob.size);
+        }
+        held
     }
 
     fn holds(&self, worker: WorkerId, holder: QueueId) -> bool {

@@ -95,6 +95,11 @@ impl Run {
             self.tasks.iter().filter(|task| task.state.is_open()).map(|task| (task.id, task.state)).collect();
         for (task, state) in open {
             match state {
+                _ if self.graph.waiting(task.unit) > 0 => {
+                    // It was made ready on outputs that were not safe.
+                    self.tasks.set_state(task, ADMISSION);
+                    self.block_again(task.unit);
+                }
                 TaskState::Running(_) if self.starts_once(task) => {}
                 TaskState::Ready(Wait::Approval) if task.part == Part::Finish => {}
                 TaskState::Running(_) => {
@@ -135,7 +140,7 @@ impl Run {
         own.into_iter().chain(outer).find(|&gate| self.holds.is_shut(gate))
     }
 
-    fn may_reuse(&self, task: TaskId) -> bool {
+    pub(super) fn may_reuse(&self, task: TaskId) -> bool {
         (self.options.reuse_all || self.plan[task.unit].settings.cache)
             && !self.plan.ancestors(task.unit).chain([task.unit]).any(|unit| self.options.redo.contains(&unit))
     }
@@ -144,7 +149,7 @@ impl Run {
         self.needs_approval(unit) && !self.holds.is_approved(unit)
     }
 
-    fn needs_approval(&self, unit: UnitId) -> bool {
+    pub(super) fn needs_approval(&self, unit: UnitId) -> bool {
         let unit = &self.plan[unit];
         unit.settings.irreversible || (self.options.by_a_model && unit.graft.is_none() && unit.acts_unchecked())
     }
@@ -248,6 +253,12 @@ impl Run {
             task: Reverse(task),
             demand,
         }
+    }
+
+    /// Whether the task waits for room with the same needs as `entry`, and is as pressing.
+    pub(crate) fn is_queued_like(&self, task: TaskId, entry: Queued) -> bool {
+        self.state_of(task) == Some(TaskState::Ready(Wait::Room))
+            && Queued { task: entry.task, ..self.queued(task, self.demand_of(task)) } == entry
     }
 
     /// About how often a batch has been halved.

@@ -79,6 +79,11 @@ impl Graph {
         }
     }
 
+    /// How many of its dependencies have not completed.
+    pub fn waiting(&self, unit: UnitId) -> u32 {
+        self.nodes[unit.index()].waiting
+    }
+
     pub fn inputs(&self, unit: UnitId) -> Mark {
         self.nodes[unit.index()].inputs
     }

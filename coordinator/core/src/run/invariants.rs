@@ -1,6 +1,6 @@
 //! What must be true of a run between any two events.
 
-use super::{Counts, Run, TaskState, UnitState, Wait};
+use super::{Counts, Run, TaskState, Wait};
 use crate::TaskId;
 
 impl Run {
@@ -17,8 +17,7 @@ impl Run {
             let unit = &self.plan[task.id.unit];
             let has_started = matches!(task.state, TaskState::Running(_) | TaskState::Completed | TaskState::Failed);
             if has_started || task.state.is_open() {
-                let is_done = |&dep| self.unit_state(dep) == UnitState::Completed;
-                assert!(unit.deps.iter().all(is_done), "{} waits for its dependencies", unit.id);
+                assert!(self.has_its_inputs(task.id.unit), "{} waits for its dependencies", unit.id);
             }
             if has_started {
                 assert_eq!(self.gate(task.id.unit), None, "{} waits for the invalidators", unit.id);

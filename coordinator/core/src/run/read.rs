@@ -307,7 +307,7 @@ impl Run {
             Part::Finish => self.sub_plans.results(task.unit),
             Part::Whole | Part::List | Part::Batch { .. } | Part::Join => self.items.inputs(task),
         };
-        self.graph.inputs(task.unit).and(within_unit).number()
+        self.inputs_of(task.unit).and(within_unit).number()
     }
 
     /// What a queued task asks for. Any other is taken to ask for what its unit does.
@@ -359,7 +359,7 @@ impl Run {
         let is_incomplete = |&unit: &UnitId| self.unit_state(unit) != UnitState::Completed;
         Some(match task.state {
             TaskState::Blocked if self.unit_state(unit) == UnitState::Blocked => {
-                Waiting::Dependencies(self.plan[unit].deps.iter().copied().filter(is_incomplete).take(NAMED).collect())
+                Waiting::Dependencies(self.incomplete_deps(unit).take(NAMED).collect())
             }
             TaskState::Blocked if task.id.part == Part::Finish => {
                 Waiting::Dependencies(self.children(unit).filter(is_incomplete).take(NAMED).collect())

@@ -94,7 +94,7 @@ fn a_lab_with_more_places_than_batches_wait_is_filled_by_the_longest_chain() {
         {"id": "first", "needs": {"minutes": 1}},
     ]));
     let first = story.start_of("first");
-    let report = Report { outcome: completed(), took: Default::default(), spent: Default::default() };
+    let report = Report::new(completed(), Default::default());
     story.core.handle(story.now, Event::Finished(first.worker, first.attempt, report)).unwrap();
     story.started();
     story.end("each:list", Outcome::Completed(Yield { fingerprint: 0, items: 2000 }));

@@ -1,6 +1,7 @@
 //! Tests of the core. Every step of each one checks the core's invariants.
 
 mod items;
+mod moves;
 mod order;
 mod placement;
 mod properties;

@@ -74,7 +74,7 @@ proptest! {
         while !story.running.is_empty() {
             let start = story.running.swap_remove(random.usize(..story.running.len()));
             story.now += Micros::from_secs(random.u64(..600));
-            story.tell(Event::Finished(start.worker, start.attempt, Report { spent: Default::default(), outcome: completed(), took: Micros::ZERO }));
+            story.tell(Event::Finished(start.worker, start.attempt, Report::new(completed(), Micros::ZERO)));
         }
         for run in runs {
             prop_assert_eq!(story.run(run).state(), RunState::Completed);

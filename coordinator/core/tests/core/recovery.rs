@@ -7,6 +7,7 @@ use crate::story::*;
 fn claim(start: &Start, fingerprint: Option<u64>) -> Claim {
     let report = fingerprint.map(|fingerprint| Report {
         spent: Default::default(),
+        kept: Vec::new(),
         outcome: Outcome::Completed(Yield { fingerprint, items: 0 }),
         took: Micros::ZERO,
     });
@@ -148,4 +149,24 @@ fn an_irreversible_start_that_an_older_store_lacks_is_adopted_and_not_repeated()
     story.join(worker("a", 2, 8), vec![claim(&ship, Some(1))]);
     assert!(story.started().is_empty());
     assert_eq!(story.run(run).state(), RunState::Completed);
+}
+
+#[test]
+fn a_result_that_is_claimed_again_while_its_release_waits_is_not_adopted() {
+    let mut before = Story::on([worker("a", 1, 8), worker("b", 2, 8)]);
+    let run = before.submit(many("u", 1, json!({})));
+    let held = || vec![claim(&before.start_of("u0"), Some(1))];
+    let restored = restarted(&before, run).run(run).clone();
+    let mut core = Core::new(Config::default(), AttemptId(1 << 40), Micros::ZERO);
+    before.remembered.iter().for_each(|record| core.restore_worker(record.clone()));
+    let mut story = Story::with(core);
+    story.disk_is_stuck = true;
+    story.join(worker("c", 1, 8), Vec::new());
+    story.join(worker("a", 1, 8), held());
+    story.core.restore_run(restored);
+    story.join(worker("a", 1, 8), held());
+    story.disk_is_stuck = false;
+    story.tell(Event::Synced(story.core.recorded()));
+    story.join(worker("b", 2, 8), Vec::new());
+    assert_eq!(story.started(), ["u0@a"]);
 }

@@ -57,6 +57,8 @@ pub struct Story {
     /// Started and not finished, oldest first.
     pub running: Vec<Start>,
     pub stopped: Vec<AttemptId>,
+    pub transfers: Vec<(WorkerId, AttemptId, Transfer)>,
+    pub prefetches: Vec<Start>,
     pub journal: Vec<(RunId, Entry)>,
     pub remembered: Vec<WorkerRecord>,
     /// While set, nothing becomes durable.
@@ -83,6 +85,8 @@ impl Story {
             journal,
             remembered,
             disk_is_stuck: false,
+            transfers: Vec::new(),
+            prefetches: Vec::new(),
             unseen,
             runs: 0,
             dials: 0,
@@ -91,7 +95,7 @@ impl Story {
 
     pub fn hello(&mut self, spec: WorkerSpec, claims: Vec<Claim>) -> Hello {
         self.dials += 1;
-        Hello { spec, home: 1, session: 1, dial: self.dials, load: Load::default(), claims }
+        Hello { spec, home: 1, session: 1, dial: self.dials, claims, ..Hello::default() }
     }
 
     pub fn join(&mut self, spec: WorkerSpec, claims: Vec<Claim>) {
@@ -132,7 +136,15 @@ impl Story {
                 Effect::Record(run, entry) => self.journal.push((run, entry)),
                 Effect::Remember(record) => self.remembered.push(record),
                 Effect::Sync => wants_sync = true,
-                Effect::Forget(_) | Effect::Release(..) | Effect::Disconnect(_) | Effect::LookUp(..) => {}
+                Effect::Transfer(worker, id, transfer) => self.transfers.push((worker, id, transfer)),
+                Effect::Prefetch(start) => self.prefetches.push(start),
+                Effect::Produced { .. }
+                | Effect::Discarded(..)
+                | Effect::Unpin(..)
+                | Effect::Forget(_)
+                | Effect::Release(..)
+                | Effect::Disconnect(_)
+                | Effect::LookUp(..) => {}
             }
         }
         if wants_sync && !self.disk_is_stuck {
@@ -166,13 +178,13 @@ impl Story {
     }
 
     pub fn end(&mut self, task: &str, outcome: Outcome) {
+        self.report(task, Report::new(outcome, Micros::ZERO));
+    }
+
+    pub fn report(&mut self, task: &str, report: Report) {
         let start = self.start_of(task);
         self.running.retain(|other| *other != start);
-        self.tell(Event::Finished(
-            start.worker,
-            start.attempt,
-            Report { outcome, took: Micros::ZERO, spent: Default::default() },
-        ));
+        self.tell(Event::Finished(start.worker, start.attempt, report));
     }
 
     pub fn complete(&mut self, task: &str) {

@@ -1,6 +1,6 @@
 //! An attempt's span, and those of its phases and its model call.
 
-use fanwave_core::{Ending, Lab, ModelUse, Part, Placement, Run, Setback, TaskId};
+use fanwave_core::{Ending, Lab, ModelUse, Move, Part, Placement, Run, Setback, TaskId};
 use fanwave_plan::{Micros, RunnerKind, Spend, cores};
 use fanwave_proto::v1;
 use opentelemetry::KeyValue;
@@ -8,6 +8,21 @@ use opentelemetry::trace::{Link, SpanKind, Status};
 use opentelemetry_sdk::trace::SpanData;
 
 use super::{Kind, LINKS, Tracer, context, ready_at};
+
+/// The attributes of a `stage` span. Its moves ran side by side.
+fn moved(moves: &[Move]) -> Vec<KeyValue> {
+    let Some(longest) = moves.iter().max_by_key(|moved| moved.took) else { return Vec::new() };
+    let all = Move { bytes: moves.iter().map(|moved| moved.bytes).sum(), ..longest.clone() };
+    let sources = moves.iter().map(|moved| moved.from.as_deref().unwrap_or("coordinator").to_owned().into());
+    vec![
+        KeyValue::new("fanwave.moved.bytes", all.bytes as i64),
+        KeyValue::new("fanwave.moved.bytes_per_second", all.bytes_per_second()),
+        KeyValue::new(
+            "fanwave.moved.from",
+            opentelemetry::Value::Array(opentelemetry::Array::String(sources.collect())),
+        ),
+    ]
+}
 
 impl Tracer {
     pub(super) fn attempt(
@@ -83,6 +98,7 @@ impl Tracer {
         task: TaskId,
         placement: &Placement,
         phases: v1::Phases,
+        moves: &[Move],
         at: Micros,
     ) -> Vec<SpanData> {
         let (attempt, mut start) = (placement.attempt.0, ready_at(run, task, placement));
@@ -101,7 +117,7 @@ impl Tracer {
                 name,
                 (kind.id(attempt), Kind::Attempt.id(attempt)),
                 (std::mem::replace(&mut start, end), end),
-                Vec::new(),
+                if matches!(kind, Kind::Stage) { moved(moves) } else { Vec::new() },
             ));
         }
         spans

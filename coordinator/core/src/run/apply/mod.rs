@@ -36,6 +36,7 @@ impl Run {
             }
             Record::ToJudge { unit } => self.graph.refer_to_judge(*unit, Mark::default()),
             Record::Reserved { attempt, allowance } => self.accounts.reserve(*attempt, *allowance),
+            Record::Moved { .. } => {}
             Record::Cancelled => self.stop(RunState::Cancelled),
             Record::Finished => {
                 let counts = self.counts();
@@ -77,13 +78,14 @@ impl Run {
             TaskState::Completed if task.part == Part::Whole => UnitState::InProgress,
             TaskState::Failed if is_last => UnitState::Failed,
             TaskState::Cancelled if is_last || is_judge => UnitState::Cancelled,
+            TaskState::Blocked if task.part == Part::Whole => UnitState::Blocked,
             TaskState::Ready(_) if matches!(task.part, Part::Whole | Part::List) => UnitState::Pending,
             TaskState::Running(_) if task.part != Part::List => UnitState::InProgress,
             _ => return None,
         })
     }
 
-    fn make_ready(&mut self, task: TaskId, at: Micros) {
+    pub(super) fn make_ready(&mut self, task: TaskId, at: Micros) {
         self.tasks.note_ready(task, at);
         self.set_task(task, TaskState::Ready(Wait::Admission));
     }
@@ -180,6 +182,7 @@ impl Run {
         let is_wanted = self.wants(task);
         self.tasks.note_ended(task, at);
         self.set_task(task, TaskState::Completed);
+        self.withdraw_offer(task);
         self.ranks.note_done(self.work_of(task));
         let mark = Mark::of(task, result.fingerprint);
         if let Part::Batch { .. } = task.part {
@@ -219,7 +222,9 @@ impl Run {
         }
         for &reader in plan.readers(unit) {
             if self.graph.satisfy(reader, result) {
-                self.open_unit(reader, at);
+                self.open_or_confirm(reader, at);
+            } else {
+                self.open_if_all_is_offered(reader, at);
             }
         }
     }

@@ -1,14 +1,21 @@
 //! Between the worker's messages and the core's types.
 
+mod moves;
+
+use std::net::IpAddr;
+
+use fanwave_blobs::Digest;
 use fanwave_core::{
-    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Hello, Load, Outcome, Part, Report,
-    RunId, Start, TaskId, WorkerSpec,
+    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Hello, Holding, Load, Outcome, Part,
+    Report, RunId, Start, TaskId, TransferFault, WorkerSpec,
 };
 use fanwave_plan::{Micros, UnitId};
 use fanwave_proto::v1::completed::Results as WireResults;
 use fanwave_proto::v1::failed::Kind;
 use fanwave_proto::v1::result::Outcome as Wire;
 use fanwave_proto::{Malformed, PROTOCOLS, digest, v1};
+
+pub use moves::{holdings, transfer};
 
 use crate::product::{Positional, Product, Results, StoredResults, SubPlanResults};
 
@@ -21,6 +28,26 @@ pub struct Greeting {
     pub version: String,
     pub protocol: u32,
     pub warning: Option<String>,
+    pub peer_address: Option<v1::PeerAddress>,
+}
+
+impl Greeting {
+    /// Leaves out of the claims' results the blobs that have reached the store since they were made.
+    pub fn leave_out_stored(&mut self, is_stored: impl Fn(Digest) -> bool) {
+        for result in self.claims.iter_mut().filter_map(|(_, result)| result.as_mut()) {
+            result.report.kept.retain(|&blob| !is_stored(blob));
+        }
+    }
+}
+
+/// The messages that a worker's stream opens with.
+#[derive(Clone)]
+pub struct Opening {
+    pub hello: v1::Hello,
+    pub claims: Vec<v1::Claim>,
+    pub holdings: Vec<v1::Holdings>,
+    /// Absent in an embedded lab.
+    pub seen_at: Option<IpAddr>,
 }
 
 /// What a worker says after its hello.
@@ -28,6 +55,8 @@ pub enum Note {
     Result(Box<Returned>),
     Load { load: Load, warning: Option<String> },
     Remeasured(Box<WorkerSpec>),
+    Holds(Vec<(Digest, Holding)>),
+    TransferEnded(AttemptId, Option<TransferFault>),
     Goodbye,
 }
 
@@ -52,7 +81,7 @@ pub fn with_capacity(spec: WorkerSpec, capacity: v1::Capacity) -> WorkerSpec {
 }
 
 /// This parses any sub-plan among the claims.
-pub fn greeting(hello: v1::Hello, claims: Vec<v1::Claim>) -> Result<Greeting, Malformed> {
+pub fn greeting(Opening { hello, claims, holdings: pages, seen_at }: Opening) -> Result<Greeting, Malformed> {
     let read = |held: v1::Claim| {
         let head = held.attempt.ok_or(Malformed("claim"))?;
         let result = held.result.as_ref().map(returned).transpose()?;
@@ -63,8 +92,12 @@ pub fn greeting(hello: v1::Hello, claims: Vec<v1::Claim>) -> Result<Greeting, Ma
     };
     let spec = spec(&hello);
     let mut now = hello.load.unwrap_or_default();
+    let (network, peer_address) =
+        seen_at.map(|seen_at| moves::network(seen_at, hello.peer_address)).transpose()?.unzip();
+    let holdings = pages.iter().map(holdings).collect::<Result<Vec<_>, _>>()?.concat();
     Ok(Greeting {
         warning: now.warning.take(),
+        peer_address: peer_address.flatten(),
         hello: Hello {
             spec,
             home: hello.home,
@@ -72,6 +105,8 @@ pub fn greeting(hello: v1::Hello, claims: Vec<v1::Claim>) -> Result<Greeting, Ma
             dial: hello.dial,
             load: load(now),
             claims: Vec::new(),
+            network,
+            holdings,
         },
         claims: claims.into_iter().map(read).collect::<Result<_, _>>()?,
         version: hello.version,
@@ -96,7 +131,13 @@ fn spec(hello: &v1::Hello) -> WorkerSpec {
 
 pub fn load(load: v1::Load) -> Load {
     let (outside, open_for) = (load.outside.unwrap_or_default().into(), load.open_for_micros.map(Micros));
-    Load { outside, outside_vram_bytes: load.outside_vram_bytes, paused: load.paused, open_for }
+    Load {
+        outside,
+        outside_vram_bytes: load.outside_vram_bytes,
+        paused: load.paused,
+        open_for,
+        is_leaving: load.is_leaving,
+    }
 }
 
 pub fn head(start: &Start) -> v1::Attempt {
@@ -157,6 +198,11 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
     }
 }
 
+pub fn transfer_ended(ended: v1::TransferEnded) -> Note {
+    let fault = ended.error.map(|message| TransferFault { message, is_disk_full: ended.is_disk_full });
+    Note::TransferEnded(AttemptId(ended.id), fault)
+}
+
 /// Whether [`returned`] has a map to parse.
 pub fn has_sub_plan(result: &v1::Result) -> bool {
     let Some(Wire::Completed(completed)) = &result.outcome else { return false };
@@ -182,7 +228,12 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
             Outcome::Unavailable { why: short.why.clone(), rest: Micros(short.for_micros), passes: short.passes }
         }
     };
-    let report = Report { outcome, took: Micros(result.took_micros), spent: result.spent.unwrap_or_default().into() };
+    let report = Report {
+        outcome,
+        took: Micros(result.took_micros),
+        spent: result.spent.unwrap_or_default().into(),
+        kept: digest::decode_all(&result.kept)?,
+    };
     let product = Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
     let product = product.map_results(|_| stored);
     Ok(Returned { attempt: AttemptId(result.attempt), report, product, phases: result.phases })

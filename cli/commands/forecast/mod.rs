@@ -1,12 +1,14 @@
 //! `forecast`: the real scheduler, in virtual time, on a described or a live lab.
 
+mod sources;
+
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use fanwave_coordinator::{Library, timings, views, with_capacity};
-use fanwave_core::{Estimates, Forecast, Gpu, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_core::{Estimates, Forecast, Gpu, Links, Run, RunId, RunOptions, WorkerSpec, look_ahead};
 use fanwave_plan::{
     CriticalPath, ItemGlob, Items, Micros, Needs, Plan, Resources, Runner, UnitType, bytes_from_gb, limits,
     millicores_from_cores, text,
@@ -128,7 +130,8 @@ pub async fn forecast(global: &Global, args: args::Forecast) -> anyhow::Result<(
     }
     let notes = [run.notes(), &notes].concat();
     look_ahead(&mut run, &lab);
-    print(&fanwave_core::forecast(run, &lab), notes, global.json)
+    let links = if embedded { Links::new(f64::INFINITY, []) } else { sources::weigh(&mut run, &dir, args.link_mbit) };
+    print(&fanwave_core::forecast_over(run, &lab, links), notes, global.json)
 }
 
 fn described(path: &Path) -> anyhow::Result<Vec<WorkerSpec>> {

@@ -1,0 +1,232 @@
+//! Which worker fetches a large blob from whom. Each goes to the source that is sending to the fewest
+//! others, and a worker is a source as soon as it has begun to fetch. Workers that want one blob at
+//! once thus form a chain, which takes hardly longer than a single transfer.
+
+use std::collections::BTreeMap;
+
+use fanwave_blobs::Digest;
+use fanwave_plan::Micros;
+
+use super::Core;
+use crate::moves::{Route, are_two};
+use crate::{AttemptId, Move, Node, RunId, TaskId, Transfer, WorkerId};
+
+/// A route is not given up for a better one before it is this old.
+const SETTLES_IN: Micros = Micros::from_secs(1);
+
+/// What may fetch blobs, and what it may fetch.
+#[derive(Clone, Copy)]
+pub enum Fetcher<'a> {
+    /// An attempt or a prefetch, which may have the task's inputs.
+    Task(RunId, TaskId),
+    Copy(&'a [Digest]),
+}
+
+/// A blob that a worker is entitled to, and asks for.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    pub blob: Digest,
+    pub is_stored: bool,
+    pub arrived: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Direction {
+    pub from: Node,
+    /// The worker must pin its copy.
+    pub keeps: bool,
+}
+
+/// The least is the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Source {
+    /// It is still getting the blob, and over a much slower link.
+    would_hold_up: bool,
+    other_receivers: usize,
+    needs_a_new_stream: bool,
+    is_arriving: bool,
+    node: Node,
+}
+
+impl Source {
+    fn is_ideal(self) -> bool {
+        !self.would_hold_up && self.other_receivers == 0
+    }
+}
+
+impl Core {
+    pub fn fetcher(&self, id: AttemptId) -> Option<(WorkerId, Fetcher<'_>)> {
+        if let Some(attempt) = self.running.get(id) {
+            return Some((attempt.worker, Fetcher::Task(attempt.run, attempt.task)));
+        }
+        if let Some((worker, Transfer::Copy { blobs, .. })) = self.moves.transfers.get(id) {
+            return Some((*worker, Fetcher::Copy(blobs)));
+        }
+        self.prefetches.get(id).map(|prefetch| (prefetch.worker, Fetcher::Task(prefetch.run, prefetch.task)))
+    }
+
+    /// `from` could not be reached, has stalled or has sent bad bytes.
+    pub fn note_peer_failed(&mut self, to: WorkerId, from: WorkerId) {
+        if self.lab[from].is_connected() {
+            self.moves.reach.note_failure(to, from, self.now);
+        } else {
+            self.note_peer_declined(to, from);
+        }
+    }
+
+    pub fn note_peer_declined(&mut self, to: WorkerId, from: WorkerId) {
+        self.moves.reach.note_declined(to, from, self.now);
+    }
+
+    /// Answers a fetcher that begins, or that asks again whether its sources still stand.
+    pub fn locate(&mut self, now: Micros, id: AttemptId, wishes: &[Wish]) -> Option<Vec<Direction>> {
+        self.advance(now);
+        let (to, _) = self.fetcher(id)?;
+        let mut previous = None;
+        let mut directions = Vec::new();
+        for &wish in wishes {
+            let route = self.route(id, to, wish, previous);
+            previous = Some(route.from);
+            self.moves.routes.insert(wish.blob, to, route);
+            if route.from == Node::Store && !wish.is_stored {
+                self.want(wish.blob);
+            }
+            directions.push(Direction { from: route.from, keeps: route.keeps });
+        }
+        self.note_fetching(id);
+        Some(directions)
+    }
+
+    /// `previous` is where the worker's blob before this one comes from.
+    fn route(&mut self, by: AttemptId, to: WorkerId, wish: Wish, previous: Option<Node>) -> Route {
+        let arrived = (wish.arrived, self.now);
+        let known = self.moves.routes.get(wish.blob, to).copied().filter(|known| known.by == by);
+        if let Some(known) = known.filter(|known| self.stands(known, to, wish)) {
+            return Route { arrived, ..known };
+        }
+        self.end_route(wish.blob, to, wish.arrived);
+        let as_before = previous.and_then(|node| self.source(node, to, wish)).filter(|source| source.is_ideal());
+        let from = as_before.or_else(|| self.sources(to, wish).min()).map_or(Node::Store, |source| source.node);
+        let is_copy = matches!(self.fetcher(by), Some((_, Fetcher::Copy(_))));
+        let keeps = !wish.is_stored && (is_copy || self.would_make_safe(to, wish.blob));
+        Route { from, by, keeps, since: self.now, offset: wish.arrived, arrived }
+    }
+
+    /// A relay is left for a source that has all of the blob and is idle, so that a slow link in a
+    /// chain holds up those behind it only for a while.
+    fn stands(&self, route: &Route, to: WorkerId, wish: Wish) -> bool {
+        let has_a_better = || self.sources(to, wish).any(|source| source.is_ideal() && !source.is_arriving);
+        match self.source(route.from, to, wish) {
+            Some(source) => !source.is_arriving || self.now < route.since + SETTLES_IN || !has_a_better(),
+            None => route.from == Node::Store && self.sources(to, wish).next().is_none(),
+        }
+    }
+
+    fn sources(&self, to: WorkerId, wish: Wish) -> impl Iterator<Item = Source> {
+        let holders = self.moves.copies.holders(wish.blob).map(|(worker, _)| worker);
+        let relays = self.moves.routes.of(wish.blob).map(|(worker, _)| worker);
+        let nodes = holders.chain(relays).map(Node::Worker).chain([Node::Store]);
+        nodes.filter_map(move |node| self.source(node, to, wish))
+    }
+
+    /// `None` if the worker cannot get the blob there. The coordinator's relaying is only a last resort.
+    fn source(&self, node: Node, to: WorkerId, wish: Wish) -> Option<Source> {
+        let (routes, blob) = (&self.moves.routes, wish.blob);
+        let mut source = Source {
+            would_hold_up: false,
+            other_receivers: routes.receivers(node).filter(|&other| other != to).count(),
+            needs_a_new_stream: !routes.is_sending(node, to),
+            is_arriving: false,
+            node,
+        };
+        let Node::Worker(from) = node else { return wish.is_stored.then_some(source) };
+        if !self.may_fetch(to, from) {
+            return None;
+        }
+        if !self.moves.copies.is_on(from, blob) {
+            routes.get(blob, from).filter(|route| self.fetcher(route.by).is_some())?;
+            source.is_arriving = true;
+            source.would_hold_up = self.moves.tally.is_much_slower(from, to);
+        }
+        let is_relay = routes.receivers(Node::Worker(to)).next().is_some();
+        (!is_relay || !routes.passes_through(blob, from, to)).then_some(source)
+    }
+
+    pub(super) fn may_fetch(&self, to: WorkerId, from: WorkerId) -> bool {
+        to != from && self.lab[from].serves(&self.lab[to]) && self.moves.reach.may_fetch(to, from)
+    }
+
+    fn would_make_safe(&self, worker: WorkerId, blob: Digest) -> bool {
+        self.lab[worker]
+            .keeping_machine()
+            .is_some_and(|own| !self.will_be_safe(blob) && self.keeping_machines(blob).all(|other| other != own))
+    }
+
+    /// Whether it is safe once the copies that are on their way have arrived and been synced.
+    pub(super) fn will_be_safe(&self, blob: Digest) -> bool {
+        are_two(self.keeping_machines(blob))
+    }
+
+    fn keeping_machines(&self, blob: Digest) -> impl Iterator<Item = std::net::IpAddr> {
+        let pinned =
+            self.moves.copies.holders(blob).filter(|(_, holding)| holding.is_pinned()).map(|(worker, _)| worker);
+        let coming = self.moves.routes.of(blob).filter(|(_, route)| route.keeps).map(|(worker, _)| worker);
+        pinned.chain(coming).filter_map(|worker| self.lab[worker].keeping_machine())
+    }
+
+    /// Counts what came that way for its task. In an embedded lab nothing leaves the machine.
+    pub(super) fn end_route(&mut self, blob: Digest, to: WorkerId, arrived: u64) {
+        let Some(route) = self.moves.routes.remove(blob, to) else { return };
+        let moved = self.move_of(&route, to, (arrived, self.now));
+        if let Some((_, Fetcher::Task(run, task))) =
+            self.fetcher(route.by).filter(|_| moved.bytes > 0 && self.lab[to].network.is_some())
+        {
+            self.moves.tally.add((run, task), to, moved, self.now);
+        }
+    }
+
+    fn move_of(&self, route: &Route, to: WorkerId, (arrived, at): (u64, Micros)) -> Move {
+        let name = |worker: WorkerId| self.lab[worker].spec().name.clone();
+        let from = if let Node::Worker(from) = route.from { Some(name(from)) } else { None };
+        Move { from, to: name(to), bytes: arrived.saturating_sub(route.offset), took: at - route.since }
+    }
+
+    pub(super) fn drop_ended_routes(&mut self) {
+        let mut routes = std::mem::take(&mut self.moves.routes);
+        routes.keep_only(|_, route| self.fetcher(route.by).is_some());
+        self.moves.routes = routes;
+    }
+
+    /// Whether `to` has been sent to `from` for each of these.
+    pub fn vouches(&self, from: WorkerId, to: WorkerId, mut blobs: impl Iterator<Item = Digest>) -> bool {
+        let is_sent = |blob| self.moves.routes.get(blob, to).is_some_and(|route| route.from == Node::Worker(from));
+        self.lab[to].is_connected() && blobs.all(is_sent)
+    }
+
+    /// What is on its way for a run's tasks, each with how many bytes it will have been in all.
+    pub fn moves_under_way(&self, run: RunId) -> impl Iterator<Item = (TaskId, Move, u64)> {
+        let mut streams: BTreeMap<_, (Move, u64)> = BTreeMap::new();
+        for (blob, to, route) in self.moves.routes.iter() {
+            let Some((_, Fetcher::Task(of, task))) = self.fetcher(route.by) else { continue };
+            if of != run || self.lab[to].network.is_none() {
+                continue;
+            }
+            let moved = self.move_of(route, to, route.arrived);
+            let (sum, total) = streams.entry((task, to, route.from)).or_insert_with(|| {
+                let earlier =
+                    self.moves.tally.of((run, task)).find(|done| (&done.from, &done.to) == (&moved.from, &moved.to));
+                let earlier = earlier.cloned().unwrap_or(Move { bytes: 0, took: Micros::ZERO, ..moved.clone() });
+                (earlier.clone(), earlier.bytes)
+            });
+            sum.bytes += moved.bytes;
+            sum.took = sum.took.max(moved.took);
+            *total += blob.size - route.offset;
+        }
+        streams.into_iter().map(|((task, ..), (moved, total))| (task, moved, total))
+    }
+
+    /// What has arrived for a task that has not ended.
+    pub fn moves_for(&self, run: RunId, task: TaskId) -> impl Iterator<Item = &Move> {
+        self.moves.tally.of((run, task))
+    }
+}
