@@ -1,5 +1,6 @@
 //! A fanwave lab with its defaults, in a scratch folder.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,8 +10,11 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::measure::{Process, output, until};
+use crate::network::{Host, Network};
 
 pub struct Lab {
+    /// Is first, so that the hosts' processes end before their folder is removed.
+    network: Option<Network>,
     pub workers: Vec<Process>,
     pub coordinator: Option<Process>,
     program: PathBuf,
@@ -27,17 +31,26 @@ impl Lab {
     /// With no coordinator, so that runs are embedded.
     pub fn embedded(options: &Options) -> anyhow::Result<Self> {
         let (program, folder) = (options.fanwave.canonicalize()?, tempfile::tempdir()?);
-        Ok(Self { workers: Vec::new(), coordinator: None, program, ticket: String::new(), folder })
+        Ok(Self { network: None, workers: Vec::new(), coordinator: None, program, ticket: String::new(), folder })
     }
 
     pub fn start(options: &Options, workers: &[Value]) -> anyhow::Result<Self> {
-        let mut lab = Self::embedded(options)?;
+        Self::start_processes(Self::embedded(options)?, workers)
+    }
+
+    /// Each worker runs on a host of its own, and clients run on the coordinator's.
+    pub fn start_on(network: Network, options: &Options, workers: &[Value]) -> anyhow::Result<Self> {
+        Self::start_processes(Self { network: Some(network), ..Self::embedded(options)? }, workers)
+    }
+
+    fn start_processes(mut lab: Self, workers: &[Value]) -> anyhow::Result<Self> {
         lab.restart_coordinator()?;
         let ticket = lab.invite("worker")?;
         lab.ticket = lab.invite("client")?;
-        for worker in workers {
-            let mut command =
-                lab.command(&format!("worker --state {0} --name {0}", worker["name"].as_str().unwrap_or_default()));
+        for (index, worker) in workers.iter().enumerate() {
+            let host = lab.network.as_ref().map(|network| &network.workers()[index]);
+            let name = worker["name"].as_str().unwrap_or_default();
+            let mut command = lab.command_on(host, &format!("worker --state {name} --name {name}"));
             for (flag, key) in [("--cpu", "cpu"), ("--ram-gb", "ram_gb"), ("--disk-gb", "disk_gb")]
                 .into_iter()
                 .filter(|(_, key)| worker[key].is_number())
@@ -55,8 +68,14 @@ impl Lab {
 
     pub fn restart_coordinator(&mut self) -> anyhow::Result<()> {
         self.coordinator = None;
-        self.coordinator = Some(Process::start(&mut self.command("coordinator --state lab --listen 127.0.0.1:0"))?);
+        let address = self.coordinator_host().map_or(Ipv4Addr::LOCALHOST, Host::address);
+        let mut command = self.command(&format!("coordinator --state lab --listen {address}:0"));
+        self.coordinator = Some(Process::start(&mut command)?);
         Ok(())
+    }
+
+    fn coordinator_host(&self) -> Option<&Host> {
+        self.network.as_ref().map(Network::coordinator)
     }
 
     pub fn coordinator_peak_megabytes(&self) -> anyhow::Result<f64> {
@@ -92,7 +111,14 @@ impl Lab {
 
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(&self.program);
+        self.command_on(self.coordinator_host(), line)
+    }
+
+    fn command_on(&self, host: Option<&Host>, line: &str) -> Command {
+        let mut command = match host {
+            Some(host) => host.command(&self.program, self.path()),
+            None => Command::new(&self.program),
+        };
         command
             .args(line.split(' '))
             .current_dir(self.path())

@@ -5,7 +5,10 @@ mod hyperqueue;
 mod items;
 mod lab;
 mod measure;
+mod moves;
+mod network;
 mod prompts;
+mod random_files;
 mod scale;
 mod schedules;
 mod staging;
@@ -48,6 +51,8 @@ pub struct Options {
     /// For the generated inputs
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    #[command(flatten)]
+    moves: moves::Settings,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -64,6 +69,7 @@ enum Benchmark {
     Items,
     BigFile,
     SmallFiles,
+    Moves,
     LargeInput,
     ManyInputs,
     Forecasts,
@@ -71,12 +77,23 @@ enum Benchmark {
     /// Only parses a file as plain JSON, as the floor for `plan`
     #[value(hide = true)]
     ParseOnly,
+    /// The two ends of plain TCP, which `moves` starts on its hosts
+    #[value(hide = true)]
+    TcpSend,
+    #[value(hide = true)]
+    TcpReceive,
+}
+
+impl Benchmark {
+    fn is_listed(&self) -> bool {
+        self.to_possible_value().is_some_and(|value| !value.is_hide_set())
+    }
 }
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    let all = Benchmark::value_variants().split_last().map_or(&[][..], |(_, shown)| shown);
-    for benchmark in if options.benchmarks.is_empty() { all } else { &options.benchmarks } {
+    let all: Vec<_> = Benchmark::value_variants().iter().copied().filter(Benchmark::is_listed).collect();
+    for benchmark in if options.benchmarks.is_empty() { &all } else { &options.benchmarks } {
         let run = match benchmark {
             Benchmark::NoOps => dispatch::no_ops,
             Benchmark::Chain => dispatch::chain,
@@ -90,11 +107,14 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Items => items::run,
             Benchmark::BigFile => transfer::big_file,
             Benchmark::SmallFiles => transfer::small_files,
+            Benchmark::Moves => moves::run,
             Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,
             Benchmark::Live => schedules::live,
             Benchmark::ParseOnly => scale::parse_only,
+            Benchmark::TcpSend => moves::plain_tcp::send,
+            Benchmark::TcpReceive => moves::plain_tcp::receive,
         };
         run(&options)?;
     }

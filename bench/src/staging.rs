@@ -9,7 +9,7 @@ use crate::Options;
 use crate::lab::{Lab, two_cpu_workers};
 use crate::measure::Target::AtMost;
 use crate::measure::{heading, median, output, timed, verdict};
-use crate::transfer::{write_big_file, write_small_files};
+use crate::random_files::{write_big_file, write_small_files};
 
 const ATTEMPTS: usize = 20;
 const FILES: usize = 100_000;

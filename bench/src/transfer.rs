@@ -1,7 +1,6 @@
 //! An output that is read on another worker. The time runs from the end of the command that made
 //! it to the start of the one that reads it, by those commands' own clocks.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -11,6 +10,7 @@ use crate::Options;
 use crate::lab::{Lab, two_cpu_workers};
 use crate::measure::Target::AtMost;
 use crate::measure::{heading, medians, output, timed, verdict};
+use crate::random_files::{write_big_file, write_small_files};
 
 fn sh(folder: &Path, script: &str) -> anyhow::Result<f64> {
     timed(Command::new("sh").args(["-ec", script]).current_dir(folder))
@@ -28,27 +28,6 @@ fn cross(options: &Options, folder: &Path, floor: &str) -> anyhow::Result<[f64; 
         Ok(clock("read")? - clock("made")?)
     };
     medians(options.rounds, [ours, &mut || sh(folder, "rm -rf copy; sync").and_then(|_| sh(folder, floor))])
-}
-
-/// Of 2 GB.
-pub fn write_big_file(options: &Options, path: &Path) -> std::io::Result<()> {
-    let (mut random, mut block) = (fastrand::Rng::with_seed(options.seed), vec![0; 1 << 20]);
-    let mut file = std::fs::File::create(path)?;
-    for _ in 0..2048 {
-        random.fill(&mut block);
-        file.write_all(&block)?;
-    }
-    Ok(())
-}
-
-pub fn write_small_files(options: &Options, folder: &Path, count: usize) -> std::io::Result<()> {
-    let mut random = fastrand::Rng::with_seed(options.seed);
-    for n in 0..count {
-        let (shard, mut content) = (folder.join((n % 100).to_string()), vec![0; random.usize(100..4000)]);
-        random.fill(&mut content);
-        std::fs::create_dir_all(&shard).and_then(|()| std::fs::write(shard.join(format!("file{n}")), content))?;
-    }
-    Ok(())
 }
 
 pub fn big_file(options: &Options) -> anyhow::Result<()> {
