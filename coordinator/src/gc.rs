@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use fanwave_blobs::{Artifact, Digest, Source};
+use fanwave_blobs::{Artifact, Digest, Source, Store};
 use fanwave_core::{Record, RunId};
 use fanwave_plan::Micros;
 use fanwave_proto::{digest, v1};
@@ -143,7 +143,7 @@ impl Garbage {
         };
         for (path, used) in &self.files {
             if path.metadata().and_then(|file| file.modified()).is_ok_and(|now| now == *used) {
-                std::fs::remove_file(path)?;
+                Store::remove_file(path)?;
             }
         }
         if is_full {

@@ -61,7 +61,8 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     if let Some(unit) = run.awaiting_approval() {
         return Some(format!("{} waits for {}", run.plan()[unit].id, waiting_for(run, unit, &Waiting::Approval)));
     }
-    if let Some(trouble) = engine.core().upload_trouble().filter(|_| run.state() == RunState::InProgress) {
+    let waits_for_safety = || engine.core().attempts_of(run.id()).any(|(id, _)| engine.core().is_produced(id));
+    if let Some(trouble) = engine.core().upload_trouble().filter(|_| waits_for_safety()) {
         return Some(format!("outputs wait on the workers, as the coordinator cannot take them: {trouble}"));
     }
     let task = run

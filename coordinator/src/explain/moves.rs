@@ -19,11 +19,11 @@ fn view(moved: &Move, total_bytes: Option<u64>) -> v1::MoveView {
 }
 
 pub fn of_run(engine: &Engine, run: &Run, data: &RunData) -> Option<v1::MovedView> {
-    let under_way = engine.core().moves_under_way(run.id()).take(SHOWN);
+    let under_way = engine.core().moves_under_way(run.id(), |_| true).take(SHOWN);
     let moved = v1::MovedView {
         from_workers: data.moves().bytes_from_workers(),
         from_coordinator: data.moves().bytes_from_coordinator(),
-        under_way: under_way.map(|(_, moved, total)| view(&moved, Some(total))).collect(),
+        under_way: under_way.map(|(moved, total)| view(&moved, Some(total))).collect(),
     };
     (moved != v1::MovedView::default()).then_some(moved)
 }
@@ -32,8 +32,8 @@ pub fn of_run(engine: &Engine, run: &Run, data: &RunData) -> Option<v1::MovedVie
 pub fn of_unit(engine: &Engine, run: &Run, data: &RunData, unit: UnitId) -> Vec<v1::MoveView> {
     let (core, mut views) = (engine.core(), Vec::new());
     if run.held_tasks(unit).any(|task| matches!(task.state, fanwave_core::TaskState::Running(_))) {
-        let under_way = core.moves_under_way(run.id()).filter(|(task, ..)| task.unit == unit);
-        views.extend(under_way.take(SHOWN).map(|(_, moved, total)| view(&moved, Some(total))));
+        let under_way = core.moves_under_way(run.id(), |task| task.unit == unit);
+        views.extend(under_way.take(SHOWN).map(|(moved, total)| view(&moved, Some(total))));
         let arrived =
             run.held_tasks(unit).flat_map(|task| core.moves_for(run.id(), task.id)).map(|moved| view(moved, None));
         let is_new =

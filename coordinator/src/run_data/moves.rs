@@ -19,7 +19,7 @@ impl Moves {
     pub fn add(&mut self, unit: UnitId, moved: &Move) {
         *if moved.from.is_some() { &mut self.from_workers } else { &mut self.from_coordinator } += moved.bytes;
         let pairs = self.by_unit.entry(unit).or_default();
-        if let Some(known) = pairs.iter_mut().find(|known| (&known.from, &known.to) == (&moved.from, &moved.to)) {
+        if let Some(known) = pairs.iter_mut().find(|known| known.is_between_the_same(moved)) {
             known.bytes += moved.bytes;
             known.took += moved.took;
         } else if pairs.len() < PAIRS {

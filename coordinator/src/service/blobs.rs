@@ -91,6 +91,11 @@ impl Relay<'_> {
             return Status::unavailable("the coordinator is stopping");
         }
         let Some(digest) = damaged.or_else(absent) else { return Status::internal(error.to_string()) };
+        let trouble =
+            self.0.engine.ask_blocking(|engine| engine.core().upload_trouble().map(String::from)).ok().flatten();
+        if let Some(trouble) = trouble.filter(|_| damaged.is_none() && digest.is_large()) {
+            return Status::data_loss(format!("blob {digest} cannot be had from the workers: {trouble}"));
+        }
         let message = format!(
             "the coordinator's copy of blob {digest} is damaged or gone, and no worker that is online has one; `fanwave retry` makes it again"
         );

@@ -16,7 +16,7 @@ pub(super) fn wait<T>(
     let answer =
         runtime.block_on(cancel.run_until_cancelled(call)).unwrap_or_else(|| Err(Status::aborted("it was stopped")));
     answer.map_err(|status| match status.code() {
-        Code::ResourceExhausted => io::Error::new(io::ErrorKind::StorageFull, status.message()),
+        Code::ResourceExhausted => io::Error::new(io::ErrorKind::StorageFull, CallError(status)),
         _ => io::Error::other(CallError(status)),
     })
 }

@@ -29,11 +29,15 @@ pub struct Arrivals {
     folder: PathBuf,
     caching: Caching,
     open: Mutex<HashMap<Digest, Weak<Arrival>>>,
+    broken_off: Arc<BrokenOff>,
 }
+
+/// For the arrivals that were dropped half way, how many pieces this process has proven. It need not read those again.
+type BrokenOff = Mutex<HashMap<Digest, usize>>;
 
 impl Arrivals {
     pub fn new(folder: PathBuf, caching: Caching) -> Self {
-        Self { folder, caching, open: Mutex::default() }
+        Self { folder, caching, open: Mutex::default(), broken_off: Arc::default() }
     }
 
     /// All who send or read the blob meanwhile share one arrival.
@@ -52,6 +56,7 @@ impl Arrivals {
             caching: self.caching,
             progress: Mutex::new(progress),
             grown: Condvar::new(),
+            broken_off: self.broken_off.clone(),
             placing: Mutex::default(),
             is_placed: AtomicBool::default(),
         });
@@ -88,6 +93,7 @@ pub struct Arrival {
     caching: Caching,
     progress: Mutex<Progress>,
     grown: Condvar,
+    broken_off: Arc<BrokenOff>,
     placing: Mutex<()>,
     is_placed: AtomicBool,
 }
@@ -118,10 +124,12 @@ impl Progress {
     }
 
     /// Keeps the sound pieces that an earlier transfer left in the file.
-    fn begin(&mut self, outline: Outline) -> io::Result<()> {
+    fn begin(&mut self, outline: Outline, proven_before: usize) -> io::Result<()> {
         let (file, cut) = (self.open_file()?, Cut::of(outline.digest()));
         let mut bytes = Vec::new();
-        let is_sound = |&piece: &usize| cut.read(piece, &file, &mut bytes).is_ok() && outline.proves(piece, &bytes);
+        let is_sound = |&piece: &usize| {
+            piece < proven_before || (cut.read(piece, &file, &mut bytes).is_ok() && outline.proves(piece, &bytes))
+        };
         self.proven = (0..cut.piece_at(file.metadata()?.len())).take_while(is_sound).count();
         file.set_len(cut.start(self.proven))?;
         self.outline = Some(outline);
@@ -161,7 +169,10 @@ impl Arrival {
     /// Several senders may do so at once.
     pub fn receive(&self, offset: u64, from: &mut dyn BufRead) -> io::Result<()> {
         let (outline, cut) = (Outline::read(self.digest, from)?, Cut::of(self.digest));
-        self.change(|progress| if progress.outline.is_none() { progress.begin(outline.clone()) } else { Ok(()) })?;
+        let proven_before = || self.broken_off.lock().expect("no holder panics").remove(&self.digest).unwrap_or(0);
+        self.change(|progress| {
+            if progress.outline.is_none() { progress.begin(outline.clone(), proven_before()) } else { Ok(()) }
+        })?;
         let mut gathered = Vec::new();
         for piece in cut.piece_at(offset)..cut.count() {
             let length = cut.length(piece);
@@ -233,6 +244,15 @@ impl Arrival {
     /// The file, once it has the piece. `None` if it does not after a short wait.
     pub(crate) fn file_with(&self, piece: usize) -> Option<Arc<File>> {
         self.wait_for(|progress| progress.proven > piece)?.file.clone()
+    }
+}
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        let proven = self.progress().proven;
+        if proven > 0 && !self.is_placed() {
+            self.broken_off.lock().expect("no holder panics").insert(self.digest, proven);
+        }
     }
 }
 

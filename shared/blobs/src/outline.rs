@@ -118,7 +118,12 @@ impl Outline {
     pub(crate) fn read(digest: Digest, from: &mut dyn Read) -> io::Result<Self> {
         let mut hashes = Vec::new();
         for _ in 0..Cut::of(digest).count() {
-            from.read_exact(hashes.push_mut(ChainingValue::default()))?;
+            let hash = hashes.push_mut(ChainingValue::default());
+            from.read_exact(hash)?;
+            // Zeros cost a sender nothing, so they could fill this process's memory.
+            if *hash == ChainingValue::default() {
+                return Err(Damaged(digest).into());
+            }
         }
         Self::new(digest.size, hashes).proven_for(digest)
     }

@@ -1,40 +1,24 @@
 //! A folder of blobs, each in a file named by its digest.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::streamed::Streamed;
 use crate::{Arrival, Arrivals, Caching, Digest, Form, Outline, Pieces, Receive, Source, SparseWriter, at};
 
 const INCOMING: &str = "incoming-";
-/// How many bytes of outlines are kept in memory. Each of the others takes a read of its blob to make again.
-const OUTLINE_BYTES: usize = 32 << 20;
+/// The extension of the file beside a blob that has its outline. It is made again if it is missing or damaged.
+const OUTLINE: &str = "outline";
+/// A lesser blob is hashed again in a few milliseconds.
+const OUTLINE_SAVED_FROM: u64 = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
     arrivals: Arc<Arrivals>,
-    outlines: Arc<Mutex<Outlines>>,
-}
-
-#[derive(Debug, Default)]
-struct Outlines {
-    known: HashMap<Digest, Outline>,
-    bytes: usize,
-}
-
-impl Outlines {
-    fn add(&mut self, outline: Outline) {
-        if self.bytes > OUTLINE_BYTES {
-            *self = Self::default();
-        }
-        self.bytes += size_of::<(Digest, Outline)>() + outline.as_bytes().len();
-        self.known.insert(outline.digest(), outline);
-    }
 }
 
 pub(crate) fn missing(digest: Digest) -> io::Error {
@@ -48,11 +32,7 @@ pub(crate) fn buffer_for(digest: Digest) -> usize {
 impl Store {
     /// The folder is made when the first blob is.
     pub fn new(root: PathBuf) -> Self {
-        Self {
-            arrivals: Arc::new(Arrivals::new(root.join("arriving"), Caching::LetGo)),
-            outlines: Arc::default(),
-            root,
-        }
+        Self { arrivals: Arc::new(Arrivals::new(root.join("arriving"), Caching::LetGo)), root }
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
@@ -80,7 +60,7 @@ impl Store {
         let arrival = self.arrival(digest);
         arrival.receive(offset, from)?;
         let outline = arrival.place(|file, path| self.name(digest, file, path)).map_err(at(&self.root))?;
-        self.outlines().add(outline);
+        self.save(&outline);
         Ok(())
     }
 
@@ -101,8 +81,21 @@ impl Store {
         File::open(shard)?.sync_all()
     }
 
-    fn outlines(&self) -> MutexGuard<'_, Outlines> {
-        self.outlines.lock().expect("no holder panics")
+    fn save(&self, outline: &Outline) {
+        if outline.digest().size >= OUTLINE_SAVED_FROM {
+            fs::write(self.path(outline.digest()).with_added_extension(OUTLINE), outline.as_bytes()).ok();
+        }
+    }
+
+    fn outline(&self, digest: Digest) -> io::Result<Option<Outline>> {
+        let saved = fs::read(self.path(digest).with_added_extension(OUTLINE))
+            .and_then(|bytes| Outline::read(digest, &mut &bytes[..]));
+        match saved {
+            Ok(outline) => Ok(Some(outline)),
+            Err(_) => {
+                Ok(Pieces::of_file(digest, self.open(digest)?, None).outline()?.inspect(|outline| self.save(outline)))
+            }
+        }
     }
 
     /// Whether the blob is there. If so it counts as new, which keeps a sweep from taking it.
@@ -115,14 +108,20 @@ impl Store {
     }
 
     pub fn remove(&self, digest: Digest) -> io::Result<()> {
-        fs::remove_file(self.path(digest))
+        Self::remove_file(&self.path(digest))
     }
 
-    /// Every file with its size and when it was last written or renewed. One with no digest is
+    /// For one of [`Store::files`].
+    pub fn remove_file(path: &Path) -> io::Result<()> {
+        fs::remove_file(path.with_added_extension(OUTLINE)).ok();
+        fs::remove_file(path)
+    }
+
+    /// Every file but the outlines, with its size and when it was last written or renewed. One with no digest is
     /// arriving, or was left by a crash.
     pub fn files(&self) -> impl Iterator<Item = (Option<Digest>, PathBuf, u64, SystemTime)> {
         walkdir::WalkDir::new(&self.root).min_depth(2).into_iter().flatten().filter_map(|entry| {
-            let metadata = entry.metadata().ok()?;
+            let metadata = entry.metadata().ok().filter(|_| entry.path().extension() != Some(OUTLINE.as_ref()))?;
             let digest = entry.file_name().to_str()?.parse().ok();
             Some((digest, entry.into_path(), metadata.len(), metadata.modified().ok()?))
         })
@@ -150,11 +149,7 @@ impl Source for Store {
     }
 
     fn pieces(&self, digest: Digest, form: Form) -> io::Result<Pieces> {
-        let mut outline = self.outlines().known.get(&digest).cloned();
-        if outline.is_none() && form == Form::Outlined {
-            outline = Pieces::of_file(digest, self.open(digest)?, None).outline()?;
-            outline.iter().for_each(|made| self.outlines().add(made.clone()));
-        }
+        let outline = if form == Form::Outlined { self.outline(digest)? } else { None };
         Ok(Pieces::of_file(digest, self.open(digest)?, outline))
     }
 }

@@ -11,7 +11,7 @@ use fanwave_proto::v1::Priority;
 
 use super::inputs::Inputs;
 use super::site::Site;
-use crate::cache::Supply;
+use crate::cache::{Indexes, Supply};
 use crate::capacity::BookedGpu;
 use crate::control::Control;
 use crate::peers::Fetcher;
@@ -104,12 +104,20 @@ impl<'a> Attempt<'a> {
         if let Some(vault) = self.site.vault() {
             sources.push(vault);
         }
-        sources.push(self.coordinator.store());
+        let store = self.coordinator.store();
+        let manifests =
+            list.files.iter().filter(|file| file.artifact.is_folder()).flat_map(|file| file.artifact.own_blobs());
+        let indexes = Indexes::new(self.site.stager().cache(), self.supply_from(store), manifests.chain(list.items));
+        sources.extend([&indexes as &dyn Source, store]);
         work(Inputs::new(list, &Layered(sources), self.site.memo()))
     }
 
     pub(super) fn supply<'s>(&'s self, inputs: Inputs<'s>) -> Supply<'s> {
-        Supply { source: inputs.source(), lab: &self.fetcher, stop: self.control.stopped() }
+        self.supply_from(inputs.source())
+    }
+
+    fn supply_from<'s>(&'s self, source: &'s dyn Source) -> Supply<'s> {
+        Supply { source, lab: &self.fetcher, stop: self.control.stopped() }
     }
 
     /// Gives up if the attempt is stopped.

@@ -6,7 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fanwave_blobs::{Digest, Parcel, Source};
+use fanwave_blobs::{Digest, Layered, Parcel, Source};
 use fanwave_proto::INLINE_BYTES;
 use fanwave_proto::transfer::Remote;
 use fanwave_proto::v1::Priority;
@@ -64,7 +64,9 @@ pub fn deliver(
     others.retain(|digest| !is_kept.contains(digest));
     if !others.is_empty() {
         let _flow = attempt.site().sending().begin(Priority::Urgent);
-        attempt.coordinator().store().upload(&parcel, &others).map_err(failed_by(FailureKind::BadOutput))?;
+        // An output that could not be pinned may have been moved to the cache already.
+        let source = Layered(vec![attempt.site().stager().cache(), &parcel]);
+        attempt.coordinator().store().upload(&source, &others).map_err(failed_by(FailureKind::BadOutput))?;
     }
     if let Some(outputs) = outputs {
         outputs.cache_uploaded(&parcel, &others);

@@ -1,7 +1,7 @@
 //! One blob in a worker's cache. No attempt ever has its file.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -76,18 +76,29 @@ impl Blob {
         Ok(Pieces::of_file(self.digest, File::open(&self.path).map_err(at(&self.path))?, self.outline.get().cloned()))
     }
 
-    /// Makes a target from a copy of its bytes, or of those of one of its members.
-    pub fn copy_to(&self, target: &Target) -> io::Result<()> {
+    /// Makes each target from a copy of its bytes, or of those of one of its members.
+    pub fn copy_to<'t>(&self, targets: impl IntoIterator<Item = &'t Target>) -> io::Result<()> {
         let mut file = File::open(&self.path).map_err(at(&self.path))?;
-        let Some(member) = target.member() else { return target.copy_from(&mut file) };
-        if self.members.get().is_none() {
-            let members = pack::members(&fs::read(&self.path)?)?;
-            self.members.get_or_init(|| members);
+        let mut bytes = Vec::new();
+        for target in targets {
+            let Some(member) = target.member() else {
+                file.rewind().and_then(|()| target.copy_from(&mut file))?;
+                continue;
+            };
+            let range = self.members()?.get(member).ok_or_else(pack::lacks_a_file)?;
+            bytes.resize(range.len(), 0);
+            file.read_exact_at(&mut bytes, range.start as u64)?;
+            target.create(|file| file.write_all(&bytes))?;
         }
-        let range = self.members.get().and_then(|members| members.get(member)).ok_or_else(pack::lacks_a_file)?;
-        let mut bytes = vec![0; range.len()];
-        file.read_exact_at(&mut bytes, range.start as u64)?;
-        target.create(|file| file.write_all(&bytes))
+        Ok(())
+    }
+
+    fn members(&self) -> io::Result<&[Range<usize>]> {
+        if let Some(members) = self.members.get() {
+            return Ok(members);
+        }
+        let members = pack::members(&fs::read(&self.path)?)?;
+        Ok(self.members.get_or_init(|| members))
     }
 
     /// Moves its file to a target that nothing will write to, and says whether it could. Its own
@@ -97,11 +108,12 @@ impl Blob {
         if target.member().is_some() || self.path.is_symlink() || fs::hard_link(&self.path, target.path()).is_err() {
             return Ok(false);
         }
+        // The cache keeps its own name for the file until nothing more can fail.
+        let dressed = File::open(target.path()).and_then(|file| target.dress(&file));
+        *sound_at = Some(self.path.metadata()?.modified()?);
+        dressed?;
         let link = self.path.with_added_extension("link");
         std::os::unix::fs::symlink(target.path(), &link).and_then(|()| fs::rename(&link, &self.path))?;
-        let file = File::open(target.path())?;
-        target.dress(&file)?;
-        *sound_at = Some(file.metadata()?.modified()?);
         Ok(true)
     }
 

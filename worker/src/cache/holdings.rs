@@ -30,6 +30,8 @@ struct State {
     pinned_bytes: u64,
     untold: BTreeSet<Digest>,
     unsynced: Vec<Arc<Blob>>,
+    /// Pinned for other labs that this worker has been in, and may go back to.
+    of_other_labs: Vec<Arc<Blob>>,
 }
 
 pub struct Holdings {
@@ -59,9 +61,14 @@ impl Holdings {
 
     /// Pins again what an earlier process had pinned, as far as `find` has it.
     pub(super) fn restore_pins(&self, find: impl Fn(Digest) -> Option<Arc<Blob>>) {
-        for entry in self.pins.read_dir().into_iter().flatten().flatten() {
-            let blob = entry.file_name().to_str().and_then(|name| find(name.parse().ok()?));
-            if blob.is_none_or(|blob| self.pin(&blob).is_err()) {
+        let blob_of = |entry: &fs::DirEntry| find(entry.file_name().to_str()?.parse().ok()?);
+        let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+        let other_labs =
+            self.pins.parent().into_iter().flat_map(entries).map(|lab| lab.path()).filter(|lab| *lab != self.pins);
+        let of_other_labs = other_labs.flat_map(|lab| entries(&lab)).filter_map(|entry| blob_of(&entry)).collect();
+        self.state().of_other_labs = of_other_labs;
+        for entry in entries(&self.pins) {
+            if blob_of(&entry).is_none_or(|blob| self.pin(&blob).is_err()) {
                 fs::remove_file(entry.path()).ok();
             }
         }

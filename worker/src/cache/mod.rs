@@ -2,6 +2,7 @@
 
 mod blob;
 mod holdings;
+mod indexes;
 mod shelf;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use blob::Blob;
 pub use holdings::{Holding, Holdings};
+pub use indexes::Indexes;
 pub use shelf::{Kept, Key, Shelf};
 
 use crate::system::{self, remove_tree};
@@ -39,7 +41,7 @@ pub trait Fetch {
     /// Whether a large blob is to come this way, and not from the supply's source.
     fn is_for(&self, digest: Digest) -> bool;
 
-    /// Calls `arrived` for each as soon as it is whole, and says whether it must be pinned.
+    /// Calls `arrived` for each as soon as it is whole, and says whether it should be pinned.
     fn fetch(
         &self,
         arrivals: Vec<Arc<Arrival>>,
@@ -120,22 +122,22 @@ impl Cache {
 
     /// Writes copies of a layout's files under `root`.
     pub fn write(&self, layout: &Layout, root: &Path, supply: Supply<'_>) -> io::Result<()> {
-        self.write_with(layout, root, supply, |blob, target| blob.copy_to(target))
+        self.write_with(layout, root, supply, |blob, targets| blob.copy_to(targets))
     }
 
-    /// Likewise, with `make` making each file whose blob is cached. Small blobs come with the assignment instead.
+    /// Likewise, with `make` making the files of each blob that is cached. Small blobs come with the assignment instead.
     pub fn write_with(
         &self,
         layout: &Layout,
         root: &Path,
         supply: Supply<'_>,
-        mut make: impl FnMut(&Arc<Blob>, &Target) -> io::Result<()>,
+        mut make: impl FnMut(&Arc<Blob>, &[Target]) -> io::Result<()>,
     ) -> io::Result<()> {
         layout.create(root, |mut small| {
             let large: HashMap<_, _> = small.extract_if(|digest, _| !digest.is_small()).collect();
             self.hold(large.keys().copied(), supply, &mut |blob| {
                 supply.check_stop()?;
-                large[&blob.digest()].iter().try_for_each(|target| make(blob, target))
+                make(blob, &large[&blob.digest()])
             })?;
             Layout::fill(&small, supply.source)
         })
@@ -176,16 +178,20 @@ impl Cache {
         }
         // Peers may be waiting for these, so they come first.
         let from_the_lab = digests.extract_if(.., |digest| digest.is_large() && supply.lab.is_for(*digest));
-        supply.lab.fetch(from_the_lab.map(|digest| self.arrivals.of(digest)).collect(), &mut |arrival, must_pin| {
-            let path = self.new_path(arrival.digest())?;
-            let outline = arrival.place(|_, arrived| fs::rename(arrived, &path)).map_err(at(&self.root))?;
-            let blob = self.shelve(arrival.digest(), path, Some(outline))?;
-            if must_pin {
-                self.holdings.pin(&blob)?;
-            }
-            self.holdings.note_cached(blob.digest());
-            take(&blob)
-        })?;
+        supply.lab.fetch(
+            from_the_lab.map(|digest| self.arrivals.of(digest)).collect(),
+            &mut |arrival, should_pin| {
+                let path = self.new_path(arrival.digest())?;
+                let outline = arrival.place(|_, arrived| fs::rename(arrived, &path)).map_err(at(&self.root))?;
+                let blob = self.shelve(arrival.digest(), path, Some(outline))?;
+                // If it is not pinned, the coordinator has it kept elsewhere.
+                if should_pin && self.has_room_to_pin(blob.digest().size) {
+                    self.holdings.pin(&blob).ok();
+                }
+                self.holdings.note_cached(blob.digest());
+                take(&blob)
+            },
+        )?;
         supply.source.read(&digests, &mut |digest, from| take(&self.copy_in(digest, from, None)?))
     }
 

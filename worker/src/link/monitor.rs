@@ -20,11 +20,15 @@ const WINDING_DOWN: Duration = Duration::from_secs(15);
 /// An idle worker on loan waits this long for a coordinator that is restarting.
 const AWAITS_COORDINATOR: Duration = Duration::from_secs(180);
 
+/// How often the cache is swept for what broken transfers have left.
+const SWEEP: Duration = Duration::from_secs(60);
+
 pub struct Monitor {
     meter: Meter,
     capacity: Capacity,
     load: Load,
     measured_at: Instant,
+    swept_at: Instant,
     /// When it last ran an attempt. Absent once it has wound down.
     worked_at: Option<Instant>,
     loan: Loan,
@@ -40,6 +44,7 @@ pub struct Chores {
     pub has_workspaces: bool,
     pub has_wound_down: bool,
     pub is_short_of_disk: bool,
+    pub is_sweep_due: bool,
 }
 
 impl Monitor {
@@ -51,6 +56,7 @@ impl Monitor {
             capacity,
             load,
             measured_at: Instant::now(),
+            swept_at: Instant::now(),
             worked_at: None,
             loan: config.loan.clone(),
             started: system::uptime(),
@@ -155,7 +161,11 @@ impl Monitor {
     pub fn take_chores(&mut self) -> Chores {
         let has_workspaces = self.worked_at.is_some();
         let has_wound_down = self.worked_at.take_if(|at| at.elapsed() > WINDING_DOWN).is_some();
-        Chores { has_workspaces, has_wound_down, is_short_of_disk: self.meter.is_short_of_disk() }
+        let is_sweep_due = self.swept_at.elapsed() > SWEEP;
+        if is_sweep_due {
+            self.swept_at = Instant::now();
+        }
+        Chores { has_workspaces, has_wound_down, is_sweep_due, is_short_of_disk: self.meter.is_short_of_disk() }
     }
 }
 

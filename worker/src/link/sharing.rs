@@ -6,13 +6,15 @@ use fanwave_proto::{Address, digest, v1};
 use tokio::task::JoinHandle;
 
 use crate::cache::Cache;
-use crate::config::PeerListen;
+use crate::config::{Config, PeerListen};
 use crate::peers::{Dialer, Listener, Service};
 use crate::wire::write_holdings;
 
 pub struct Sharing {
     cache: Arc<Cache>,
-    /// What a listener is opened with, until it is. A submitter has none, as its cache holds private inputs.
+    /// A submitter's cache holds private inputs, so it tells nobody what it has, and serves nobody.
+    is_shared: bool,
+    /// What a listener is opened with, until it is.
     to_listen: Option<(PeerListen, String, Service)>,
     listener: Option<Arc<Listener>>,
     following: Option<JoinHandle<()>>,
@@ -20,14 +22,15 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn new(cache: Arc<Cache>, dialer: Arc<Dialer>, setting: PeerListen, lab: &Address) -> Self {
+    pub fn new(cache: Arc<Cache>, dialer: Arc<Dialer>, config: &Config, lab: &Address) -> Self {
+        let (setting, is_shared) = (config.peer_listen, config.shared);
         let to_listen = match lab {
-            Address::Lab(ticket) if setting != PeerListen::Off => {
+            Address::Lab(ticket) if is_shared && setting != PeerListen::Off => {
                 Some((setting, ticket.address.clone(), Service::new(cache.clone(), dialer)))
             }
             _ => None,
         };
-        Self { cache, to_listen, listener: None, following: None, syncing: None }
+        Self { cache, is_shared, to_listen, listener: None, following: None, syncing: None }
     }
 
     pub async fn listen(&mut self) -> anyhow::Result<()> {
@@ -65,12 +68,13 @@ impl Sharing {
     }
 
     pub fn take_untold(&self) -> Vec<v1::Holdings> {
-        write_holdings(&self.cache.holdings().take_untold())
+        let untold = self.cache.holdings().take_untold();
+        if self.is_shared { write_holdings(&untold) } else { Vec::new() }
     }
 
     /// For a hello.
     pub fn take_all(&self) -> Vec<v1::Holdings> {
-        write_holdings(&self.cache.holdings().take_all())
+        if self.is_shared { write_holdings(&self.cache.holdings().take_all()) } else { Vec::new() }
     }
 
     pub fn unpin(&self, stored: &v1::Digests) {

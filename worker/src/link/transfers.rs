@@ -91,10 +91,10 @@ impl Transfers {
 
 fn upload(site: &Site, store: &Remote, blobs: &[Digest], priority: v1::Priority) -> io::Result<()> {
     let cache = site.stager().cache();
-    let _flow = site.sending().begin(priority);
+    let flow = site.sending().begin(priority);
     // The coordinator orders it again, perhaps of another worker.
     let store = Remote { patience: Duration::ZERO, ..store.clone() };
-    store.upload_paced(cache, blobs, &|| _ = site.sending().await_turn(priority)).inspect_err(|error| {
+    store.upload_paced(cache, blobs, &|| flow.give_way()).inspect_err(|error| {
         if status_in(error).is_some_and(|status| status.code() == Code::DataLoss) {
             cache.check_thoroughly(blobs);
         }

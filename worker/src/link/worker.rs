@@ -97,10 +97,11 @@ impl Worker {
         // With two at least, one long join does not hold up every list.
         let cores = (monitor.capacity().total.millicores / 1000).min(system::allowed_cpus()).max(2);
         let remote = Remote::new(address.client(), Duration::MAX);
+        let sharing = Sharing::new(cache, dialer, &config, &address);
         Ok(Self {
             hello,
             paused: config.paused,
-            sharing: Sharing::new(cache, dialer, config.peer_listen, &address),
+            sharing,
             transfers: Transfers::new(),
             connection: Connection::new(address),
             ledger,
@@ -203,6 +204,8 @@ impl Worker {
                     self.transfers.prefetch(&self.executor, assignment);
                 }
             }
+            // A submitter's cache holds private inputs.
+            Order::Transfer(_) | Order::Resupply(_) if !self.hello.shared => {}
             Order::Transfer(order) => self.transfers.start(&self.executor, order),
             Order::Unpin(stored) => self.sharing.unpin(&stored),
             Order::Stop(attempt) => {
@@ -214,8 +217,7 @@ impl Worker {
             Order::Release(release) => release.attempts.into_iter().for_each(|attempt| self.ledger.release(attempt)),
             Order::ReadLog(query) => self.connection.send(Message::Log(self.read_log(query))),
             Order::Resupply(blob) => {
-                // A submitter's cache holds private inputs, so only a shared worker answers.
-                if let Some(wanted) = digest::decode(&blob).ok().filter(|_| self.hello.shared) {
+                if let Ok(wanted) = digest::decode(&blob) {
                     self.executor.resupply(wanted);
                 }
             }
@@ -342,15 +344,17 @@ impl Worker {
 
     fn tidy(&mut self) {
         self.executor.site().refresh_oom_kills();
-        let Chores { has_workspaces, has_wound_down, is_short_of_disk } = self.monitor.take_chores();
-        if has_workspaces || is_short_of_disk {
+        let Chores { has_workspaces, has_wound_down, is_short_of_disk, is_sweep_due } = self.monitor.take_chores();
+        if has_workspaces || is_short_of_disk || is_sweep_due {
             self.executor.on_a_thread(move |starter| {
                 let site = starter.site();
                 site.workspaces().close_long_idle();
                 if has_wound_down {
                     site.memo().clear();
                 }
-                site.stager().cache().tidy(is_short_of_disk);
+                if is_short_of_disk || is_sweep_due {
+                    site.stager().cache().tidy(is_short_of_disk);
+                }
             });
         }
     }

@@ -60,7 +60,7 @@ impl Service {
         blobs: &[Rest],
         send: &mut dyn FnMut(v1::Chunk) -> io::Result<()>,
     ) -> io::Result<()> {
-        let _flow = self.dialer.sending().begin(request.priority());
+        let flow = self.dialer.sending().begin(request.priority());
         let mut vouched_at = Instant::now();
         send_blobs(&*self.cache, blobs, Form::Outlined, &mut |chunk| {
             if vouched_at.elapsed() > VOUCHED_FOR {
@@ -69,7 +69,7 @@ impl Service {
                 }
                 vouched_at = Instant::now();
             }
-            self.dialer.sending().await_turn(request.priority());
+            flow.give_way();
             send(chunk)
         })
     }

@@ -38,12 +38,10 @@ impl Layer {
         let mut layer = Self { root: cache.new_path("layer")?, lent: Vec::new() };
         let folder = layer.root.join(WORK);
         let written = std::fs::create_dir_all(&folder).and_then(|()| {
-            cache.write_with(layout, &folder, supply, |blob, target| {
-                if blob.lend(target)? {
-                    layer.lent.push(blob.clone());
-                    return Ok(());
-                }
-                blob.copy_to(target)
+            cache.write_with(layout, &folder, supply, |blob, targets| {
+                let is_lent = blob.lend(&targets[0])?;
+                layer.lent.extend(is_lent.then(|| blob.clone()));
+                blob.copy_to(&targets[usize::from(is_lent)..])
             })
         });
         written.inspect_err(|_| layer.remove_files())?;

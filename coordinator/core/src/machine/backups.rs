@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fanwave_blobs::Digest;
 
 use super::Core;
-use crate::{AttemptId, Effect, Holding, Node, Priority, Transfer, TransferFault, WorkerId};
+use crate::{AttemptId, Effect, Failure, FailureKind, Holding, Node, Priority, Transfer, TransferFault, WorkerId};
 
 /// One order has at most this many blobs, and no more are added once it has this many bytes.
 const BLOBS_PER_ORDER: usize = 256;
@@ -170,17 +170,28 @@ impl Core {
         let (_, transfer) = self.moves.transfers.remove(id).expect("it is there");
         self.moves.transfers.note_end(worker, &transfer, fault.as_ref(), self.now);
         self.produced.note_change();
-        if let Some(fault) = fault.filter(|fault| fault.is_disk_full && transfer.is_upload()) {
-            self.store_is_full(worker, transfer.blobs(), &fault.message);
-        }
+        let failure = match fault.filter(|_| transfer.is_upload()) {
+            Some(TransferFault { message, is_disk_full: true }) => {
+                Failure::new(FailureKind::DiskFull, format!("the disk is full: {message}"))
+            }
+            Some(TransferFault { message, .. }) if self.moves.transfers.keeps_failing(worker) => {
+                Failure::new(FailureKind::BadOutput, format!("its outputs cannot be stored: {message}"))
+            }
+            _ => return,
+        };
+        self.do_without_the_store(worker, transfer.blobs(), &failure);
     }
 
     /// Another worker keeps the blobs if one can. Otherwise the tasks that made them fail.
-    fn store_is_full(&mut self, holder: WorkerId, blobs: &[Digest], message: &str) {
-        let blobs: Vec<Digest> = blobs.iter().copied().filter(|&blob| !self.will_be_safe(blob)).collect();
+    fn do_without_the_store(&mut self, holder: WorkerId, blobs: &[Digest], failure: &Failure) {
+        let blobs: Vec<Digest> = blobs
+            .iter()
+            .copied()
+            .filter(|&blob| !self.will_be_safe(blob) && self.moves.transfers.with(blob).all(Transfer::is_upload))
+            .collect();
         match self.second_keeper(holder, &blobs).filter(|_| !blobs.is_empty()) {
             Some(keeper) => self.order(keeper, Transfer::Copy { blobs, holder }),
-            None => self.fail_for_lack_of_room(&blobs, message),
+            None => self.fail_makers_of(&blobs, failure),
         }
     }
 }

@@ -31,7 +31,7 @@ impl Core {
                 self.end_route(blob, worker, blob.size);
             }
         }
-        self.produced.note_change();
+        self.produced.note_progress();
     }
 
     pub(super) fn in_store(&mut self, blobs: Vec<Digest>) {
@@ -75,6 +75,18 @@ impl Core {
         }
     }
 
+    /// Nothing tells what a worker had that has not come back after a restart.
+    pub(super) fn want_all_that_is_not_safe(&mut self) {
+        let copies = &self.moves.copies;
+        for blob in copies
+            .keepers()
+            .flat_map(|worker| copies.pinned_on(worker))
+            .filter(|&blob| !copies.is_safe(blob, &self.lab))
+        {
+            self.moves.transfers.want(blob);
+        }
+    }
+
     pub(super) fn forget_holdings_of(&mut self, worker: WorkerId) {
         self.forget_transfers_of(worker);
         self.moves.copies.forget(worker);
@@ -102,7 +114,7 @@ impl Core {
             self.produced.note_change();
             self.passes.ask();
         }
-        true
+        self.moves.copies.holders(blob).any(|(worker, _)| !self.moves.transfers.keeps_failing(worker))
     }
 
     /// After a restart, or a fault of the network, the workers come back one by one.

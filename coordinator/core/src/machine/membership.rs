@@ -127,6 +127,9 @@ impl Core {
     }
 
     fn end_lease(&mut self, id: WorkerId, said_goodbye: bool) {
+        if self.lab[id].presence == Presence::Awaited {
+            self.want_all_that_is_not_safe();
+        }
         let worker = &mut self.lab[id];
         worker.presence = Presence::Offline;
         worker.record.leased = false;

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 
 use super::attempts::End;
 use super::{Attempt, Core, Deferred};
-use crate::{AttemptId, Effect, Failure, FailureKind, Outcome, Run, TaskState, WorkerId};
+use crate::{AttemptId, Effect, Failure, Outcome, Run, TaskState, WorkerId};
 
 /// While this many wait, new attempts upload their outputs before they report, and so are held back.
 const MOST_WAITING: usize = 1000;
@@ -22,7 +22,7 @@ struct Waiting {
     end: End,
     ended: Micros,
     /// Its large blobs that the store lacks, in the order in which they are sent.
-    blobs: Vec<Digest>,
+    blobs: BTreeSet<Digest>,
     secured_from: Micros,
 }
 
@@ -35,9 +35,11 @@ impl Waiting {
 #[derive(Default)]
 pub(super) struct Produced {
     waiting: BTreeMap<AttemptId, Waiting>,
-    /// Since the last look, something has happened that bears on where blobs are or should be.
+    /// Since the last look, some blob may have become safe.
+    has_progressed: bool,
+    /// Or something has happened that may call for a transfer.
     has_changed: bool,
-    /// And a copy has gone.
+    /// Or a copy has gone.
     has_lost: bool,
 }
 
@@ -50,6 +52,10 @@ impl Produced {
         self.waiting.len() < MOST_WAITING
     }
 
+    pub fn note_progress(&mut self) {
+        self.has_progressed = true;
+    }
+
     pub fn note_change(&mut self) {
         self.has_changed = true;
     }
@@ -60,9 +66,10 @@ impl Produced {
     }
 
     pub fn note_stored(&mut self, stored: &[Digest]) {
-        let stored: HashSet<&Digest> = stored.iter().collect();
-        self.waiting.values_mut().for_each(|waiting| waiting.blobs.retain(|blob| !stored.contains(blob)));
-        self.has_changed = true;
+        for waiting in self.waiting.values_mut() {
+            stored.iter().for_each(|blob| _ = waiting.blobs.remove(blob));
+        }
+        self.has_progressed = true;
     }
 
     /// The workers whose outputs wait.
@@ -71,9 +78,9 @@ impl Produced {
     }
 
     /// Each attempt's blobs, with the worker that made them.
-    pub fn due_for_securing(&self, now: Micros) -> impl Iterator<Item = (WorkerId, &[Digest])> {
+    pub fn due_for_securing(&self, now: Micros) -> impl Iterator<Item = (WorkerId, &BTreeSet<Digest>)> {
         let due = self.waiting.values().filter(move |waiting| waiting.secured_from <= now);
-        due.map(|waiting| (waiting.worker, &waiting.blobs[..]))
+        due.map(|waiting| (waiting.worker, &waiting.blobs))
     }
 
     fn with_any(&self, is_meant: impl Fn(Digest) -> bool) -> Vec<AttemptId> {
@@ -94,7 +101,7 @@ impl Core {
     }
 
     /// Ends an attempt that has reported, or makes it wait. Says whether it has ended.
-    pub(super) fn end_or_wait(&mut self, id: AttemptId, end: End, mut blobs: Vec<Digest>, at: Micros) -> bool {
+    pub(super) fn end_or_wait(&mut self, id: AttemptId, end: End, blobs: Vec<Digest>, at: Micros) -> bool {
         let (&Attempt { task, worker, sent, .. }, run) = self.attempt_and_run(id);
         let live = &self.live[run];
         let has_unsafe_outputs = !blobs.is_empty() && matches!(end, End::Reported(Outcome::Completed(_), _));
@@ -116,16 +123,19 @@ impl Core {
                 secured_from += LEFT_TO_READERS;
             }
         }
-        blobs.sort_unstable();
+
         self.produced.has_lost |= !blobs.iter().all(|&blob| self.moves.copies.exists(blob));
-        self.produced.waiting.insert(id, Waiting { worker, end, ended: at, blobs, secured_from });
+        self.produced
+            .waiting
+            .insert(id, Waiting { worker, end, ended: at, blobs: blobs.into_iter().collect(), secured_from });
         self.produced.note_change();
         false
     }
 
     /// Ends the attempts that need wait no longer, and orders what the others wait for.
     pub(super) fn settle_produced(&mut self) {
-        if !std::mem::take(&mut self.produced.has_changed) {
+        let has_changed = std::mem::take(&mut self.produced.has_changed);
+        if !std::mem::take(&mut self.produced.has_progressed) && !has_changed {
             return;
         }
         if std::mem::take(&mut self.produced.has_lost) {
@@ -140,7 +150,9 @@ impl Core {
             self.ready_to_end().into_iter().partition(|id| self.produced.waiting[id].is_completed());
         self.end_in_order(completed);
         self.end_in_order(others);
-        self.order_transfers();
+        if has_changed {
+            self.order_transfers();
+        }
     }
 
     /// The largest set of waiting attempts in which each has safe outputs, or readers that are all in
@@ -214,10 +226,9 @@ impl Core {
         self.passes.ask();
     }
 
-    pub(super) fn fail_for_lack_of_room(&mut self, blobs: &[Digest], message: &str) {
+    pub(super) fn fail_makers_of(&mut self, blobs: &[Digest], failure: &Failure) {
         for id in self.produced.with_any(|blob| blobs.contains(&blob)) {
-            let failure = Failure::new(FailureKind::DiskFull, format!("the disk is full: {message}"));
-            self.discard(id, End::Reported(Outcome::Failed(failure), Default::default()));
+            self.discard(id, End::Reported(Outcome::Failed(failure.clone()), Default::default()));
         }
     }
 }

@@ -14,6 +14,9 @@ use crate::{AttemptId, Move, Node, RunId, TaskId, Transfer, WorkerId};
 /// A route is not given up for a better one before it is this old.
 const SETTLES_IN: Micros = Micros::from_secs(1);
 
+/// A fetcher asks again each second. One that has not for this long has failed, or is busy with other things.
+const LAPSES_IN: Micros = Micros::from_secs(5);
+
 /// What may fetch blobs, and what it may fetch.
 #[derive(Clone, Copy)]
 pub enum Fetcher<'a> {
@@ -56,7 +59,7 @@ impl Source {
 
 impl Core {
     pub fn fetcher(&self, id: AttemptId) -> Option<(WorkerId, Fetcher<'_>)> {
-        if let Some(attempt) = self.running.get(id) {
+        if let Some(attempt) = self.running.get(id).filter(|_| !self.produced.contains(id)) {
             return Some((attempt.worker, Fetcher::Task(attempt.run, attempt.task)));
         }
         if let Some((worker, Transfer::Copy { blobs, .. })) = self.moves.transfers.get(id) {
@@ -105,28 +108,40 @@ impl Core {
             return Route { arrived, ..known };
         }
         self.end_route(wish.blob, to, wish.arrived);
-        let as_before = previous.and_then(|node| self.source(node, to, wish)).filter(|source| source.is_ideal());
-        let from = as_before.or_else(|| self.sources(to, wish).min()).map_or(Node::Store, |source| source.node);
+        let from = self.best_source(to, wish, previous);
         let is_copy = matches!(self.fetcher(by), Some((_, Fetcher::Copy(_))));
         let keeps = !wish.is_stored && (is_copy || self.would_make_safe(to, wish.blob));
         Route { from, by, keeps, since: self.now, offset: wish.arrived, arrived }
     }
 
+    fn best_source(&self, to: WorkerId, wish: Wish, previous: Option<Node>) -> Node {
+        let routes = &self.moves.routes;
+        let is_relay = routes.receivers(Node::Worker(to)).next().is_some();
+        let is_ahead = |source: &Source| !matches!(source.node, Node::Worker(from) if is_relay && routes.passes_through(wish.blob, from, to));
+        let as_before = previous.and_then(|node| self.source(node, to, wish));
+        if let Some(source) = as_before.filter(|source| source.is_ideal() && is_ahead(source)) {
+            return source.node;
+        }
+        let relays = routes.of(wish.blob).filter_map(|(relay, _)| self.source(Node::Worker(relay), to, wish));
+        let mut sources: Vec<Source> = self.whole_sources(to, wish).chain(relays).collect();
+        sources.sort_unstable();
+        sources.into_iter().find(is_ahead).map_or(Node::Store, |source| source.node)
+    }
+
     /// A relay is left for a source that has all of the blob and is idle, so that a slow link in a
     /// chain holds up those behind it only for a while.
     fn stands(&self, route: &Route, to: WorkerId, wish: Wish) -> bool {
-        let has_a_better = || self.sources(to, wish).any(|source| source.is_ideal() && !source.is_arriving);
+        let has_a_better = || self.whole_sources(to, wish).any(Source::is_ideal);
         match self.source(route.from, to, wish) {
             Some(source) => !source.is_arriving || self.now < route.since + SETTLES_IN || !has_a_better(),
-            None => route.from == Node::Store && self.sources(to, wish).next().is_none(),
+            None => route.from == Node::Store && self.whole_sources(to, wish).next().is_none(),
         }
     }
 
-    fn sources(&self, to: WorkerId, wish: Wish) -> impl Iterator<Item = Source> {
-        let holders = self.moves.copies.holders(wish.blob).map(|(worker, _)| worker);
-        let relays = self.moves.routes.of(wish.blob).map(|(worker, _)| worker);
-        let nodes = holders.chain(relays).map(Node::Worker).chain([Node::Store]);
-        nodes.filter_map(move |node| self.source(node, to, wish))
+    /// Those that have all of the blob.
+    fn whole_sources(&self, to: WorkerId, wish: Wish) -> impl Iterator<Item = Source> {
+        let holders = self.moves.copies.holders(wish.blob).map(|(worker, _)| Node::Worker(worker));
+        holders.chain([Node::Store]).filter_map(move |node| self.source(node, to, wish))
     }
 
     /// `None` if the worker cannot get the blob there. The coordinator's relaying is only a last resort.
@@ -148,8 +163,7 @@ impl Core {
             source.is_arriving = true;
             source.would_hold_up = self.moves.tally.is_much_slower(from, to);
         }
-        let is_relay = routes.receivers(Node::Worker(to)).next().is_some();
-        (!is_relay || !routes.passes_through(blob, from, to)).then_some(source)
+        Some(source)
     }
 
     pub(super) fn may_fetch(&self, to: WorkerId, from: WorkerId) -> bool {
@@ -193,7 +207,7 @@ impl Core {
 
     pub(super) fn drop_ended_routes(&mut self) {
         let mut routes = std::mem::take(&mut self.moves.routes);
-        routes.keep_only(|_, route| self.fetcher(route.by).is_some());
+        routes.keep_only(|_, route| self.fetcher(route.by).is_some() && self.now < route.arrived.1 + LAPSES_IN);
         self.moves.routes = routes;
     }
 
@@ -203,26 +217,36 @@ impl Core {
         self.lab[to].is_connected() && blobs.all(is_sent)
     }
 
-    /// What is on its way for a run's tasks, each with how many bytes it will have been in all.
-    pub fn moves_under_way(&self, run: RunId) -> impl Iterator<Item = (TaskId, Move, u64)> {
-        let mut streams: BTreeMap<_, (Move, u64)> = BTreeMap::new();
-        for (blob, to, route) in self.moves.routes.iter() {
-            let Some((_, Fetcher::Task(of, task))) = self.fetcher(route.by) else { continue };
-            if of != run || self.lab[to].network.is_none() {
-                continue;
+    /// What is on its way for the tasks of a run that `is_meant` picks, each with how many bytes it will have been in all.
+    pub fn moves_under_way(&self, run: RunId, is_meant: impl Fn(TaskId) -> bool) -> impl Iterator<Item = (Move, u64)> {
+        let of_task = move |(to, by, routes)| match self.fetcher(by) {
+            Some((_, Fetcher::Task(of, task))) if of == run && is_meant(task) => {
+                Some(self.sum_by_source((run, task), to, routes))
             }
+            _ => None,
+        };
+        self.moves.routes.by_fetcher().filter(|(to, ..)| self.lab[*to].network.is_some()).filter_map(of_task).flatten()
+    }
+
+    fn sum_by_source<'a>(
+        &self,
+        task: (RunId, TaskId),
+        to: WorkerId,
+        routes: impl Iterator<Item = (Digest, &'a Route)>,
+    ) -> Vec<(Move, u64)> {
+        let mut sums: BTreeMap<Node, (Move, u64)> = BTreeMap::new();
+        for (blob, route) in routes {
             let moved = self.move_of(route, to, route.arrived);
-            let (sum, total) = streams.entry((task, to, route.from)).or_insert_with(|| {
-                let earlier =
-                    self.moves.tally.of((run, task)).find(|done| (&done.from, &done.to) == (&moved.from, &moved.to));
-                let earlier = earlier.cloned().unwrap_or(Move { bytes: 0, took: Micros::ZERO, ..moved.clone() });
-                (earlier.clone(), earlier.bytes)
+            let (sum, total) = sums.entry(route.from).or_insert_with(|| {
+                let arrived = self.moves.tally.of(task).find(|done| done.is_between_the_same(&moved)).cloned();
+                let arrived = arrived.unwrap_or(Move { bytes: 0, took: Micros::ZERO, ..moved.clone() });
+                (arrived.clone(), arrived.bytes)
             });
             sum.bytes += moved.bytes;
             sum.took = sum.took.max(moved.took);
             *total += blob.size - route.offset;
         }
-        streams.into_iter().map(|((task, ..), (moved, total))| (task, moved, total))
+        sums.into_values().collect()
     }
 
     /// What has arrived for a task that has not ended.

@@ -7,7 +7,7 @@ use fanwave_plan::{Importance, Micros};
 
 use super::Core;
 use super::groups::choose_for_group;
-use crate::lab::Reservation;
+use crate::lab::{Candidates, Reservation};
 use crate::place::{Ask, Gap, GpuQueue, Placer};
 use crate::resolve::DemandId;
 use crate::run::{Queued, Width};
@@ -295,7 +295,7 @@ impl Core {
         // Holders only break ties, and in a full lab one worker at a time has room.
         if candidates.maybe.ones().nth(1).is_some() {
             ask.holders = holders(live, task, &self.lab).collect();
-            ask.bytes_held = self.bytes_held(live, task);
+            ask.bytes_held = self.bytes_held(live, task, &candidates);
         }
         let group = live.group_of(turn.entry());
         let choice = match group {
@@ -333,11 +333,16 @@ impl Core {
         Ok(())
     }
 
-    /// How much of the task's large inputs each worker has.
-    fn bytes_held(&self, run: &Run, task: TaskId) -> BTreeMap<WorkerId, u64> {
+    /// How much of the task's large inputs each of the candidates has.
+    fn bytes_held(&self, run: &Run, task: TaskId, candidates: &Candidates) -> BTreeMap<WorkerId, u64> {
         let mut held = BTreeMap::new();
         for blob in run.large_inputs(task.unit) {
-            self.moves.copies.holders(blob).for_each(|(worker, _)| *held.entry(worker).or_default() += blob.size);
+            let holders = self
+                .moves
+                .copies
+                .holders(blob)
+                .filter(|(worker, _)| candidates.maybe.contains(self.lab[*worker].rank as usize));
+            holders.for_each(|(worker, _)| *held.entry(worker).or_default() += blob.size);
         }
         held
     }

@@ -1,6 +1,6 @@
 //! The fetches that are under way: for each blob and each worker that wants it, where it comes from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fanwave_blobs::Digest;
 use fanwave_plan::Micros;
@@ -35,6 +35,8 @@ pub(crate) struct Routes {
     routes: BTreeMap<(Digest, WorkerId), Route>,
     /// How many blobs each node is sending to each worker.
     streams: BTreeMap<(Node, WorkerId), usize>,
+    /// The blobs of each worker's fetchers.
+    fetchers: BTreeMap<(WorkerId, AttemptId), BTreeSet<Digest>>,
 }
 
 impl Routes {
@@ -45,6 +47,7 @@ impl Routes {
     pub fn insert(&mut self, blob: Digest, to: WorkerId, route: Route) {
         self.remove(blob, to);
         *self.streams.entry((route.from, to)).or_default() += 1;
+        self.fetchers.entry((to, route.by)).or_default().insert(blob);
         self.routes.insert((blob, to), route);
     }
 
@@ -55,19 +58,27 @@ impl Routes {
         if *blobs == 0 {
             self.streams.remove(&(route.from, to));
         }
+        let of_fetcher = self.fetchers.get_mut(&(to, route.by)).expect("each route has its fetcher");
+        of_fetcher.remove(&blob);
+        if of_fetcher.is_empty() {
+            self.fetchers.remove(&(to, route.by));
+        }
         Some(route)
     }
 
     pub fn keep_only(&mut self, stays: impl Fn(WorkerId, &Route) -> bool) {
         let ended: Vec<_> =
-            self.iter().filter(|(_, to, route)| !stays(*to, route)).map(|(blob, to, _)| (blob, to)).collect();
+            self.routes.iter().filter(|((_, to), route)| !stays(*to, route)).map(|(key, _)| *key).collect();
         for (blob, to) in ended {
             self.remove(blob, to);
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Digest, WorkerId, &Route)> {
-        self.routes.iter().map(|(&(blob, to), route)| (blob, to, route))
+    /// Each fetcher, with its worker and its routes.
+    pub fn by_fetcher(&self) -> impl Iterator<Item = (WorkerId, AttemptId, impl Iterator<Item = (Digest, &Route)>)> {
+        self.fetchers
+            .iter()
+            .map(move |(&(to, by), blobs)| (to, by, blobs.iter().map(move |&blob| (blob, &self.routes[&(blob, to)]))))
     }
 
     /// The workers that are fetching the blob.
@@ -85,7 +96,7 @@ impl Routes {
     }
 
     pub fn is_receiving(&self, worker: WorkerId) -> bool {
-        self.streams.keys().any(|&(_, to)| to == worker)
+        self.fetchers.range((worker, AttemptId(0))..=(worker, AttemptId(u64::MAX))).next().is_some()
     }
 
     /// Whether the blob reaches `worker` by way of `relay`.

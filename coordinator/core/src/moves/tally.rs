@@ -24,6 +24,10 @@ pub struct Move {
 }
 
 impl Move {
+    pub fn is_between_the_same(&self, other: &Self) -> bool {
+        (&self.from, &self.to) == (&other.from, &other.to)
+    }
+
     pub fn bytes_per_second(&self) -> f64 {
         self.bytes as f64 / self.took.max(Micros(1)).seconds()
     }
@@ -40,7 +44,7 @@ impl Tally {
     /// Blobs that came one after another were asked for together, so no time is counted twice.
     pub fn add(&mut self, task: (RunId, TaskId), worker: WorkerId, moved: Move, now: Micros) {
         let moves = self.by_task.entry(task).or_default();
-        let position = moves.iter().position(|(known, _)| (&known.from, &known.to) == (&moved.from, &moved.to));
+        let position = moves.iter().position(|(known, _)| known.is_between_the_same(&moved));
         let sum = match position {
             Some(position) => {
                 let (known, grew_at) = &mut moves[position];

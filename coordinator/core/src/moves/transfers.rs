@@ -13,6 +13,9 @@ const REST_AFTER_UPLOAD: Micros = Micros::from_secs(1);
 /// The coordinator or another worker can take the copy instead.
 const REST_AFTER_COPY: Micros = Micros::from_secs(30);
 
+/// After this many failures in a row, a worker's uploads are no longer waited for.
+const UPLOAD_TRIES: u32 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
     /// A task or a person waits for it.
@@ -67,6 +70,7 @@ pub(crate) struct Transfers {
     wanted: BTreeSet<Digest>,
     no_uploads_until: HashMap<WorkerId, Micros>,
     no_copies_until: HashMap<WorkerId, Micros>,
+    failed_uploads: HashMap<WorkerId, u32>,
     /// Of the latest upload, if it failed.
     trouble: Option<String>,
 }
@@ -120,10 +124,16 @@ impl Transfers {
     pub fn note_end(&mut self, worker: WorkerId, transfer: &Transfer, fault: Option<&TransferFault>, now: Micros) {
         if transfer.is_upload() {
             self.trouble = fault.map(|fault| fault.message.clone());
+            let failed = self.failed_uploads.entry(worker).or_default();
+            *failed = if fault.is_some() { *failed + 1 } else { 0 };
             self.no_uploads_until.extend(fault.map(|_| (worker, now + REST_AFTER_UPLOAD)));
         } else {
             self.no_copies_until.extend(fault.map(|_| (worker, now + REST_AFTER_COPY)));
         }
+    }
+
+    pub fn keeps_failing(&self, worker: WorkerId) -> bool {
+        self.failed_uploads.get(&worker).is_some_and(|&failed| failed >= UPLOAD_TRIES)
     }
 
     pub fn may_upload(&self, worker: WorkerId, now: Micros) -> bool {

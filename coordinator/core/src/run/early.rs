@@ -39,6 +39,7 @@ impl Run {
             return false;
         }
         self.early.offered.insert(task.unit, Mark::of(task, result.fingerprint));
+        self.tasks.note_ended(task, at);
         for &reader in readers {
             *self.early.offers.entry(reader).or_default() += 1;
             self.open_if_all_is_offered(reader, at);

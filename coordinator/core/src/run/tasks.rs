@@ -205,7 +205,9 @@ impl Tasks {
     }
 
     pub fn forget_placement(&mut self, id: TaskId) {
-        self.get_mut(id).placement = None;
+        let task = self.get_mut(id);
+        task.placement = None;
+        task.ended = Micros::ZERO;
     }
 
     pub fn note_attempt_ended(&mut self, id: TaskId, at: Micros) {

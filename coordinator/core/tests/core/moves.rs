@@ -141,3 +141,30 @@ fn a_task_goes_to_the_worker_that_has_fetched_for_it() {
     story.complete("t1");
     assert_eq!(story.started(), ["t3@w1"]);
 }
+
+#[test]
+fn a_reader_that_fails_before_its_input_arrives_does_not_leave_the_maker_waiting() {
+    let mut story = lab(&[1, 2]);
+    let run = story.submit(json!([{"id": "make", "machine": "w0"}, {"id": "read", "machine": "w1", "deps": ["make"]}]));
+    story.produce("make");
+    story.source("read", "make", false);
+    story.end("read", exit_1());
+    story.wait(1, &[]);
+    assert_eq!(story.transfers[0].2.blobs(), [blob("make")]);
+    story.tell(Event::InStore(vec![blob("make")]));
+    assert_eq!(["make", "read"].map(|unit| story.state(run, unit)), [UnitState::Completed, UnitState::Failed]);
+}
+
+#[test]
+fn an_output_that_can_be_stored_nowhere_fails_its_task_with_the_cause() {
+    let mut story = lab(&[1]);
+    let run = story.submit(json!([{"id": "make"}]));
+    story.produce("make");
+    while story.state(run, "make") == UnitState::InProgress {
+        let (worker, id, _) = story.transfers.pop().expect("it is tried again");
+        let fault = TransferFault { message: "read-only file system".into(), is_disk_full: false };
+        story.tell(Event::TransferEnded(worker, id, Some(fault)));
+        story.wait(1, &[]);
+    }
+    assert!(story.failure(run, "make").message.contains("read-only file system"));
+}
