@@ -44,7 +44,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-fn status_of(error: &anyhow::Error) -> Option<&Status> {
+pub fn status_of(error: &anyhow::Error) -> Option<&Status> {
     error.downcast_ref::<Status>().or_else(|| error.downcast_ref().and_then(transfer::status_in))
 }
 

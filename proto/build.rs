@@ -64,9 +64,10 @@ const SPARSE: &[(&str, &[&str])] = &[
             "RunSummary.items",
             "RunSummary.held_up",
             "WaveView.items",
+            "ItemsView.cancelled",
         ],
     ),
-    ("Vec::is_empty", &["UnitView.moves", "MovedView.under_way"]),
+    ("Vec::is_empty", &["UnitView.moves", "ItemsView.failed_names", "MovedView.under_way"]),
     ("std::ops::Not::not", &["UnitView.reused", "UnitView.unverified"]),
 ];
 
@@ -101,6 +102,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for boxed in [
         "ToWorker.message.start",
         "ToWorker.message.prefetch",
+        "ToWorker.message.warm_up",
         "FromWorker.message.hello",
         "Assignment.work.model",
         "Assignment.work.judge",

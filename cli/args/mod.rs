@@ -75,6 +75,8 @@ pub enum Command {
     Watch(RunName),
     /// Print a unit's log
     Logs(Logs),
+    /// List a unit's items, each with its state, its metrics and its result
+    Items(Items),
     /// Explain why a unit waits, or where a run's time has gone
     Why(Why),
     /// Serve a live dashboard on this machine's loopback
@@ -87,8 +89,8 @@ pub enum Command {
     Report(Report),
     /// Write a run's results, or one output, to a folder
     Fetch(Fetch),
-    /// Stop a run
-    Cancel(RunName),
+    /// Stop a run, or one item
+    Cancel(Cancel),
     /// Start a new run that redoes only what failed or has changed
     Retry(Retry),
     /// Let an irreversible unit start, or commands that a model wrote

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fanwave_plan::{Budget, Spend};
+use fanwave_plan::{Budget, Numbers, Spend};
 
 use super::{Capacity, id, positive};
 
@@ -162,6 +162,9 @@ pub struct Submit {
     /// Runs with a higher number go first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub priority: Option<i32>,
+    /// Try only the first N items of each unit; `fanwave retry` then does the rest
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: Option<u32>,
     /// Approve a unit in advance
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     pub approve: Vec<String>,
@@ -214,9 +217,15 @@ pub struct EachItems {
     /// The lines of a file, or of standard input for `-`
     #[arg(long, value_name = "FILE")]
     pub lines: Option<PathBuf>,
-    /// Whole numbers, both ends included
-    #[arg(long, value_name = "FIRST-LAST", value_parser = range, allow_hyphen_values = true)]
-    pub range: Option<(i64, i64)>,
+    /// Whole numbers, both ends included: 1-600, or with padding and a step 0001-0009,0020-0600x10
+    #[arg(long, value_name = "FIRST-LAST", allow_hyphen_values = true)]
+    pub range: Option<Numbers>,
+    /// The rows of a CSV file with a header; `{item.FIELD}` gives a cell
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<String>,
+    /// The rows of a file with a JSON object on each line
+    #[arg(long, value_name = "FILE")]
+    pub jsonl: Option<String>,
 }
 
 #[derive(Args)]
@@ -253,6 +262,9 @@ pub struct Retry {
     /// Run this unit again even though it completed
     #[arg(long, value_name = "UNIT", allow_hyphen_values = true)]
     pub redo: Vec<String>,
+    /// With --redo, only these of its items, by value: 5-9,20 or raw/a.png or FIELD=VALUE
+    #[arg(long, value_name = "ITEMS", requires = "redo", allow_hyphen_values = true)]
+    pub items: Vec<String>,
     #[command(flatten)]
     pub submit: Submit,
     #[command(flatten)]
@@ -261,10 +273,4 @@ pub struct Retry {
     pub models: Models,
     #[command(flatten)]
     pub capacity: Capacity,
-}
-
-fn range(text: &str) -> Result<(i64, i64), &'static str> {
-    let cut = text.char_indices().skip(1).find(|(_, character)| *character == '-').map(|(at, _)| at);
-    cut.and_then(|cut| text[..cut].parse().ok().zip(text[cut + 1..].parse().ok()))
-        .ok_or("expected two whole numbers, such as 1-600")
 }

@@ -39,6 +39,29 @@ pub struct Logs {
 }
 
 #[derive(Args)]
+pub struct Items {
+    pub run: String,
+    pub unit: String,
+    /// Only those that have failed
+    #[arg(long)]
+    pub failed: bool,
+    /// Lowest first, or with a minus before the name highest first. `seconds` and `cost` work too
+    #[arg(long, value_name = "METRIC", allow_hyphen_values = true)]
+    pub sort: Option<String>,
+    /// Print CSV, with a column for each field and metric
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+}
+
+#[derive(Args)]
+pub struct Cancel {
+    pub run: String,
+    /// UNIT[7] stops only that item, and its unit goes on without it
+    #[arg(value_parser = task_name)]
+    pub item: Option<TaskName>,
+}
+
+#[derive(Args)]
 pub struct Why {
     pub run: String,
     /// A unit, or UNIT[7] for one of its items
@@ -51,8 +74,11 @@ pub struct Why {
 #[derive(Args)]
 pub struct Fetch {
     pub run: String,
-    /// An output's name or a unit's id [default: the outputs that no unit reads]
+    /// An output's name, a path inside an output, or a unit's id [default: the outputs that no unit reads]
     pub name: Option<String>,
+    /// Also what the finished items of a live, failed or cancelled unit have made
+    #[arg(long)]
+    pub partial: bool,
     /// Where to write, or `-` for standard output [default: fanwave-out/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,

@@ -75,9 +75,15 @@ fn items(args: &EachItems, dir: &Path) -> anyhow::Result<Option<Items>> {
         // From the whole folder, a match that is a link brings its target. But no link is entered on the way down.
         let is_behind_link = real_path(&dir.join(pattern.folder())) != dir.join(pattern.folder());
         let from = if is_behind_link { pattern.folder() } else { names::WHOLE_FOLDER };
-        return Ok(Some(Items::Glob { glob, from: Some(from.into()) }));
+        return Ok(Some(Items::Glob { glob, from: Some(from.into()), stream: false }));
     }
-    let Some(file) = &args.lines else { return Ok(args.range.map(|range| Items::Range { range })) };
+    if let Some(csv) = args.csv.clone() {
+        return Ok(Some(Items::Csv { csv, files: Vec::new() }));
+    }
+    if let Some(jsonl) = args.jsonl.clone() {
+        return Ok(Some(Items::Jsonl { jsonl, files: Vec::new() }));
+    }
+    let Some(file) = &args.lines else { return Ok(args.range.clone().map(|range| Items::Range { range })) };
     let list = text_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;
     Ok(Some(text::lines(&list).map(String::from).collect::<Vec<_>>())
         .filter(|lines| !lines.is_empty())

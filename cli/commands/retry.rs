@@ -43,7 +43,14 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.wait_for_workers |= before.wait_for_workers;
     job.submission.retry_of = Some(before.run);
-    job.submission.redo = args.redo;
+    match &args.redo[..] {
+        _ if args.items.is_empty() => job.submission.redo = args.redo.clone(),
+        [unit] => {
+            job.submission.redone_items =
+                earlier.ask(async |run| super::items::choose(run, unit, &args.items).await).await?
+        }
+        _ => bail!("--items needs exactly one --redo UNIT"),
+    }
     job.earlier_sources = Some(earlier_sources);
     redo_for_changed_variables(&mut job, &earlier_orders.inherited, earlier.folder.is_embedded());
     let Handle { lab, folder } = earlier;

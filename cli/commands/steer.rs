@@ -8,11 +8,11 @@ use fanwave_plan::names;
 use fanwave_proto::v1;
 use serde_json::json;
 
-use crate::args::{Debug, Fetch, Global, TaskName};
+use crate::args::{Cancel, Debug, Fetch, Global, TaskName};
 use crate::exit::{AfterStart, Exit, is_unreachable};
 use crate::lab::{Handle, Lab};
 use crate::show::{self, count, note};
-use crate::submit::deliver::{self, DEFAULT_OUT, Destination, History, Overwrite, Written};
+use crate::submit::deliver::{self, Assembly, DEFAULT_OUT, Destination, History, Overwrite, Written};
 use crate::submit::{self, Orders, Report, background};
 
 pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
@@ -26,7 +26,9 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
     } else if folder != Path::new("-") {
         written.outputs.iter().try_for_each(|path| show::print(show::from_here(path).display()))?;
         written.branches.iter().try_for_each(|name| show::print(format_args!("branch {name}")))?;
-        if written.is_empty() && unfinished == 0 {
+        if written.is_empty() && unfinished == 0 && args.partial {
+            note("No item has made anything so far.");
+        } else if written.is_empty() && unfinished == 0 {
             note(format_args!(
                 "The run declares no results; `fanwave fetch {} UNIT` gets a unit's standard output.",
                 run.id()
@@ -34,7 +36,10 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
         }
     }
     if unfinished > 0 {
-        note(format_args!("{} not there, as not every unit has completed.", count(unfinished, "result")));
+        note(format_args!(
+            "{} not there, as not every unit has completed; --partial fetches what finished items have made.",
+            count(unfinished, "result")
+        ));
     }
     Ok(if unfinished > 0 { Exit::Failed } else { Exit::Done })
 }
@@ -42,7 +47,11 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
 async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Written, u32)> {
     // Asked first, as results that appear after the listing have not been fetched.
     let has_ended = Report::of(run, false).await?.state != RunState::InProgress;
-    let (outputs, unfinished) = deliver::list(run, args.name.as_deref().unwrap_or_default()).await?;
+    let (outputs, unfinished) =
+        deliver::list_or_parts(run, args.name.as_deref().unwrap_or_default(), args.partial).await?;
+    if let Some(name) = args.name.as_ref().filter(|_| outputs.is_empty()) {
+        bail!("no item has made anything of {name:?} so far");
+    }
     let is_all = args.name.is_none() && !outputs.is_empty();
     let orders = Orders::load(&run.folder).unwrap_or_default();
     let destination = (folder != Path::new("-")).then(|| {
@@ -53,12 +62,16 @@ async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::R
             orders.result_folder(run.id(), history, if args.overwrite { Overwrite::Any } else { Overwrite::None });
         Destination::new(Some(folder), args.repo.clone().or(orders.repository))
     });
-    let write = move |blobs: &dyn fanwave_blobs::Source| match destination {
-        Some(mut destination) => {
-            destination.write(&outputs, blobs);
-            Ok(destination.finish())
+    let write = move |blobs: &dyn fanwave_blobs::Source| {
+        let assembly = Assembly::of(&outputs, blobs)?;
+        let blobs = assembly.over(blobs);
+        match destination {
+            Some(mut destination) => {
+                destination.write(assembly.outputs(), &blobs);
+                Ok(destination.finish())
+            }
+            None => deliver::to_stdout(assembly.outputs().into(), &blobs).map(|()| (Written::default(), None)),
         }
-        None => deliver::to_stdout(outputs, blobs).map(|()| (Written::default(), None)),
     };
     let (written, trouble) = run.with_blobs(write).await?;
     if let Some(error) = trouble {
@@ -86,8 +99,24 @@ async fn order(
     run.reopen().await
 }
 
-pub async fn cancel(global: &Global, name: &str) -> anyhow::Result<()> {
-    let mut run = Handle::open(global, name).await?;
+async fn cancel_item(global: &Global, mut run: Handle, name: &TaskName) -> anyhow::Result<()> {
+    let unit = &name.unit;
+    let item = name.item.with_context(|| {
+        format!("name one of its items, as in '{unit}[7]'; `fanwave items {} {unit}` lists them", run.id())
+    })?;
+    let task = run.task(name);
+    order(&mut run, async |run| run.client().cancel_item(task.clone()).await).await?;
+    Ok(match global.json {
+        true => show::print_json(&json!({"run": run.id().to_string(), "cancelled": format!("{unit}[{item}]")})),
+        false => show::print(format_args!("{unit}[{item}] is cancelled, and {unit} goes on without it.")),
+    }?)
+}
+
+pub async fn cancel(global: &Global, args: Cancel) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, &args.run).await?;
+    if let Some(item) = &args.item {
+        return cancel_item(global, run, item).await;
+    }
     order(&mut run, async |run| run.client().cancel(run.run()).await).await?;
     submit::await_end(&mut run).await?;
     if run.lab.embedded.is_some() {

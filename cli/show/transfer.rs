@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use fanwave_plan::size;
+use fanwave_plan::{Micros, size};
 use fanwave_proto::transfer::Tally;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -47,7 +47,8 @@ impl Drop for TransferBar {
 
 struct Screen {
     doing: &'static str,
-    bar: Option<ProgressBar>,
+    /// With how much had moved when it appeared.
+    bar: Option<(ProgressBar, u64)>,
     /// Since when bytes have been moving and nothing has been shown.
     quiet_since: Instant,
 }
@@ -58,17 +59,18 @@ impl Screen {
             return self.clear();
         }
         if std::io::stderr().is_terminal() && self.quiet_since.elapsed() >= BAR_AFTER {
-            let template =
-                "{msg} {bar:24} {binary_bytes} of {binary_total_bytes}, at {binary_bytes_per_sec}, {eta} left";
+            let template = "{prefix} {bar:24} {binary_bytes} of {binary_total_bytes}{msg}";
             let style = || ProgressStyle::with_template(template).expect("the template is valid").progress_chars("█▒·");
-            let bar = self.bar.get_or_insert_with(|| {
-                let bar = BARS
-                    .add(ProgressBar::new(expected).with_style(style()).with_message(self.doing).with_position(done));
-                bar.reset_eta();
-                bar
-            });
+            let new = || (BARS.add(ProgressBar::new(expected).with_style(style()).with_prefix(self.doing)), done);
+            let (bar, done_at_first) = self.bar.get_or_insert_with(new);
             bar.set_length(expected);
             bar.set_position(done);
+            // What had moved before the bar appeared went partly into buffers, and says little of the link.
+            let per_second = done.saturating_sub(*done_at_first) as f64 / bar.elapsed().as_secs_f64();
+            if bar.elapsed() >= BAR_AFTER && per_second >= 1.0 {
+                let left = Micros::from_seconds(((expected - done) as f64 / per_second).ceil());
+                bar.set_message(format!(", at {}/s, {left} left", size(per_second as u64)));
+            }
         } else if self.quiet_since.elapsed() >= LINE_EVERY {
             note(format_args!("{}: {} of {}", self.doing, size(done), size(expected)));
             self.quiet_since = Instant::now();
@@ -77,7 +79,7 @@ impl Screen {
 
     fn clear(&mut self) {
         self.quiet_since = Instant::now();
-        if let Some(bar) = self.bar.take() {
+        if let Some((bar, _)) = self.bar.take() {
             bar.finish_and_clear();
         }
     }

@@ -104,7 +104,15 @@ impl Submitter {
                 return Ok(Exit::Interrupted);
             }
         };
-        let mut destination = writing.await??;
+        // Once the run has ended there is nothing left to cancel, so Ctrl-C leaves at once.
+        let was_cancelled = interrupt.is_cancelled();
+        let mut destination = tokio::select! {
+            written = writing => written??,
+            () = interrupt.cancelled(), if !was_cancelled => {
+                note(format_args!("\nRun {id} has ended; `fanwave fetch {id}` writes its results."));
+                std::process::exit(Exit::Interrupted as i32)
+            }
+        };
         let report = Report::eventually(&self.run, json).await?;
         let is_retry = !self.orders.author(id).starts_chain(id);
         if is_retry && report.state == RunState::Completed {

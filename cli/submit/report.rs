@@ -238,9 +238,13 @@ fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {
         writeln!(out, "Failed: {}{} [{kind}] {error}", unit.id, on.unwrap_or_default())?;
     }
     if let Some(items) = unit.items.as_ref().filter(|items| items.failed > 0) {
-        let names = items.failed_indices.iter().map(|index| format!("{}[{index}]", unit.id));
         let cause = unit.error.is_none().then(|| format!("; the first: {}", items.first_error));
-        writeln!(out, "Failed items: {}{}", some(names, items.failed as usize), cause.unwrap_or_default())?;
+        writeln!(
+            out,
+            "Failed items: {}{}",
+            some(&items.failed_names, items.failed as usize),
+            cause.unwrap_or_default()
+        )?;
     }
     unit.log_tail.iter().flat_map(|tail| tail.lines()).try_for_each(|line| writeln!(out, "  | {line}"))
 }

@@ -58,14 +58,15 @@ pub fn roles_for(path: &str) -> &'static [Role] {
     }
     match path.strip_prefix("/fanwave.v1.Lab/").unwrap_or_default() {
         // A client is a worker for its own run's local units.
-        "Work" | "ListInputs" | "ListChecks" | "Reserve" | "FindMissing" | "Put" | "Locate" => &[Worker, Client],
+        "Work" | "ListInputs" | "ListChecks" | "Reserve" | "SaveCheckpoint" | "FindMissing" | "Put" | "Locate" => {
+            &[Worker, Client]
+        }
         "Vouch" => &[Worker],
         "Get" | "Identify" => &[Worker, Client, Viewer],
-        "Submit" | "MarkFetched" | "Cancel" | "Approve" | "Drain" | "Resume" | "Gc" | "GetSubmission" | "Describe" => {
-            &[Client]
-        }
+        "Submit" | "MarkFetched" | "Cancel" | "CancelItem" | "Approve" | "Drain" | "Resume" | "Gc"
+        | "GetSubmission" | "Describe" => &[Client],
         "ListRuns" | "Watch" | "Report" | "ReadLog" | "ListOutputs" | "Why" | "GetGraph" | "GetTimeline"
-        | "ListUnits" | "GetUnit" | "ListAttempts" | "Recall" | "ListWorkers" => &[Client, Viewer],
+        | "ListUnits" | "GetUnit" | "ListAttempts" | "ListItems" | "Recall" | "ListWorkers" => &[Client, Viewer],
         _ => &[],
     }
 }

@@ -134,6 +134,13 @@ impl Inbox {
                         ));
                     });
                 }
+                Output::Divide(job) => {
+                    let blobs = around.blobs.clone();
+                    let engine = self.handle.clone();
+                    around
+                        .runtime
+                        .spawn_blocking(move || engine.tell(Message::Divided(job.run, job.unit, job.answer(&*blobs))));
+                }
                 Output::Discard(run) => _ = around.runtime.spawn_blocking(move || drop(run)),
             }
         }

@@ -32,6 +32,7 @@ impl Outgoing {
             }
             Self::Order(Order::Start(assigned)) => Message::Start(with_inline(*assigned, blobs)),
             Self::Order(Order::Prefetch(assigned)) => Message::Prefetch(with_inline(*assigned, blobs)),
+            Self::Order(Order::WarmUp(assigned)) => Message::WarmUp(with_inline(*assigned, blobs)),
             Self::Order(Order::Transfer(id, transfer)) => Message::Transfer(convert::transfer(id, &transfer)),
             Self::Order(Order::Unpin(stored)) => Message::Unpin(v1::Digests::of(&stored)),
             Self::Order(Order::Stop(attempt)) => Message::Stop(attempt.0),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use fanwave_blobs::{Artifact, Digest, Source, Store};
-use fanwave_core::{Record, RunId};
+use fanwave_core::{Ending, Record, RunId};
 use fanwave_plan::Micros;
 use fanwave_proto::{digest, v1};
 use foldhash::{HashMap, HashSet};
@@ -179,6 +179,7 @@ impl Named {
             anyhow::Ok(map)
         };
         let map = read_submission();
+        let mut checkpoints = HashMap::default();
         let replayed = journal.replay(row.id(), 0, |line| {
             let Line(entry, product) = match line {
                 StoredLine::Entry(line) => *line,
@@ -190,6 +191,11 @@ impl Named {
             if let Record::Grafted { sub_plan, .. } = &entry.record {
                 has_private_units |= sub_plan.plan().units.iter().any(|unit| unit.settings.local_only);
             }
+            match entry.record {
+                Record::Checkpointed { task, checkpoint } => _ = checkpoints.insert(task, checkpoint.archive),
+                Record::Ended { task, ending: Ending::Completed(_), .. } => _ = checkpoints.remove(&task),
+                _ => {}
+            }
             if let Some(product) = product {
                 let results = product.artifacts();
                 named.has_results |= results.iter().any(|result| result.digest().size > 0);
@@ -198,6 +204,8 @@ impl Named {
             }
             Ok(())
         });
+        named.has_results |= !checkpoints.is_empty();
+        artifacts.extend(checkpoints.into_values().map(Artifact::bytes));
         // A folder that stayed with its submitter has no manifest here.
         let is_absent = |artifact: &Artifact| artifact.is_folder() && !blobs.has(artifact.digest());
         if let Some(&map) = map.as_ref().ok().filter(|_| artifacts.iter().any(is_absent)) {

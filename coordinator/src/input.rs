@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fanwave_blobs::{Artifact, Digest};
 use fanwave_plan::Name;
 use fanwave_proto::v1::input::Kind;
-use fanwave_proto::{digest, v1};
+use fanwave_proto::{Arrived, digest, v1};
 use prost::Message;
 
 use crate::product::{BatchProducts, Results};
@@ -20,6 +20,8 @@ pub enum Input {
     /// For a judge, or a task that finishes a sub-plan: an output to be checked.
     ToCheck(Box<InputFile>),
     Items(Digest),
+    Arrived(Box<Arrived>),
+    Checkpoint(Digest),
     /// Of a dependency.
     FailedItems(Digest),
     /// For a join.
@@ -63,7 +65,11 @@ impl Input {
     pub fn artifacts(&self) -> Vec<Artifact> {
         match self {
             Self::Staged(file) | Self::ToCheck(file) => vec![file.artifact],
-            Self::Items(blob) | Self::FailedItems(blob) | Self::Changes { bundle: blob, .. } => {
+            Self::Arrived(arrived) => vec![arrived.folder],
+            Self::Checkpoint(blob)
+            | Self::Items(blob)
+            | Self::FailedItems(blob)
+            | Self::Changes { bundle: blob, .. } => {
                 vec![Artifact::bytes(*blob)]
             }
             Self::Batch { results, .. } => results.artifacts().collect(),
@@ -76,6 +82,8 @@ impl Input {
         let kind = match self {
             Self::Staged(file) => Kind::Staged(file.into_message()),
             Self::ToCheck(file) => Kind::ToCheck(file.into_message()),
+            Self::Arrived(arrived) => Kind::Arrived((*arrived).into()),
+            Self::Checkpoint(archive) => Kind::Checkpoint(digest::encode(archive)),
             Self::Items(list) => Kind::Items(digest::encode(list)),
             Self::FailedItems(list) => Kind::FailedItems(digest::encode(list)),
             Self::Batch { items, results } => Kind::Batch(v1::Batch {

@@ -97,9 +97,9 @@ fn check_sources(shared: &Shared, plan: &Plan, sources: &Sources) -> anyhow::Res
 fn store_item_lists(shared: &Shared, plan: &Plan) -> anyhow::Result<BTreeMap<UnitId, Digest>> {
     let (mut lists, mut digests, mut bytes) = (BTreeMap::new(), Vec::new(), Vec::new());
     for unit in plan.ids() {
-        let Some(Items::List(items)) = &plan[unit].settings.items else { continue };
+        let Some(list) = plan[unit].settings.items.as_ref().and_then(Items::encode_list) else { continue };
         let start = bytes.len();
-        bytes.extend(Items::encode(items));
+        bytes.extend(list);
         digests.push(*lists.entry(unit).or_insert(Digest::of(&bytes[start..])));
     }
     shared.blobs.insert(&digests, &mut &bytes[..])?;

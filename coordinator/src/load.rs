@@ -95,10 +95,14 @@ impl Loader<'_> {
             let Some(row) = journal.run(id)? else { break };
             next = row.submission.retry_of.map(RunId);
             // What a run was told to redo must not come back from the one before it.
-            let has_redone = !row.submission.redo.is_empty();
+            let has_redone = !row.submission.redo.is_empty() || !row.submission.redone_items.is_empty();
             if offers && earlier.run_count() <= RETRIES_READ {
                 let is_same = earlier.run_count() == 1 && self.is_unchanged(&row.submission, submission);
-                self.offer(&self.rebuild(journal, row)?, is_same, &mut earlier);
+                let loaded = self.rebuild(journal, row)?;
+                self.offer(&loaded, is_same, &mut earlier);
+                if earlier.run_count() == 1 {
+                    self.withhold(&loaded, &submission.redone_items, &mut earlier);
+                }
             }
             offers &= !has_redone;
         }
@@ -109,7 +113,10 @@ impl Loader<'_> {
     fn is_unchanged(&self, before: &v1::Submission, now: &v1::Submission) -> bool {
         let sources = |table: &[u8]| read_sources(&self.blobs.bytes(digest::decode(table).ok()?).ok()?).ok();
         let has_same_sources = || sources(&before.sources).is_some_and(|before| Some(before) == sources(&now.sources));
-        before.map == now.map && now.redo.is_empty() && (before.sources == now.sources || has_same_sources())
+        before.map == now.map
+            && now.redo.is_empty()
+            && now.redone_items.is_empty()
+            && (before.sources == now.sources || has_same_sources())
     }
 
     /// `is_same` says that the retry has the same map and sources as this run.
@@ -136,8 +143,35 @@ impl Loader<'_> {
                 key_of(TaskId::new(unit, Part::Batch { first: items.start, count: items.len() as u32 }), product)
             });
         }
+        for (task, checkpoint) in run.checkpoints() {
+            if let Some(key) = assigner.reuse_key(task).finish(self.blobs) {
+                earlier.offer_checkpoint(key, checkpoint.archive);
+            }
+        }
         for task in data.halved() {
             earlier.note_halved(run.plan()[task.unit].id.clone(), task.part);
+        }
+    }
+
+    /// Keeps the batches that have these items from being reused, from this run or from anywhere else.
+    fn withhold(&self, loaded: &LoadedRun, redone: &[v1::RedoneItems], earlier: &mut Earlier) {
+        let run = loaded.run();
+        let assigner = Assigner::new(run, loaded.data(), self.config.embedded);
+        for own in redone.chunk_by(|a, b| a.unit == b.unit) {
+            let Ok(unit) = run.plan().find(&own[0].unit) else { continue };
+            for items in own {
+                let mut next = items.first;
+                while next - items.first < items.count
+                    && let Some(batch) = run.batch_of(unit, next)
+                {
+                    next = batch.id.part.items().end;
+                    assigner
+                        .reuse_key(batch.id)
+                        .finish(self.blobs)
+                        .into_iter()
+                        .for_each(|key| earlier.note_redone(key));
+                }
+            }
         }
     }
 }

@@ -65,6 +65,7 @@ pub fn lower(blobs: &Blobs, sent: &Sent, lab: &[WorkerSpec], embedded: bool) -> 
         agent: submission.agent.clone(),
         allow_remote_models: submission.allow_remote_models,
         budget: submission.budget.unwrap_or_default().into(),
+        limit: submission.limit,
     };
     Ok(StoredPlan { resolved: Resolved::new(sent.row.id(), Arc::new(plan), &options, lab), options })
 }

@@ -1,7 +1,7 @@
 //! The core's state as clients are shown it.
 
 use fanwave_blobs::Artifact;
-use fanwave_core::{Core, Counts, ItemProgress, Presence, Run, RunState, UnitState, WorkerId};
+use fanwave_core::{Core, Counts, ItemProgress, Part, Presence, Run, RunState, Task, TaskState, UnitState, WorkerId};
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, UnitId};
 use fanwave_proto::{WorkerState, v1};
 
@@ -10,6 +10,7 @@ use crate::stored::RunRow;
 
 const WAVES_SHOWN: usize = 12;
 const FAILED_INDICES_SHOWN: usize = 10_000;
+const FAILED_NAMES_SHOWN: usize = 8;
 
 pub fn counts(counts: Counts) -> v1::Counts {
     v1::Counts {
@@ -32,6 +33,7 @@ pub(crate) fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Op
             completed: sum.completed + completed,
             running: sum.running + running,
             failed: sum.failed + failed,
+            cancelled: Some(sum.cancelled() + u64::from(items.dropped)).filter(|&count| count > 0),
             ..sum
         })
     })
@@ -82,12 +84,39 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
     }
 }
 
+/// A batch has a state of its own, and any other task has its unit's.
+pub(crate) fn task_state(run: &Run, task: &Task) -> UnitState {
+    match task.state {
+        _ if !matches!(task.id.part, Part::Batch { .. }) => run.unit_state(task.id.unit),
+        TaskState::Blocked | TaskState::Ready(_) => UnitState::Pending,
+        TaskState::Running(_) => UnitState::InProgress,
+        TaskState::Completed => UnitState::Completed,
+        TaskState::Failed => UnitState::Failed,
+        TaskState::Cancelled => UnitState::Cancelled,
+    }
+}
+
+/// Only the first item of a failed batch is known by its value.
+fn failed_names(run: &Run, unit: UnitId) -> impl Iterator<Item = String> {
+    run.failures_of(unit).flat_map(move |(&task, _)| {
+        let name = move |index| {
+            if index == task.part.items().start {
+                run.name_of(task)
+            } else {
+                format!("{}[{index}]", run.plan()[unit].id)
+            }
+        };
+        task.part.items().map(name)
+    })
+}
+
 /// A unit as the core knows it.
 pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
     let (unit, state, task) = (&run.plan()[id], run.unit_state(id), run.shown_task(id));
     let failure = run.failures_of(id).next_back().filter(|_| state == UnitState::Failed).map(|(_, failure)| failure);
     let items = run.items(id).and_then(|items| sum_items([items].into_iter())).map(|items| v1::ItemsView {
         failed_indices: run.failed_items(id).flatten().take(FAILED_INDICES_SHOWN).collect(),
+        failed_names: failed_names(run, id).take(FAILED_NAMES_SHOWN).collect(),
         first_error: run.failures_of(id).next().map(|(_, failure)| failure.message.clone()).unwrap_or_default(),
         ..items
     });
@@ -131,14 +160,18 @@ pub fn planned_seconds(path: &CriticalPath) -> Option<f64> {
     matches!(path.measure, Measure::Minutes { .. }).then_some(path.length * 60.0)
 }
 
-/// One output of a unit that has completed. The one after the declared ones is its standard output.
+/// One of a unit's outputs, without its content. The one after the declared ones is its standard output.
+pub(crate) fn output_name(run: &Run, unit: UnitId, index: u32) -> v1::Output {
+    let unit = &run.plan()[unit];
+    let declared = unit.outputs.get(index as usize);
+    let name = declared.map_or_else(|| fanwave_plan::names::staged(&unit.id), |name| unit.output_path(name)).into();
+    v1::Output { name, declared: declared.is_some(), ..Default::default() }
+}
+
+/// The same with its content, once the unit has completed.
 pub(crate) fn output(run: &Run, data: &RunData, unit: UnitId, index: u32) -> Option<v1::Output> {
-    let declared = run.plan()[unit].outputs.get(index as usize);
-    let name = declared
-        .map_or_else(|| fanwave_plan::names::staged(&run.plan()[unit].id), |name| run.plan()[unit].output_path(name))
-        .into();
     let artifact = data.output(run, unit, index as usize).filter(|_| run.unit_state(unit) == UnitState::Completed)?;
-    Some(v1::Output { name, artifact: Some(artifact.into()), declared: declared.is_some(), is_branch: false })
+    Some(v1::Output { artifact: Some(artifact.into()), ..output_name(run, unit, index) })
 }
 
 /// What a unit gives the run's owner: its unread outputs and its branch. `None` for each that does not exist.
@@ -152,7 +185,7 @@ pub(crate) fn results<'a>(
         let artifact =
             data.changes(run, id).map(Artifact::bytes).filter(|_| run.unit_state(id) == UnitState::Completed)?;
         let name = fanwave_plan::names::branch(run.id(), (!unit.is_merge()).then_some(&unit.id));
-        Some(v1::Output { name, artifact: Some(artifact.into()), declared: false, is_branch: true })
+        Some(v1::Output { name, artifact: Some(artifact.into()), is_branch: true, ..Default::default() })
     });
     // An empty standard output is no result, and one that does not exist yet may turn out empty.
     let is_result = move |&index: &u32| {

@@ -1,5 +1,6 @@
 //! The gRPC contract, and what both ends need to speak it: tickets, TLS, dialling and blob transfer.
 
+mod arrived;
 mod convert;
 mod dial;
 mod moves;
@@ -10,6 +11,7 @@ pub mod tls;
 pub mod transfer;
 mod worker_state;
 
+pub use arrived::{Arrived, matching_files};
 pub use convert::{Malformed, digest};
 pub use dial::{Address, Client, Io, describe, is_transient, peer_client};
 pub use sources::Sources;

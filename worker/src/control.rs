@@ -8,6 +8,7 @@ use rustix::process::Pid;
 use tokio_util::sync::CancellationToken;
 
 use crate::process::{Capped, LOG_KEEPS, ProcessTree};
+use crate::progress::Progress;
 use crate::task::Incomplete;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +34,7 @@ pub struct Control {
     has_started: AtomicBool,
     peak_bytes: AtomicU64,
     log: Mutex<Capped>,
+    progress: Mutex<Progress>,
 }
 
 struct Processes {
@@ -50,6 +52,7 @@ impl Default for Control {
             has_started: AtomicBool::default(),
             peak_bytes: AtomicU64::default(),
             log: Mutex::new(Capped::new(LOG_KEEPS)),
+            progress: Mutex::default(),
         }
     }
 }
@@ -75,6 +78,10 @@ impl Control {
 
     pub fn log(&self) -> MutexGuard<'_, Capped> {
         self.log.lock().expect("no holder panics")
+    }
+
+    pub fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().expect("no holder panics")
     }
 
     /// The process whose descendants' memory is this attempt's.

@@ -1,8 +1,8 @@
 //! The attempts that a worker holds. Each stays here until the coordinator releases it, and a
 //! result that cannot be delivered is also written down, so that it outlives this process.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -99,6 +99,11 @@ impl Ledger {
 
     pub fn running(&self) -> impl Iterator<Item = &Held> {
         self.held.values().filter(|held| held.result.is_none())
+    }
+
+    /// Those that its running attempts are served by.
+    pub fn warm_processes(&self) -> BTreeSet<u64> {
+        self.running().filter_map(|held| held.header.warm_process()).collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -14,6 +14,7 @@ mod ledger;
 mod link;
 mod peers;
 mod process;
+mod progress;
 mod runners;
 mod staging;
 mod suspect;

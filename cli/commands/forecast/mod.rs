@@ -229,7 +229,11 @@ fn count_items(plan: &Plan, dir: &Path, estimates: &mut Estimates) -> Vec<String
     let mut notes = Vec::new();
     for id in plan.ids().filter(|&id| plan[id].settings.item_count.is_none()) {
         let count = match &plan[id].settings.items {
-            Some(Items::Lines { lines }) => text::read(&dir.join(lines)).ok().map(|list| text::lines(&list).count()),
+            // The run works that out from its source.
+            _ if plan.stream_of(id).is_some() => continue,
+            Some(items) if items.list_file().is_some() => {
+                crate::submit::read_list(&plan[id], dir).ok().map(|items| items.len())
+            }
             Some(Items::Glob { glob, .. }) => ItemGlob::new(glob).ok().map(|glob| {
                 let found = walkdir::WalkDir::new(dir.join(glob.folder())).into_iter().flatten();
                 found

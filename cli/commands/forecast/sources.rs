@@ -20,7 +20,7 @@ pub fn weigh(run: &mut Run, dir: &Path, link_mbit: f64) -> Links {
     let mut per_task: Vec<(UnitId, u64)> = Vec::new();
     for id in plan.ids().filter(|&id| !plan[id].runs_at_submitter()) {
         let (mut whole, mut divided) = (Vec::new(), 0);
-        for name in plan[id].sources() {
+        for name in plan[id].sources().filter(|name| !plan[id].takes_named_files_from(name)) {
             let blob = *blobs
                 .entry(name)
                 .or_insert_with(|| Digest { size: size_of(&dir.join(name)), ..Digest::of(name.as_bytes()) });

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Layout, Node, Placed, Source, Thing, at, paths};
 
+use super::arriving::Arriving;
 use super::history::{Author, Delivery, History};
 use super::rename::{move_new, move_over};
 use crate::submit::sent::SentSources;
@@ -80,16 +81,22 @@ impl ResultFolder {
         Ok(self.sources.is_none() || self.sent(path, blobs)?.is_some())
     }
 
-    /// Writes `layout`, which holds the results at the paths `results`.
-    pub fn merge(&mut self, layout: &Layout, results: &HashSet<Vec<u8>>, blobs: &dyn Source) -> anyhow::Result<()> {
+    /// Writes `layout`, which holds the results at the paths `results`. Nothing is removed from those that are `unfinished`.
+    pub fn merge(
+        &mut self,
+        layout: &Layout,
+        results: &HashSet<Vec<u8>>,
+        unfinished: &HashSet<Vec<u8>>,
+        blobs: &dyn Source,
+    ) -> anyhow::Result<()> {
         let needed = layout.filtered(|path| !layout.get(path).is_some_and(|placed| self.has(path, placed)));
         fs::create_dir_all(self.path())?;
-        let arriving = tempfile::Builder::new().prefix(".fanwave-").tempdir_in(self.path())?;
+        let arriving = Arriving::within(self.path())?;
         needed.write(arriving.path(), blobs)?;
         let is_still_made = |path: &[u8], old: &Delivery| {
             layout.get(path).is_some_and(|new| matches!(new.thing, Thing::Folder) == (old.node == Node::Folder))
         };
-        for result in results {
+        for result in results.difference(unfinished) {
             self.remove_stale(result, |path, old| old.result == *result && !is_still_made(path, old), blobs)?;
         }
         let moved = self.move_in(layout, &needed, results, arriving.path(), blobs);

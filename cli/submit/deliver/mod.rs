@@ -1,7 +1,9 @@
 //! Giving a run's results to its owner: files into a folder, and branches into a repository.
 
+mod arriving;
 mod folder;
 mod history;
+mod parts;
 mod rename;
 
 use std::collections::HashSet;
@@ -16,6 +18,7 @@ use tokio::sync::mpsc;
 
 pub use folder::{Overwrite, ResultFolder};
 pub use history::{Author, Delivery, History};
+pub use parts::Assembly;
 
 use crate::lab::Handle;
 use crate::repository::Repository;
@@ -68,8 +71,16 @@ pub struct Destination {
 
 /// A run's results, or the outputs that `name` means, and how many do not exist.
 pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, u32)> {
-    let mut pages =
-        run.client().list_outputs(v1::OutputsRequest { run: Some(run.run()), name: name.into() }).await?.into_inner();
+    list_or_parts(run, name, false).await
+}
+
+/// With `partial`, also what each finished batch of an unfinished unit has made. See [`Assembly`].
+pub async fn list_or_parts(run: &Handle, name: &str, partial: bool) -> anyhow::Result<(Vec<v1::Output>, u32)> {
+    let mut pages = run
+        .client()
+        .list_outputs(v1::OutputsRequest { run: Some(run.run()), name: name.into(), partial })
+        .await?
+        .into_inner();
     let (mut outputs, mut unfinished) = (Vec::new(), 0);
     while let Some(page) = pages.message().await? {
         outputs.extend(page.outputs);
@@ -189,6 +200,7 @@ impl Destination {
     fn write_files(&mut self, outputs: &[&v1::Output], blobs: &dyn Source) -> anyhow::Result<()> {
         let Some(folder) = self.folder.as_mut().filter(|_| !outputs.is_empty()) else { return Ok(()) };
         let (mut layout, mut results, mut shown) = (Layout::default(), HashSet::new(), Vec::new());
+        let mut unfinished = HashSet::new();
         for output in outputs {
             let path = paths::of_name(&checked_name(output)?).to_vec();
             layout.add(&path, output.content()?, blobs)?;
@@ -198,12 +210,20 @@ impl Destination {
             } else {
                 shown.push(path.clone());
             }
+            // What an earlier run made of the items that this one has yet to do must stay.
+            if output.is_part {
+                unfinished.insert(path.clone());
+            }
             results.insert(path);
         }
         let known = folder.displaced().in_the_way.len();
-        folder
-            .merge(&layout, &results, blobs)
-            .with_context(|| format!("cannot write to {}", folder.path().display()))?;
+        folder.merge(&layout, &results, &unfinished, blobs).map_err(|error| match crate::exit::status_of(&error) {
+            Some(_) => error.context(format!(
+                "cannot get {}",
+                show::some(outputs.iter().map(|output| &output.name), outputs.len())
+            )),
+            None => error.context(format!("cannot write to {}", folder.path().display())),
+        })?;
         let blocked: HashSet<&[u8]> = folder.displaced().in_the_way[known..].iter().map(Vec::as_slice).collect();
         shown.retain(|path| !paths::is_at_or_inside(path, |own| blocked.contains(own)));
         self.written.outputs.extend(shown_paths(folder, &shown));

@@ -4,6 +4,7 @@ mod hints;
 mod ignored;
 mod leaks;
 mod selection;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,6 +17,7 @@ use fanwave_proto::{Sources, v1};
 
 pub use leaks::leaks;
 use selection::Selector;
+pub use tables::{faulty_tables, read_list};
 
 use super::Orders;
 use super::sent::{path_of, read_table};
@@ -30,21 +32,27 @@ struct Source<'p> {
     name: &'p Name,
     /// One that is not `local_only`, if there is such a one.
     reader: &'p Unit,
-    /// Present if it is read only for the matches of these.
+    /// Present if it is read only for the matches of these, and for the files that the rows of `tables` name.
     globs: Option<Vec<&'p str>>,
+    tables: Vec<&'p Unit>,
 }
 
 /// Each source by its key.
 fn sources(plan: &Plan) -> BTreeMap<Name, Source<'_>> {
     let mut sources = BTreeMap::new();
     for (name, unit) in plan.units.iter().flat_map(|unit| unit.sources().map(move |name| (name, unit))) {
-        let source =
-            sources.entry(unit.source_key(name)).or_insert(Source { name, reader: unit, globs: Some(Vec::new()) });
+        let source = sources.entry(unit.source_key(name)).or_insert(Source {
+            name,
+            reader: unit,
+            globs: Some(Vec::new()),
+            tables: Vec::new(),
+        });
         if source.reader.settings.local_only {
             source.reader = unit;
         }
         match (&mut source.globs, unit.glob_in(name)) {
             (Some(globs), Some(glob)) => globs.push(glob),
+            _ if unit.takes_named_files_from(name) => source.tables.push(unit),
             (globs, _) => *globs = None,
         }
     }

@@ -154,6 +154,10 @@ impl<'a> Selector<'a> {
     /// A link among the matches may lead into a folder that was passed over, which is then listed too.
     fn list_matches(&mut self, place: &Place<'_>) -> anyhow::Result<(Listing, Omissions)> {
         let mut targets = BTreeSet::<Vec<u8>>::new();
+        for unit in &place.source.tables {
+            let named = super::tables::named_files(unit, &self.orders.dir).map_err(anyhow::Error::msg)?;
+            targets.extend(named.iter().map(|file| file.as_bytes().to_vec()));
+        }
         loop {
             let leads_to_target = |folder: &[u8]| {
                 targets.range(paths::inside(folder)).next().is_some()

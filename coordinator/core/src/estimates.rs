@@ -156,6 +156,11 @@ impl Estimates {
         self.families[family].remembered = Some(took);
     }
 
+    /// A task's progress says that it will take this long. That stands in until one of its family has ended.
+    pub(crate) fn project(&mut self, unit: UnitId, total: Micros) {
+        self.families[self.units[unit.index()].family as usize].remembered = Some(total);
+    }
+
     /// What one task of this very unit took in earlier runs. It replaces the stated time.
     pub fn recall_unit(&mut self, unit: UnitId, took: Micros) {
         self.units[unit.index()].stated = Some(took);

@@ -4,8 +4,8 @@ use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, Name, Plan, Spend, UnitId};
 
 use crate::{
-    AttemptId, Booking, Entry, Failure, Holding, Load, Network, Run, RunId, TaskId, Transfer, TransferFault, WorkerId,
-    WorkerRecord, WorkerSpec, Yield,
+    AttemptId, Booking, Division, Entry, Failure, Holding, Load, Network, Run, RunId, TaskId, Transfer, TransferFault,
+    Undivided, WorkerId, WorkerRecord, WorkerSpec, Yield,
 };
 
 pub enum Event {
@@ -13,15 +13,22 @@ pub enum Event {
     Submitted(Box<Run>),
     Cancel(RunId),
     Approve(RunId, UnitId),
+    /// Goes on without the unit's item with this index.
+    CancelItem(RunId, UnitId, u32),
     /// The answer to [`Effect::LookUp`].
     LookedUp(RunId, TaskId, Reuse),
 
+    /// The answer to [`Effect::Divide`].
+    Divided(RunId, UnitId, Division),
     Hello(Box<Hello>),
     /// A heartbeat. It renews the worker's lease.
     Heard(WorkerId, Load),
     /// The worker's devices or totals have changed.
     Remeasured(WorkerId, WorkerSpec),
     Finished(WorkerId, AttemptId, Report),
+    Progressed(WorkerId, AttemptId, Progress),
+    /// The attempt has saved this archive, which is in the store.
+    Checkpointed(AttemptId, Digest),
     /// What a worker now has of these large blobs.
     Holds(WorkerId, Vec<(Digest, Holding)>),
     TransferEnded(WorkerId, AttemptId, Option<TransferFault>),
@@ -89,6 +96,17 @@ impl Report {
     }
 }
 
+/// The numbers that a task has reported, each by its name.
+pub type Metrics = Box<[(Name, f64)]>;
+
+/// What a running task has reported so far.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// From 0 to 1.
+    pub done: Option<f64>,
+    pub metrics: Metrics,
+}
+
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Completed(Yield),
@@ -120,6 +138,8 @@ pub enum Reuse {
     Decomposed(Yield, Box<Plan>),
     /// The earlier run halved this batch, so its halves may be there.
     Halved,
+    /// An earlier run left the task unfinished, with this checkpoint.
+    Unfinished(Digest),
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +151,9 @@ pub enum Effect {
     /// Work waits for what has been recorded so far: make it durable without delay.
     Sync,
     Start(Start),
-    /// An attempt, a prefetch or a transfer.
+    /// A warm process should start ahead of its first task. Its id is that of the process.
+    WarmUp(Start),
+    /// An attempt, a prefetch, a transfer or a warm process.
     Stop(WorkerId, AttemptId),
     /// The attempt has reported, and its end waits. Meanwhile its results may be the inputs of other tasks.
     Produced {
@@ -152,6 +174,8 @@ pub enum Effect {
     Disconnect(WorkerId),
     /// Ask whether an earlier result can stand in for this task.
     LookUp(RunId, TaskId),
+    /// Ask how these items are to be divided into batches.
+    Divide(RunId, UnitId, Undivided),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -169,4 +193,11 @@ pub struct Start {
     pub group_size: u32,
     /// Its large outputs may stay on the worker when it reports.
     pub may_keep: bool,
+}
+
+impl Start {
+    /// For what a worker does before a task's attempt, and never reports.
+    pub(crate) fn ahead(worker: WorkerId, id: AttemptId, run: RunId, task: TaskId, booking: Booking) -> Self {
+        Self { worker, attempt: id, run, task, number: 1, basis: 0, booking, group_size: 0, may_keep: false }
+    }
 }

@@ -8,8 +8,8 @@ use fanwave_plan::{Micros, UnitId};
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    AttemptId, Bound, Config, Core, Effect, Event, Hello, Holding, Outcome, Part, Report, Reuse, Run, Start, TaskId,
-    WorkerId, WorkerSpec, Yield,
+    AttemptId, Bound, Config, Core, Division, Effect, Event, Hello, Holding, Outcome, Part, Report, Reuse, Run, Start,
+    TaskId, Undivided, WorkerId, WorkerSpec, Yield,
 };
 
 /// About how long it takes from placing a task to hearing of its end, beyond its own time.
@@ -90,6 +90,8 @@ fn drive(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(&Run, &Start, M
     let mut core = idle_core(lab);
     let mut events = vec![Event::Submitted(Box::new(run))];
     let (mut now, mut running, mut effects) = (Micros::ZERO, BinaryHeap::new(), Vec::new());
+    // When each warm process will have done the tasks that it has been given.
+    let mut free_at: HashMap<AttemptId, Micros> = HashMap::default();
     while !events.is_empty() {
         events.drain(..).for_each(|event| core.handle(now, event).expect("only people's requests are refused"));
         core.schedule(now);
@@ -102,9 +104,17 @@ fn drive(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(&Run, &Start, M
                     let fetched: Vec<_> =
                         run.large_sources(start.task.unit).iter().map(|&blob| (blob, Holding::Cached)).collect();
                     events.extend((!fetched.is_empty()).then_some(Event::Holds(start.worker, fetched)));
-                    running.push(Reverse((now + took, start.attempt, start.worker, start.task, took)));
+                    let mut end = now + took;
+                    if let Some(free_at) = start.booking.process.map(|process| free_at.entry(process).or_default()) {
+                        end = now.max(*free_at) + took;
+                        *free_at = end;
+                    }
+                    running.push(Reverse((end, start.attempt, start.worker, start.task, took)));
                 }
                 Effect::LookUp(run, task) => events.push(Event::LookedUp(run, task, Reuse::Miss)),
+                Effect::Divide(run, unit, items) => {
+                    events.push(Event::Divided(run, unit, divide(core.run(id).expect("it is live"), unit, &items)))
+                }
                 Effect::Sync => events.push(Event::Synced(u64::MAX)),
                 _ => {}
             }
@@ -138,4 +148,19 @@ fn idle_core(lab: &[WorkerSpec]) -> Core {
 fn expected_items(run: &Run, unit: UnitId) -> u32 {
     let settings = &run.plan()[unit].settings;
     settings.item_count.map_or(run.estimates().tasks(unit).saturating_mul(settings.batch), |count| count as u32)
+}
+
+/// Each of a source's items gives one file, or its share of the streamed unit's `item_count`.
+fn divide(run: &Run, unit: UnitId, items: &Undivided) -> Division {
+    let (Undivided::Stream(backlog), Some(stream)) = (items, run.plan().stream_of(unit)) else {
+        return Division::Starts(Vec::new());
+    };
+    let of_source = u64::from(expected_items(run, stream.source)).max(1);
+    let files_before =
+        |item: u32| u64::from(item) * run.plan()[unit].settings.item_count.unwrap_or(of_source) / of_source;
+    let marks_of = |first| {
+        let items = run.batch_of(stream.source, first).map_or(0..0, |batch| batch.id.part.items());
+        Ok(vec![0; (files_before(items.end) - files_before(items.start)) as usize])
+    };
+    Division::Arrived(backlog.divide(marks_of, None))
 }

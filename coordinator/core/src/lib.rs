@@ -2,6 +2,7 @@
 //! come out. It has no sockets, disk, clock or locks, so the coordinator's engine and [`forecast`]
 //! drive the same [`Core`].
 
+mod batching;
 mod estimates;
 mod event;
 mod forecast;
@@ -17,8 +18,9 @@ mod record;
 mod resolve;
 mod run;
 
+pub use batching::{Arrival, Backlog, Division, Piece, Undivided, Window, batch_starts};
 pub use estimates::{Estimate, Estimates};
-pub use event::{Claim, Effect, Event, Hello, Outcome, Report, Reuse, Start};
+pub use event::{Claim, Effect, Event, Hello, Metrics, Outcome, Progress, Report, Reuse, Start};
 pub use forecast::{Forecast, Links, forecast, forecast_over, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
 pub use lab::{
@@ -31,7 +33,7 @@ pub use moves::{Holding, Move, Node, Priority, Transfer, TransferFault};
 pub use options::RunOptions;
 pub use pages::{Page, Pages};
 pub use place::Obstacle;
-pub use record::{Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
+pub use record::{Checkpoint, Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
 pub use resolve::Resolved;
 pub use run::{
     BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Grant, ItemProgress, LargeSources, Limit, Run, RunState, Task,

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, Name, Spend, UnitId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Move, Resolved, TaskId};
+use crate::{Arrival, AttemptId, Move, Resolved, TaskId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -37,6 +38,29 @@ pub enum Record {
     /// A batch gives way to its two halves.
     Halved {
         task: TaskId,
+    },
+    /// Where the unit's batches start. See [`crate::batch_starts`].
+    Cut {
+        unit: UnitId,
+        starts: Vec<u32>,
+    },
+    /// A streamed unit has more items.
+    Arrived {
+        unit: UnitId,
+        arrival: Arrival,
+    },
+    /// A streamed unit fails, as what its source has made cannot be its items.
+    StreamFailed {
+        unit: UnitId,
+        why: String,
+    },
+    /// The run's owner has cancelled the one item of this batch. Its unit goes on without it.
+    Dropped {
+        task: TaskId,
+    },
+    Checkpointed {
+        task: TaskId,
+        checkpoint: Checkpoint,
     },
     Approved {
         unit: UnitId,
@@ -77,9 +101,14 @@ impl Record {
             | Self::Ended { task, .. }
             | Self::Reused { task, .. }
             | Self::OverBudget { task }
+            | Self::Dropped { task }
+            | Self::Checkpointed { task, .. }
             | Self::Halved { task } => Some(*task),
             Self::Approved { .. }
             | Self::ToJudge { .. }
+            | Self::Cut { .. }
+            | Self::Arrived { .. }
+            | Self::StreamFailed { .. }
             | Self::Grafted { .. }
             | Self::Reserved { .. }
             | Self::Moved { .. }
@@ -87,6 +116,14 @@ impl Record {
             | Self::Finished => None,
         }
     }
+}
+
+/// What a task's next attempt starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub archive: Digest,
+    /// An earlier run saved it.
+    pub is_inherited: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -189,11 +226,14 @@ pub enum Setback {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// For a batch: its item as a message names it, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Name>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), item: None }
     }
 
     pub fn of_sub_plan(why_refused: &str) -> Self {

@@ -10,17 +10,28 @@ use crate::product::Results;
 impl Assigner<'_> {
     /// Reuse keys are made from them in this order, so the order stays.
     pub fn inputs(self, task: TaskId) -> impl Iterator<Item = Input> {
-        self.batch_inputs(task).chain(self.other_inputs(task))
+        self.batch_inputs(task).chain(self.other_inputs(task)).chain(self.own_inputs(task))
     }
 
     /// The same, for a reader on another thread. A join's batches are unpacked only as they are read.
     pub fn detached_inputs(self, task: TaskId) -> impl Iterator<Item = Input> + Send + use<> {
-        self.batch_inputs(task).chain(self.other_inputs(task).collect::<Vec<_>>())
+        self.batch_inputs(task).chain(self.other_inputs(task).chain(self.own_inputs(task)).collect::<Vec<_>>())
     }
 
     fn batch_inputs(self, task: TaskId) -> impl Iterator<Item = Input> + Send + use<> {
         let batches = (task.part == Part::Join).then(|| self.data.products().completed_batches(task.unit));
-        batches.into_iter().flat_map(Input::of_batches)
+        let arrived = (task.part == Part::Join).then(|| self.data.all_arrived(self.run, task.unit));
+        batches
+            .into_iter()
+            .flat_map(Input::of_batches)
+            .chain(arrived.into_iter().flatten().map(|part| Input::Arrived(Box::new(part))))
+    }
+
+    /// A streamed batch's items, and the checkpoint that a task goes on from.
+    fn own_inputs(self, task: TaskId) -> impl Iterator<Item = Input> {
+        let arrived =
+            self.data.arrived(self.run, task.unit, task.part.items()).map(|part| Input::Arrived(Box::new(part)));
+        arrived.chain(self.run.checkpoint_of(task).map(|checkpoint| Input::Checkpoint(checkpoint.archive)))
     }
 
     pub(super) fn other_inputs(self, task: TaskId) -> impl Iterator<Item = Input> {
@@ -89,6 +100,7 @@ impl Assigner<'_> {
                     within: String::new(),
                     is_declared,
                 },
+                Origin::Output { unit: maker, .. } if plan.streams_from(unit, maker) => return None,
                 Origin::Output { unit: maker, slot } => InputFile {
                     artifact: self.data.output(self.run, maker, slot as usize)?,
                     name: names::staged(&name).into(),
@@ -102,7 +114,7 @@ impl Assigner<'_> {
 
     pub(super) fn failed_items(self, unit: UnitId) -> impl Iterator<Item = Input> {
         let plan = self.run.plan();
-        let with_items = plan[unit].deps.iter().filter(|&&dep| plan[dep].split);
+        let with_items = plan[unit].deps.iter().filter(move |&&dep| plan[dep].split && !plan.streams_from(unit, dep));
         with_items.filter_map(move |&dep| self.data.last_results(self.run, dep)?.failed_items()).map(Input::FailedItems)
     }
 }

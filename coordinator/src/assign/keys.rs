@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use fanwave_core::{Lab, Part, TaskId};
-use fanwave_plan::{Tree, UnitId};
+use fanwave_blobs::Digest;
+use fanwave_core::{Lab, Part, TaskId, Undivided};
+use fanwave_plan::{Items, Tree, UnitId};
 
-use super::Assigner;
+use super::{Assigner, tells_repeats_apart};
 use crate::input::Input;
 use crate::product::{Product, Results};
-use crate::reuse::{CacheEntry, CacheScope, KeyRecipe, Lookup};
+use crate::reuse::{CacheEntry, CacheScope, Dividing, ItemMarks, KeyRecipe, Lookup, ToDivide};
 
 /// It is part of a key, so the numbers stay.
 #[derive(PartialEq)]
@@ -22,14 +23,41 @@ impl Assigner<'_> {
     /// Leaves out what cannot change a result, such as `minutes`, `ram_gb` and `retries`, so that
     /// raising one of them in an edited map redoes nothing that has completed.
     pub fn reuse_key(self, task: TaskId) -> KeyRecipe {
+        self.key(task, self.is_known_by_value(task))
+    }
+
+    /// A private unit's marks stay with its submitter.
+    fn marks(self, unit: UnitId) -> Option<Digest> {
+        self.listed(unit).and_then(Results::marks).filter(|_| !self.is_private(unit))
+    }
+
+    fn is_known_by_value(self, task: TaskId) -> bool {
+        let plan = self.run.plan();
+        let has_marks = || self.marks(task.unit).is_some() || plan.stream_of(task.unit).is_some();
+        matches!(task.part, Part::Batch { .. }) && plan[task.unit].settings.reuses_by_value && has_marks()
+    }
+
+    fn key(self, task: TaskId, by_value: bool) -> KeyRecipe {
         let plan = self.run.plan();
         let (unit, settings) = (&plan[task.unit], &plan[task.unit].settings);
         let mut key = KeyRecipe::default();
-        key.add(&(&unit.id, task.part, &unit.outputs, self.private_numbers(task)));
+        key.add(&(&unit.id, (!by_value).then_some(task.part), &unit.outputs, self.private_numbers(task)));
+        let has_rows = settings.items.as_ref().is_some_and(Items::has_rows);
+        if settings.warm || has_rows {
+            key.add(&(settings.warm, has_rows));
+        }
+        if let Some(limit) =
+            self.run.options().limit.filter(|_| unit.lists_items() && matches!(task.part, Part::Whole | Part::Join))
+        {
+            key.add(&limit);
+        }
         match task.part {
             Part::List => {
                 let is_declared = |input| matches!(input, Input::Staged(file) if file.is_declared);
                 key.add(&(&settings.items, self.inputs(task).map(is_declared).collect::<Vec<_>>()));
+                if has_rows || tells_repeats_apart(unit) {
+                    key.add(&(unit.named_fields(), tells_repeats_apart(unit)));
+                }
             }
             Part::Join | Part::Judge => {}
             Part::Finish => key.add(&(&settings.setup, &settings.check, &settings.env)),
@@ -46,7 +74,9 @@ impl Assigner<'_> {
         if self.run.needs_model(task) {
             let told = self.statement(task);
             key.add(&(told.ask, told.clauses, told.unit_type, told.prompt, told.note, told.verify, told.described));
-            key.add(&(told.item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
+            // A model is told the count only if its items are nothing but numbers up to that.
+            let item_count = if by_value && !settings.minutes_cover_all { 0 } else { told.item_count };
+            key.add(&(item_count, &settings.model, &settings.tools_allowed, &settings.tools_denied));
         }
         if !settings.schemas.is_empty() {
             key.add(&settings.schemas);
@@ -58,22 +88,32 @@ impl Assigner<'_> {
             key.add(&(&checkout.base, if let Tree::Writes(paths) = tree { &paths[..] } else { &[] }));
             unit.deps.iter().filter(|_| unit.is_merge()).for_each(|&writer| key.add(&plan[writer].commands()));
         }
-        self.add_inputs(task, &mut key);
+        self.add_inputs(task, by_value, &mut key);
         key
     }
 
-    fn add_inputs(self, task: TaskId, key: &mut KeyRecipe) {
+    fn add_inputs(self, task: TaskId, by_value: bool, key: &mut KeyRecipe) {
         let batches = || self.data.products().completed_batches(task.unit);
-        // A private unit's marks stay with its submitter.
-        let marks = self.listed(task.unit).and_then(Results::marks).filter(|_| !self.is_private(task.unit));
-        if let (Part::Batch { .. }, Some(marks)) = (task.part, marks) {
-            key.add_marks(marks, task.part.items());
+        if let (Part::Batch { .. }, Some(marks)) = (task.part, self.marks(task.unit)) {
+            if by_value {
+                key.set_items(ItemMarks::Listed { marks, items: task.part.items() });
+            } else {
+                key.add_marks(marks, task.part.items());
+            }
             self.failed_items(task.unit).chain(self.worktree_inputs(task)).for_each(|input| key.add_input(&input));
         } else {
             if task.part == Part::Join {
                 key.add_batch_results(batches());
             }
             self.other_inputs(task).for_each(|input| key.add_input(&input));
+        }
+        match (task.part, self.data.streamed_files(self.run, task.unit)) {
+            (Part::Batch { .. }, Some(files)) => key.set_items(ItemMarks::Streamed {
+                files,
+                arrived: self.data.arrived(self.run, task.unit, task.part.items()).collect(),
+            }),
+            (Part::Join, Some(_)) => key.add_arrived(self.data.all_arrived(self.run, task.unit)),
+            _ => {}
         }
         self.writes_before(task).iter().for_each(|run| key.add(run));
         if task.part == Part::Join && self.is_in_place(task.unit) {
@@ -127,17 +167,38 @@ impl Assigner<'_> {
 
     pub fn lookup(self, task: TaskId, lab: &Lab) -> Lookup {
         let scope = || CacheScope { surroundings: self.possible_surroundings(task, lab), cpus: self.cpus(task.unit) };
+        let settings = &self.run.plan()[task.unit].settings;
+        let is_of_an_earlier_format = !settings.warm && settings.items.as_ref().is_some_and(Items::always_has_index);
         Lookup {
             run: self.run.id(),
             task,
             unit: self.run.plan()[task.unit].clone(),
             key: self.reuse_key(task),
+            former_key: (is_of_an_earlier_format && self.is_known_by_value(task)).then(|| self.key(task, false)),
             earlier: self.data.earlier().clone(),
             cache: self.is_cached(task).then(scope),
             private: self.private(task),
             written_paths: self.written_paths(task.unit).filter(|_| task.part.runs_command()).collect(),
             has_unread_stdout: self.use_of_stdout(task.unit) == StdoutUse::Unread,
         }
+    }
+
+    pub fn dividing(self, unit: UnitId, items: Undivided, lab: &Lab) -> Option<Dividing> {
+        let batch_size = self.run.plan()[unit].settings.batch;
+        let items = match items {
+            Undivided::List(count) => ToDivide::List { marks: self.marks(unit), count, batch_size },
+            Undivided::Stream(backlog) => {
+                let stream = self.run.plan().stream_of(unit)?;
+                let folders = backlog
+                    .batches()
+                    .filter_map(|batch| Some((batch, self.data.streamed_folder(stream, batch)?)))
+                    .collect();
+                ToDivide::Stream { backlog, folders, files: self.data.streamed_files(self.run, unit)? }
+            }
+        };
+        let any = TaskId::new(unit, Part::Batch { first: 0, count: 0 });
+        let looks_back = batch_size > 1 && self.run.may_reuse(any) && self.is_known_by_value(any);
+        Some(Dividing { run: self.run.id(), unit, items, lookup: looks_back.then(|| self.lookup(any, lab)) })
     }
 
     /// The entries that a task adds to the cache by completing with this product.

@@ -10,7 +10,7 @@ use fanwave_blobs::{Artifact, Digest};
 use fanwave_core::{Part, Run, Start, TaskId};
 use fanwave_plan::{Checkout, Command, Items, Name, Tree, Unit, UnitId, names};
 use fanwave_proto::v1::assignment::Work;
-use fanwave_proto::v1::item_source::Source as ItemSource;
+
 use fanwave_proto::{INLINE_BYTES, v1};
 
 use crate::convert;
@@ -43,14 +43,17 @@ fn output_paths(unit: &Unit) -> Vec<String> {
     unit.outputs.iter().map(|output| unit.output_path(output).into()).collect()
 }
 
-fn item_source(unit: &Unit) -> Option<v1::ItemSource> {
-    let source = match unit.settings.items.as_ref()? {
-        Items::List(_) => return None,
-        Items::Range { range: (first, last) } => ItemSource::Range(v1::Range { first: *first, last: *last }),
-        Items::Glob { glob, .. } => ItemSource::Glob(glob.clone()),
-        Items::Lines { lines } => ItemSource::Lines(lines.clone()),
-    };
-    Some(v1::ItemSource { source: Some(source) })
+fn item_source(unit: &Unit, part: Part) -> Option<v1::ItemSource> {
+    // A batch has its items among its inputs, and needs only to know which files they stand for.
+    let finds_items = !matches!(part, Part::Batch { .. });
+    let items =
+        unit.settings.items.as_ref().filter(|items| !items.is_listed() && (finds_items || items.count().is_none()))?;
+    let named_fields = if finds_items { unit.named_fields() } else { Vec::new() };
+    Some(v1::ItemSource { items: serde_json::to_string(items).expect("it was read from JSON"), named_fields })
+}
+
+fn tells_repeats_apart(unit: &Unit) -> bool {
+    unit.settings.reuses_by_value && unit.settings.items.as_ref().is_some_and(Items::may_repeat)
 }
 
 impl<'a> Assigner<'a> {
@@ -111,8 +114,15 @@ impl<'a> Assigner<'a> {
         let unit = &self.run.plan()[task.unit];
         let may_decompose = task.part == Part::Whole && !unit.lists_items();
         match task.part {
-            Part::List => Work::List(v1::ListWork { source: item_source(unit) }),
-            Part::Join => Work::Join(v1::JoinWork { outputs: output_paths(unit) }),
+            Part::List => Work::List(v1::ListWork {
+                source: item_source(unit, task.part),
+                tells_repeats_apart: tells_repeats_apart(unit),
+            }),
+            Part::Join => Work::Join(v1::JoinWork {
+                outputs: output_paths(unit),
+                item_limit: self.run.options().limit,
+                stream: self.run.plan().stream_of(task.unit).and_then(|_| item_source(unit, task.part)),
+            }),
             Part::Judge => {
                 Work::Judge(Box::new(v1::JudgeWork { brief: Some(self.brief(task)), worktree: self.worktree(task) }))
             }
@@ -151,8 +161,12 @@ impl<'a> Assigner<'a> {
             schemas: unit.output_names().iter().filter_map(schema_of).collect(),
             keeps_stdout: unit.keeps_stdout(),
             own_name: unit.graft.as_ref().map(|graft| graft.name.to_string()),
-            item_source: item_source(unit),
+            item_source: item_source(unit, task.part),
             batched: settings.batch > 1,
+            has_rows: settings.items.as_ref().is_some_and(Items::has_rows),
+            hides_index: settings.reuses_by_value && unit.split,
+            checkpoint: settings.checkpoint.as_ref().filter(|_| task.part.runs_command()).map(ToString::to_string),
+            item_limit: self.run.options().limit,
             items_in_turn: if task.part == Part::Whole && unit.lists_items() { settings.batch } else { 0 },
             worktree: self.worktree(task),
         }
@@ -190,7 +204,7 @@ impl<'a> Assigner<'a> {
     pub fn checks(self, merge: UnitId) -> Vec<v1::Check> {
         let check_of = |writer: UnitId| {
             let own = self.procedure(TaskId { unit: writer, part: Part::Whole });
-            let procedure = v1::Procedure { outputs: Vec::new(), worktree: None, ..own };
+            let procedure = v1::Procedure { outputs: Vec::new(), worktree: None, checkpoint: None, ..own };
             v1::Check { writer: self.run.plan()[writer].id.to_string(), procedure: Some(procedure) }
         };
         self.checked_writers(merge).map(check_of).collect()

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 
 use fanwave_blobs::Digest;
 use fanwave_core::{
-    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Hello, Holding, Load, Outcome, Part,
-    Report, RunId, Start, TaskId, TransferFault, WorkerSpec,
+    AttemptId, Booking, Claim, Failure, FailureKind, Gpu, GpuBooking, GpuKind, Hello, Holding, Load, Metrics, Outcome,
+    Part, Progress, Report, RunId, Start, TaskId, TransferFault, WorkerSpec,
 };
 use fanwave_plan::{Micros, UnitId};
 use fanwave_proto::v1::completed::Results as WireResults;
@@ -17,7 +17,7 @@ use fanwave_proto::{Malformed, PROTOCOLS, digest, v1};
 
 pub use moves::{holdings, transfer};
 
-use crate::product::{Positional, Product, Results, StoredResults, SubPlanResults};
+use crate::product::{Details, Positional, Product, Results, StoredResults, SubPlanResults};
 
 /// A worker's hello.
 pub struct Greeting {
@@ -57,6 +57,7 @@ pub enum Note {
     Remeasured(Box<WorkerSpec>),
     Holds(Vec<(Digest, Holding)>),
     TransferEnded(AttemptId, Option<TransferFault>),
+    Progress(AttemptId, Progress),
     Goodbye,
 }
 
@@ -165,6 +166,7 @@ pub fn head(start: &Start) -> v1::Attempt {
             gpus: gpus.collect(),
             runner: start.booking.runner.as_ref().map(ToString::to_string),
             rides_along: start.booking.rides_along,
+            process: start.booking.process.map(|process| process.0),
         }),
         starts_once: false,
     }
@@ -192,6 +194,7 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
             gpus: gpus.collect(),
             runner: booking.runner.map(Into::into),
             rides_along: booking.rides_along,
+            process: booking.process.map(AttemptId),
         },
         age: Micros(age_micros),
         report: None,
@@ -201,6 +204,19 @@ pub fn claim(head: v1::Attempt, age_micros: u64) -> Claim {
 pub fn transfer_ended(ended: v1::TransferEnded) -> Note {
     let fault = ended.error.map(|message| TransferFault { message, is_disk_full: ended.is_disk_full });
     Note::TransferEnded(AttemptId(ended.id), fault)
+}
+
+/// JSON has no way to store a number that is not finite.
+fn metrics(reported: &[v1::Metric]) -> Metrics {
+    reported
+        .iter()
+        .filter(|metric| metric.value.is_finite())
+        .map(|metric| (metric.name.as_str().into(), metric.value))
+        .collect()
+}
+
+pub fn progress(message: &v1::Progress) -> Note {
+    Note::Progress(AttemptId(message.attempt), Progress { done: message.done, metrics: metrics(&message.metrics) })
 }
 
 /// Whether [`returned`] has a map to parse.
@@ -220,7 +236,10 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
                 _ => Outcome::Interrupted,
             }
         }
-        Wire::Failed(failed) => Outcome::Failed(Failure::new(failure_kind(failed.kind()), &failed.message)),
+        Wire::Failed(failed) => Outcome::Failed(Failure {
+            item: failed.item.as_deref().map(Into::into),
+            ..Failure::new(failure_kind(failed.kind()), &failed.message)
+        }),
         Wire::OutOfMemory(peak_bytes) => Outcome::OutOfMemory { peak_bytes: *peak_bytes },
         Wire::Interrupted(_) => Outcome::Interrupted,
         Wire::Declined(_) => Outcome::Declined,
@@ -234,7 +253,10 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
         spent: result.spent.unwrap_or_default().into(),
         kept: digest::decode_all(&result.kept)?,
     };
-    let product = Product { log: digest::decode(&result.log)?, notes: result.notes[..].into(), ..Product::default() };
+    let details =
+        (!result.metrics.is_empty()).then(|| Box::new(Details { metrics: metrics(&result.metrics), numbered: None }));
+    let product =
+        Product { log: digest::decode(&result.log)?, details, notes: result.notes[..].into(), ..Product::default() };
     let product = product.map_results(|_| stored);
     Ok(Returned { attempt: AttemptId(result.attempt), report, product, phases: result.phases })
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fanwave_core::{AttemptId, Effect, Ending, Entry, Record, Run, RunId, Start, TaskId, TaskState, Wait, WorkerId};
+use fanwave_core::{
+    AttemptId, Effect, Ending, Entry, Part, Record, Run, RunId, Start, TaskId, TaskState, Wait, WorkerId,
+};
 use fanwave_proto::{BLOBS_PER_MESSAGE, v1};
 
 use super::workers::Offered;
@@ -43,6 +45,16 @@ impl Engine {
                 Effect::Prefetch(start) => {
                     let assigned = self.assigner(start.run).expect("the run is live").assignment(&start);
                     self.send(start.worker, Order::Prefetch(Box::new(assigned)));
+                }
+                Effect::WarmUp(start) => {
+                    let assigned = self.assigner(start.run).expect("the run is live").assignment(&start);
+                    self.send(start.worker, Order::WarmUp(Box::new(assigned)));
+                }
+                Effect::Divide(run, unit, items) => {
+                    let dividing =
+                        self.assigner(run).and_then(|assigner| assigner.dividing(unit, items, self.core.lab()));
+                    self.outputs
+                        .push(Output::Divide(Box::new(dividing.expect("the core asks only about its own streams"))));
                 }
                 Effect::Transfer(worker, id, transfer) => self.send(worker, Order::Transfer(id, transfer)),
                 Effect::Unpin(worker, blobs) => {
@@ -152,11 +164,14 @@ impl Engine {
     }
 
     /// The product with all that its reuse depends on, or with only its log if the task did not complete.
-    fn stamped(&self, run: RunId, record: &Record, product: Product) -> Product {
+    fn stamped(&self, run: RunId, record: &Record, mut product: Product) -> Product {
         let Record::Ended { task, placement, ending: Ending::Completed(_) } = record else {
             return Product { results: None, ..product };
         };
         let assigner = self.assigner(run).expect("it was just recorded");
+        if let (Part::Batch { first, .. }, Some(_)) = (task.part, &placement.model) {
+            product.set_numbered(first);
+        }
         let lab = self.core.lab();
         let worker = lab.id_of(&placement.worker).filter(|_| task.part.runs_command() && assigner.is_cached(*task));
         Product {

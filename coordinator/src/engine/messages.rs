@@ -1,12 +1,12 @@
 //! What goes into the engine, and what comes out.
 
 use fanwave_blobs::Digest;
-use fanwave_core::{AttemptId, Transfer};
-use fanwave_plan::Micros;
+use fanwave_core::{AttemptId, Division, RunId, Transfer};
+use fanwave_plan::{Micros, UnitId};
 
 use crate::assign::Assigned;
 use crate::convert::Note;
-use crate::reuse::{Answer, Lookup};
+use crate::reuse::{Answer, Dividing, Lookup};
 use crate::run_data::LoadedRun;
 use crate::stored::Change;
 
@@ -25,6 +25,8 @@ pub enum Message {
     Stored(StoreState),
     /// The answer to one [`Output::LookUp`].
     LookedUp(Vec<Answer>),
+    /// The answer to [`Output::Divide`].
+    Divided(RunId, UnitId, Division),
     /// These large blobs are durable in the store.
     InStore(Vec<Digest>),
     /// About twice a second.
@@ -53,6 +55,7 @@ pub enum Output {
         is_urgent: bool,
     },
     LookUp(Vec<Lookup>),
+    Divide(Box<Dividing>),
     /// Freeing a million units takes a noticeable time.
     Discard(Box<dyn Send>),
 }
@@ -62,6 +65,7 @@ pub enum Order {
     Welcome { protocol: u32, patience: Micros },
     Start(Box<Assigned>),
     Prefetch(Box<Assigned>),
+    WarmUp(Box<Assigned>),
     Transfer(AttemptId, Transfer),
     Unpin(Vec<Digest>),
     Stop(AttemptId),

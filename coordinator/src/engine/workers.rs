@@ -53,6 +53,7 @@ impl Engine {
                 self.tell(Event::Heard(worker, load));
             }
             Note::Remeasured(spec) => self.tell(Event::Remeasured(worker, *spec)),
+            Note::Progress(id, progress) => self.tell(Event::Progressed(worker, id, progress)),
             Note::Holds(holdings) => self.tell(Event::Holds(worker, holdings)),
             Note::TransferEnded(id, fault) => self.tell(Event::TransferEnded(worker, id, fault)),
             Note::Goodbye => {

@@ -39,12 +39,16 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
         _ => run.plan()[unit].id.to_string(),
     };
     match waiting {
+        Waiting::Dependencies(units) if run.is_growing(unit) => {
+            format!("more items from {}", views::names(run.plan(), units).join(", "))
+        }
         Waiting::Dependencies(units) => units.iter().map(with_state).collect::<Vec<_>>().join(", "),
         Waiting::Invalidators(units) => format!("the invalidator {}", views::names(run.plan(), units).join(", ")),
         Waiting::Approval => {
             let reason = run.sub_plan_exceeds(unit).map(|what| format!(" of its sub-plan, in which {what}"));
             format!("approval{}: fanwave approve {} {}", reason.unwrap_or_default(), run.id(), run.plan()[unit].id)
         }
+        Waiting::Reader(reader) => format!("{} to catch up, so that its files do not pile up", run.plan()[*reader].id),
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
         Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
         Waiting::Room => format!("a worker with room for {}", run.needs(unit)),
@@ -166,17 +170,10 @@ fn pools(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
 fn running_on(engine: &Engine, worker: &Worker) -> String {
     let attempts = worker.attempts().filter_map(|(id, _)| engine.core().attempt(id));
     let mut names: Vec<_> =
-        attempts.filter_map(|attempt| Some(task_name(engine.core().run(attempt.run)?, attempt.task))).collect();
+        attempts.filter_map(|attempt| Some(engine.core().run(attempt.run)?.name_of(attempt.task))).collect();
     let more = names.len().saturating_sub(3);
     names.splice(names.len() - more.., (more > 0).then(|| format!("{more} more")));
     if names.is_empty() { "units that are being stopped".to_owned() } else { names.join(", ") }
-}
-
-fn task_name(run: &Run, task: fanwave_core::TaskId) -> String {
-    match task.part.items() {
-        items if items.is_empty() => run.plan()[task.unit].id.to_string(),
-        items => format!("{}[{}]", run.plan()[task.unit].id, items.start),
-    }
 }
 
 fn is_produced(core: &Core, task: &Task) -> bool {
@@ -188,7 +185,7 @@ fn awaited_safety(run: &Run, task: &Task) -> &'static str {
 }
 
 pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
-    let (id, name, now) = (task.id.unit, task_name(run, task.id), engine.now());
+    let (id, name, now) = (task.id.unit, run.name_of(task.id), engine.now());
     let waiting = run.waiting(task);
     let headline = match (&waiting, run.failures_of(id).rfind(|(failed, _)| **failed == task.id)) {
         (Some(waiting), _) => format!("{name} waits for {}", waiting_for(run, id, waiting)),
@@ -197,11 +194,7 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
             format!("{name} has ended, and {}", awaited_safety(run, task))
         }
         (None, None) if task.reused => format!("{name} was reused from an earlier run"),
-        (None, None) if task.id.part.items().is_empty() => format!("{name} is {}", run.unit_state(id)),
-        (None, None) => format!(
-            "{name} is {}",
-            if task.state == TaskState::Completed { UnitState::Completed } else { run.unit_state(id) }
-        ),
+        (None, None) => format!("{name} is {}", views::task_state(run, task)),
     };
     let shown = if task.id.part.runs_command() { task } else { &run.shown_task(id) };
     let placed = shown.placement.iter().filter(|_| waiting.is_none()).flat_map(|placement| {
@@ -217,6 +210,7 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     });
     let is_asking = run.state() == RunState::InProgress
         && waiting.is_some()
+        && !matches!(waiting, Some(Waiting::Reader(_)))
         && (task.id.part != fanwave_core::Part::Finish || waiting == Some(Waiting::Room));
     let obstacles = if is_asking { engine.core().obstacles(run, task.id, now) } else { Vec::new() };
     let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));
@@ -250,11 +244,11 @@ fn notes(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
     let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(SHOWN);
     let ran_again = earlier.map(|attempt| {
         let detail = format!("after its attempt on {}: {}", attempt.placement.worker, attempt.setback.words());
-        finding(task_name(run, attempt.task), "ran-again", detail)
+        finding(run.name_of(attempt.task), "ran-again", detail)
     });
     let tasks = data.products().noted_batches(unit).iter().copied().chain([run.last_task(unit).id]);
     let noted = tasks.filter_map(|task| Some((task, data.products().get(task)?))).flat_map(|(task, product)| {
-        product.notes.into_iter().map(move |note| finding(task_name(run, task), "note", note))
+        product.notes.into_iter().map(move |note| finding(run.name_of(task), "note", note))
     });
     let has_failed = run.failures_of(unit).next().is_some();
     let hints = data.submission().hints.iter().filter(|hint| has_failed && hint.unit == run.plan()[unit].id);

@@ -5,7 +5,7 @@ use fanwave_plan::{Micros, Resources, cores, gb};
 use fanwave_proto::v1;
 use std::collections::BTreeMap;
 
-use super::{SHOWN, explanation, finding, held_up, pools, task_name, waiting_for};
+use super::{SHOWN, explanation, finding, held_up, pools, waiting_for};
 use crate::engine::Engine;
 use crate::run_data::RunData;
 
@@ -167,7 +167,7 @@ impl Stragglers {
     fn consider(&mut self, run: &Run, task: Task, ran: Micros) {
         const NOTICED: Micros = Micros::from_millis(200);
         let usual = |task: &Task| run.estimates().per_task(task.id.unit).time;
-        if ran > usual(&task).times(1.5) + NOTICED {
+        if run.estimates().per_task(task.id.unit).known && ran > usual(&task).times(1.5) + NOTICED {
             let position = self.0.partition_point(|(other_ran, other)| *other_ran - usual(other) >= ran - usual(&task));
             self.0.insert(position, (ran, task));
             self.0.truncate(SHOWN);
@@ -180,7 +180,7 @@ impl Stragglers {
             let worker = task.placement.as_ref().map_or("", |placement| &placement.worker);
             let verb = if matches!(task.state, TaskState::Running(_)) { "has run" } else { "ran" };
             let expected = if usual.known { format!(", where {} was expected", usual.time) } else { String::new() };
-            finding(task_name(run, task.id), "straggler", format!("{verb} {ran} on {worker}{expected}"))
+            finding(run.name_of(task.id), "straggler", format!("{verb} {ran} on {worker}{expected}"))
         };
         self.0.iter().map(describe).collect()
     }

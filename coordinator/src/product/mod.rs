@@ -6,7 +6,7 @@ mod products;
 use std::sync::{Arc, LazyLock};
 
 use fanwave_blobs::{Artifact, Content, Digest};
-use fanwave_core::{Part, RunId, Yield};
+use fanwave_core::{Metrics, Part, RunId, Yield};
 use fanwave_plan::{Age, Name, Plan, Unit, check_sub_plan, limits};
 use fanwave_proto::Sources;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,16 @@ pub struct Product<R = Option<Arc<Results>>> {
     pub surroundings: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Box<[String]>,
+    /// What few products have, apart so that the others stay small.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    pub metrics: Metrics,
+    /// A model's batch names its files after this, the index of its first item.
+    pub numbered: Option<u32>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -55,14 +65,27 @@ impl Default for Product {
             family: None,
             surroundings: 0,
             notes: Box::default(),
+            details: None,
         }
     }
 }
 
 impl<R> Product<R> {
+    pub fn metrics(&self) -> &[(Name, f64)] {
+        self.details.as_ref().map_or(&[], |details| &details.metrics)
+    }
+
+    pub fn numbered(&self) -> Option<u32> {
+        self.details.as_ref()?.numbered
+    }
+
+    pub fn set_numbered(&mut self, first: u32) {
+        self.details.get_or_insert_default().numbered = Some(first);
+    }
+
     pub fn map_results<S>(self, change: impl FnOnce(R) -> S) -> Product<S> {
-        let Self { results, log, key, written_in, family, surroundings, notes } = self;
-        Product { results: change(results), log, key, written_in, family, surroundings, notes }
+        let Self { results, log, key, written_in, family, surroundings, notes, details } = self;
+        Product { results: change(results), log, key, written_in, family, surroundings, notes, details }
     }
 }
 

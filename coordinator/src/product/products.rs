@@ -9,7 +9,7 @@ use fanwave_plan::{Name, UnitId};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Product, Results, ReuseKey};
+use super::{Details, Product, Results, ReuseKey};
 
 /// How many of a unit's batches are remembered for having notes.
 const NOTED_BATCHES: usize = 10;
@@ -64,6 +64,11 @@ impl Products {
             let Part::Batch { first, count } = task.part else { return None };
             self.batches.get(task.unit, first).filter(|packed| packed.count == count).map(PackedProduct::unpack)
         })
+    }
+
+    /// Of the completed batch that starts with this item.
+    pub fn of_batch(&self, unit: UnitId, first: u32) -> Option<Product> {
+        self.batches.get(unit, first).map(PackedProduct::unpack)
     }
 
     /// Keeps the log of a task whose results a judge has turned down.
@@ -143,11 +148,12 @@ struct Rest {
     family: Option<Box<Name>>,
     surroundings: u64,
     notes: Box<[String]>,
+    details: Option<Box<Details>>,
 }
 
 impl PackedProduct {
     fn of(count: u32, product: Product) -> Self {
-        let Product { results, log, key, written_in, family, surroundings, notes } = product;
+        let Product { results, log, key, written_in, family, surroundings, notes, details } = product;
         let pack = |output: &Artifact| {
             let stamps = match output.stamps() {
                 Stamps::None => PackedStamps::None,
@@ -156,7 +162,7 @@ impl PackedProduct {
             };
             (output.content(), stamps)
         };
-        let rest = Rest { key: key.map(|key| key.0), written_in, family, surroundings, notes };
+        let rest = Rest { key: key.map(|key| key.0), written_in, family, surroundings, notes, details };
         let stdout = results.as_ref().and_then(|results| results.stdout()).filter(|stdout| stdout.size > 0);
         let log = match log {
             _ if log.size == 0 => PackedLog::Empty,
@@ -184,7 +190,7 @@ impl PackedProduct {
         let outputs = self.outputs.into_iter().map(unpack).collect();
         let stdout = self.stdout.unwrap_or_else(Digest::empty);
         let results = Results::Made { outputs, stdout: Some(stdout), changes: None };
-        let Rest { key, written_in, family, surroundings, notes } = self.rest.unwrap_or_default();
+        let Rest { key, written_in, family, surroundings, notes, details } = self.rest.unwrap_or_default();
         let log = match self.log {
             PackedLog::Empty => Digest::empty(),
             PackedLog::Own(log) => log,
@@ -198,6 +204,7 @@ impl PackedProduct {
             family,
             surroundings,
             notes,
+            details,
         }
     }
 }

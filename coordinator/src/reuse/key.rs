@@ -1,12 +1,14 @@
 //! Reuse keys. They are stored, so they are hashes of JSON, which does not change with the build.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use fanwave_blobs::{Artifact, Digest};
-use fanwave_proto::MARK_BYTES;
+use fanwave_core::Window;
+use fanwave_proto::{Arrived, MARK_BYTES};
 use serde::Serialize;
 
-use super::ReuseStore;
+use super::{ReuseStore, StreamedFiles};
 use crate::input::Input;
 use crate::product::{BatchProducts, ReuseKey};
 
@@ -22,6 +24,7 @@ enum InputUse {
     BatchResult = 3,
     Changes = 5,
     ToCheck = 6,
+    Arrived = 7,
 }
 
 /// All that goes into a key. The pieces that take reading, or as long as there are batches, are only named.
@@ -30,12 +33,53 @@ pub struct KeyRecipe {
     /// Each with the JSON that comes before it.
     deferred: Vec<(Vec<u8>, Deferred)>,
     json: Vec<u8>,
+    /// For a batch that is known by what its items are. They come last, so that the rest can be hashed once for many.
+    items: Option<ItemMarks>,
+}
+
+pub enum ItemMarks {
+    Listed { marks: Digest, items: Range<u32> },
+    Streamed { files: Arc<StreamedFiles>, arrived: Vec<Arrived> },
+}
+
+impl ItemMarks {
+    fn window(&self, store: &impl ReuseStore) -> Option<Window> {
+        match self {
+            Self::Listed { marks, items } => Some(Window::of(&read_marks(*marks, items.clone(), store)?)),
+            Self::Streamed { files, arrived } => {
+                let mut marks = Vec::new();
+                for part in arrived {
+                    marks.extend_from_slice(files.marks(part.folder, store).ok()?.get(part.files.clone())?);
+                }
+                Some(Window::of(&marks))
+            }
+        }
+    }
+}
+
+fn bytes_of_marks(marks: Digest, items: Range<u32>, store: &impl ReuseStore) -> Option<Vec<u8>> {
+    store.read_range(marks, items.start as usize * MARK_BYTES..items.end as usize * MARK_BYTES)
+}
+
+/// Those that a list task gave these items.
+pub(super) fn read_marks(marks: Digest, items: Range<u32>, store: &impl ReuseStore) -> Option<Vec<u128>> {
+    Some(bytes_of_marks(marks, items, store)?.as_chunks().0.iter().copied().map(u128::from_le_bytes).collect())
+}
+
+impl ReuseKey {
+    /// For the [`KeyRecipe::stem`] of a batch: the key of the batch with these items.
+    pub(super) fn with(self, items: Window) -> Self {
+        let mut json = Vec::new();
+        write(&mut json, &(self, items));
+        key_of(blake3::hash(&json))
+    }
 }
 
 enum Deferred {
     Marks { marks: Digest, items: Range<u32> },
-    BatchResults(BatchProducts),
+
     BatchWrites(BatchProducts),
+    Inputs(Box<dyn Fn() -> Box<dyn Iterator<Item = Input>> + Send>),
 }
 
 fn write(json: &mut Vec<u8>, value: &impl Serialize) {
@@ -66,6 +110,11 @@ fn write_input(json: &mut Vec<u8>, input: &Input) {
                 );
             }
         }
+        Input::Arrived(arrived) => {
+            add(InputUse::Arrived, &arrived.name, arrived.folder, &format!("{:?}", arrived.files))
+        }
+        // It changes where a task starts from, and not what it makes.
+        Input::Checkpoint(_) => {}
         Input::ForCheck { input, .. } => write_input(json, input),
         // The same commit may be packed in many ways, and is in the key by its id.
         Input::Repository(_) => {}
@@ -87,12 +136,22 @@ impl KeyRecipe {
     }
 
     pub fn add_batch_results(&mut self, batches: BatchProducts) {
-        self.defer(Deferred::BatchResults(batches));
+        self.defer(Deferred::Inputs(Box::new(move || Box::new(Input::of_batches(batches.clone())))));
     }
 
     /// The run in which each batch wrote in place.
     pub fn add_batch_writes(&mut self, batches: BatchProducts) {
         self.defer(Deferred::BatchWrites(batches));
+    }
+
+    pub fn add_arrived(&mut self, all: impl Iterator<Item = Arrived> + Clone + Send + 'static) {
+        self.defer(Deferred::Inputs(Box::new(move || {
+            Box::new(all.clone().map(|part| Input::Arrived(Box::new(part))))
+        })));
+    }
+
+    pub fn set_items(&mut self, items: ItemMarks) {
+        self.items = Some(items);
     }
 
     fn defer(&mut self, piece: Deferred) {
@@ -101,6 +160,12 @@ impl KeyRecipe {
 
     /// `None` if the marks cannot be read.
     pub fn finish(&self, store: &impl ReuseStore) -> Option<ReuseKey> {
+        let stem = self.stem(store)?;
+        self.items.as_ref().map_or(Some(stem), |items| Some(stem.with(items.window(store)?)))
+    }
+
+    /// The key, but for [`KeyRecipe::set_items`].
+    pub(super) fn stem(&self, store: &impl ReuseStore) -> Option<ReuseKey> {
         let mut hasher = blake3::Hasher::new();
         let mut json = Vec::new();
         let mut hash_if_long = |json: &mut Vec<u8>| {
@@ -113,11 +178,10 @@ impl KeyRecipe {
             json.extend(before);
             match piece {
                 Deferred::Marks { marks, items } => {
-                    let range = items.start as usize * MARK_BYTES..items.end as usize * MARK_BYTES;
-                    write(&mut json, blake3::hash(&store.read_range(*marks, range)?).as_bytes());
+                    write(&mut json, blake3::hash(&bytes_of_marks(*marks, items.clone(), store)?).as_bytes());
                 }
-                Deferred::BatchResults(batches) => {
-                    for input in Input::of_batches(batches.clone()) {
+                Deferred::Inputs(inputs) => {
+                    for input in inputs() {
                         write_input(&mut json, &input);
                         hash_if_long(&mut json);
                     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fanwave_blobs::Digest;
+use fanwave_blobs::{Artifact, Digest, paths};
 use fanwave_core::{Part, Reuse, RunId, TaskId};
 use fanwave_plan::{Name, Unit, UnitId};
 use foldhash::{HashMap, HashSet};
@@ -31,6 +31,10 @@ pub struct Earlier {
     held_in_place: HashMap<ReuseKey, usize>,
     /// If the retry changes nothing, the in-place units that completed, and so will not write again.
     settled_in_place: HashSet<Name>,
+    /// Of the tasks that did not complete.
+    checkpoints: HashMap<ReuseKey, Digest>,
+    /// The batches that the retry is told to do again.
+    redone: HashSet<ReuseKey>,
 }
 
 impl Earlier {
@@ -77,6 +81,14 @@ impl Earlier {
         batches.get(*unit, first)
     }
 
+    pub fn offer_checkpoint(&mut self, key: ReuseKey, archive: Digest) {
+        self.checkpoints.entry(key).or_insert(archive);
+    }
+
+    pub fn note_redone(&mut self, key: ReuseKey) {
+        self.redone.insert(key);
+    }
+
     pub fn note_halved(&mut self, unit: Name, batch: Part) {
         self.halved.insert((unit, batch));
     }
@@ -116,6 +128,8 @@ pub struct Lookup {
     pub task: TaskId,
     pub unit: Unit,
     pub key: KeyRecipe,
+    /// Store formats 1 and 2 know every batch by its position.
+    pub former_key: Option<KeyRecipe>,
     pub earlier: Arc<Earlier>,
     /// Present for a unit with `cache`.
     pub cache: Option<CacheScope>,
@@ -137,28 +151,61 @@ pub struct Answer {
 
 impl Lookup {
     pub fn answer(self, store: &impl ReuseStore) -> Answer {
-        let (product, absent) = self.find(store).unzip();
+        let mut keys =
+            [Some(&self.key), self.former_key.as_ref()].into_iter().flatten().filter_map(|key| key.finish(store));
+        let key = keys.next().filter(|key| !self.earlier.redone.contains(key));
+        let found = key.and_then(|key| [key].into_iter().chain(keys).find_map(|key| self.find(key, store)));
+        let checkpoint = key.and_then(|key| self.earlier.checkpoints.get(&key).copied());
+        let is_there =
+            |&archive: &Digest| self.private.is_some() || store.absent(Artifact::bytes(archive)) == Some(Vec::new());
+        let (product, absent) = found.unzip();
         let reuse = match product.as_ref().and_then(|product| Some((product.results.as_deref()?, &product.family))) {
             Some((results @ Results::SubPlan(sub_plan), _)) => {
                 sub_plan.check().map_or(Reuse::Miss, |plan| Reuse::Decomposed(results.to_yield(), Box::new(plan)))
             }
             Some((results, family)) => Reuse::Hit(results.to_yield(), family.as_deref().cloned()),
+            None if let Some(archive) = checkpoint.filter(is_there) => Reuse::Unfinished(archive),
             None if self.earlier.halved.contains(&(self.unit.id, self.task.part)) => Reuse::Halved,
             None => Reuse::Miss,
         };
         Answer { run: self.run, task: self.task, reuse, product, absent: absent.unwrap_or_default() }
     }
 
-    fn find(&self, store: &impl ReuseStore) -> Option<(Product, Vec<Digest>)> {
-        let key = self.key.finish(store)?;
-        let mut product = self.earlier.product(key);
-        if let Some(CacheScope { surroundings, cpus }) = &self.cache {
-            let cached = || surroundings.iter().rev().find_map(|&own| store.cached(cache_key(key, own, *cpus)));
-            product = product
-                .filter(|product| surroundings.contains(&product.surroundings))
-                .or_else(|| Some(cached()?.resolve(&self.unit, self.task.part)));
+    pub(super) fn has_result(&self, key: ReuseKey, store: &impl ReuseStore) -> bool {
+        self.stored(key, store).is_some()
+    }
+
+    fn stored(&self, key: ReuseKey, store: &impl ReuseStore) -> Option<Product> {
+        let product = self.earlier.product(key);
+        let Some(CacheScope { surroundings, cpus }) = &self.cache else { return product };
+        let cached = || surroundings.iter().rev().find_map(|&own| store.cached(cache_key(key, own, *cpus)));
+        product
+            .filter(|product| surroundings.contains(&product.surroundings))
+            .or_else(|| Some(cached()?.resolve(&self.unit, self.task.part)))
+    }
+
+    /// A model's batch names its files after its position, which may have changed.
+    fn renumbered(&self, mut product: Product, store: &impl ReuseStore) -> Option<Product> {
+        let first = self.task.part.items().start;
+        let Some(before) = product.numbered().filter(|&before| before != first) else { return Some(product) };
+        let before = before.to_string();
+        let Results::Made { outputs, .. } = Arc::make_mut(product.results.as_mut()?) else { return None };
+        for output in outputs {
+            let mut manifest = store.folder(*output)?;
+            for entry in
+                manifest.entries.iter_mut().filter(|entry| paths::without_extension(&entry.path) == before.as_bytes())
+            {
+                entry.path.splice(..before.len(), first.to_string().bytes());
+            }
+            manifest.entries.sort_by(|a, b| a.path.cmp(&b.path));
+            *output = store.add_folder(&manifest)?;
         }
-        let product = product?;
+        product.set_numbered(first);
+        Some(product)
+    }
+
+    fn find(&self, key: ReuseKey, store: &impl ReuseStore) -> Option<(Product, Vec<Digest>)> {
+        let product = self.renumbered(self.stored(key, store)?, store)?;
         let results = product.results.as_deref().filter(|results| results.fits(&self.unit, self.task.part))?;
         let is_in_place = |path: &String| self.is_still_written(path, key, &product, store);
         if self.may_be_cut(results) || !self.written_paths.iter().all(is_in_place) {

@@ -28,6 +28,7 @@ impl LoadedRun {
             earlier: Arc::default(),
             recorded,
             produced: Default::default(),
+            streamed_files: Default::default(),
             lines_since_snapshot: 0,
         };
         Self { run, data, legacy_sub_plan: None }

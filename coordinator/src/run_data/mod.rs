@@ -4,8 +4,9 @@ mod large_sources;
 mod loaded;
 mod moves;
 mod notes;
+mod streams;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use fanwave_blobs::{Artifact, Digest};
 use fanwave_core::{Ending, FailureKind, Page, Part, Record, Run, TaskId};
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use loaded::LoadedRun;
 
 use crate::product::{Product, Products, Results, SubPlanResults};
-use crate::reuse::Earlier;
+use crate::reuse::{Earlier, StreamedFiles};
 use crate::stored::{RunRow, Snapshot};
 
 /// What a run was submitted with.
@@ -44,6 +45,7 @@ pub struct RunData {
     recorded: Recorded,
     /// Results that tasks may be given, though they have not been recorded.
     produced: HashMap<TaskId, Arc<Results>>,
+    streamed_files: Mutex<HashMap<UnitId, Arc<StreamedFiles>>>,
     lines_since_snapshot: usize,
 }
 

@@ -49,6 +49,9 @@ impl Notes {
                 }
                 notes.started_again += 1;
             }
+            Record::Dropped { task } => {
+                self.of(unit).add(&format!("it goes on without {}, which was cancelled", run.name_of(*task)))
+            }
             Record::Ended { ending: Ending::Failed(_), .. } => {
                 let hints = submission.hints.iter().filter(|hint| hint.unit == run.plan()[unit].id);
                 hints.for_each(|hint| self.of(unit).add(&hint.text));

@@ -97,7 +97,7 @@ impl Relay<'_> {
             return Status::data_loss(format!("blob {digest} cannot be had from the workers: {trouble}"));
         }
         let message = format!(
-            "the coordinator's copy of blob {digest} is damaged or gone, and no worker that is online has one; `fanwave retry` makes it again"
+            "the coordinator has no sound copy of blob {digest}, and no worker that is online has one; `fanwave retry` makes it again"
         );
         // Workers keep no small blobs, so there is nothing to wait for.
         if digest.is_small() {

@@ -6,7 +6,9 @@ use fanwave_proto::v1::lab_server::Lab;
 use fanwave_proto::{Role, VERSION, v1};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{NOTHING, Pages, Reply, Service, blobs, find_task, logs, reports, task_of, work};
+use super::{
+    NOTHING, Pages, Reply, Service, blobs, checkpoints, find_task, items, logs, outputs, reports, task_of, work,
+};
 use crate::access::Caller;
 use crate::engine::Engine;
 use crate::explain::{self, Progress, live};
@@ -43,6 +45,7 @@ impl Lab for Service {
     type ReportStream = Pages<v1::ReportPage>;
     type ListOutputsStream = Pages<v1::Outputs>;
     type DescribeStream = Pages<v1::Description>;
+    type ListItemsStream = Pages<v1::ItemsPage>;
     type ListAttemptsStream = Pages<v1::Attempts>;
 
     async fn work(&self, request: Request<Streaming<v1::FromWorker>>) -> Reply<Self::WorkStream> {
@@ -76,6 +79,10 @@ impl Lab for Service {
 
     async fn reserve(&self, request: Request<v1::Reservation>) -> Reply<v1::Grant> {
         work::reserve(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn save_checkpoint(&self, request: Request<v1::SavedCheckpoint>) -> Reply<v1::Nothing> {
+        checkpoints::save(self, request.into_inner()).await.map(|()| Response::new(NOTHING))
     }
 
     async fn find_missing(&self, request: Request<v1::Digests>) -> Reply<v1::Digests> {
@@ -139,7 +146,7 @@ impl Lab for Service {
 
     async fn list_outputs(&self, request: Request<v1::OutputsRequest>) -> Reply<Self::ListOutputsStream> {
         let id = self.open(request.get_ref().run.as_ref()).await?;
-        self.pages(|service, pager| reports::outputs(service, id, request.into_inner().name, pager))
+        self.pages(|service, pager| outputs::list(service, id, request.into_inner(), pager))
     }
 
     async fn mark_fetched(&self, request: Request<v1::RunRef>) -> Reply<v1::Nothing> {
@@ -210,6 +217,11 @@ impl Lab for Service {
         self.pages(|service, pager| reports::attempts(service, id, pager))
     }
 
+    async fn list_items(&self, request: Request<v1::TaskRef>) -> Reply<Self::ListItemsStream> {
+        let id = self.open(request.get_ref().run.as_ref()).await?;
+        self.pages(|service, pager| items::list(service, id, request.into_inner().unit, pager))
+    }
+
     async fn recall(&self, request: Request<v1::Timings>) -> Reply<v1::Timings> {
         let known = self.blocking(move |shared| shared.blobs.library.timings(&request.get_ref().keys)).await?;
         Ok(Response::new(v1::Timings {
@@ -221,6 +233,14 @@ impl Lab for Service {
     async fn cancel(&self, request: Request<v1::RunRef>) -> Reply<v1::Nothing> {
         let id = self.open(Some(request.get_ref())).await?;
         self.order(move |_| Ok(Event::Cancel(id))).await
+    }
+
+    async fn cancel_item(&self, request: Request<v1::TaskRef>) -> Reply<v1::Nothing> {
+        let asked = request.into_inner();
+        let item = asked.item.ok_or_else(|| Status::invalid_argument("no item is named"))?;
+        let id = self.open(asked.run.as_ref()).await?;
+        let unit = self.with_run(id, move |_, run, _| Ok(find_task(run, &asked)?.id.unit)).await?;
+        self.order(move |_| Ok(Event::CancelItem(id, unit, item))).await
     }
 
     async fn approve(&self, request: Request<v1::TaskRef>) -> Reply<v1::Nothing> {

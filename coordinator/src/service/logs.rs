@@ -56,7 +56,8 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
 
 fn of_task(engine: &Engine, run: &Run, data: &RunData, task: &Task) -> Found {
     let attempt = task.placement.as_ref().map_or(0, |placement| placement.attempt.0);
-    let mut piece = v1::LogPiece { attempt, state: run.unit_state(task.id.unit).to_string(), ..Default::default() };
+    let mut piece =
+        v1::LogPiece { attempt, state: crate::views::task_state(run, task).to_string(), ..Default::default() };
     if let TaskState::Running(attempt) = task.state {
         // A private log does not pass through the coordinator, even on its way to its owner.
         let is_private = engine.assigner(run.id()).is_some_and(|assigner| assigner.is_private(task.id.unit));

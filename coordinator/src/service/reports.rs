@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fanwave_core::{AttemptId, Booking, GpuBooking, Part, Run, RunId, Start, TaskState, UnitState, WorkerId};
-use fanwave_plan::{UnitId, names};
+use fanwave_plan::UnitId;
 use fanwave_proto::v1;
 use tonic::Status;
 
@@ -140,53 +140,6 @@ fn of_interest(run: &Run) -> Vec<UnitId> {
     units
 }
 
-pub async fn outputs(service: Service, id: RunId, name: String, pager: Pager<v1::Outputs>) -> Result<(), Status> {
-    let (outputs, unfinished) = service
-        .with_run(id, move |_, run, data| {
-            if name.is_empty() { Ok(results(run, data)) } else { named(run, data, &name).map(|found| (found, 0)) }
-        })
-        .await?;
-    pager.send(v1::Outputs { outputs: Vec::new(), unfinished }).await?;
-    for page in outputs.chunks(PAGE) {
-        pager.send(v1::Outputs { outputs: page.into(), unfinished: 0 }).await?;
-    }
-    Ok(())
-}
-
-fn results(run: &Run, data: &RunData) -> (Vec<v1::Output>, u32) {
-    let (made, unmade): (Vec<_>, Vec<_>) =
-        run.plan().ids().flat_map(|unit| views::results(run, data, unit)).partition(Option::is_some);
-    (made.into_iter().flatten().collect(), unmade.len() as u32)
-}
-
-/// The output with this name, or else all that the unit with this id has made.
-fn named(run: &Run, data: &RunData, name: &str) -> Result<Vec<v1::Output>, Status> {
-    let (plan, path) = (run.plan(), names::relative_path(name).unwrap_or_default());
-    let output = plan
-        .ids()
-        .find_map(|unit| Some((unit, plan[unit].outputs.iter().position(|output| *output == path || output == name)?)));
-    let (unit, indices) = match output {
-        Some((unit, index)) => (unit, index..index + 1),
-        None => {
-            let unit = plan.find(name).map_err(|_| {
-                let near = names::closest(
-                    name,
-                    plan.units.iter().flat_map(|unit| unit.outputs.iter().chain([&unit.id])).map(|name| name.as_str()),
-                );
-                Status::not_found(format!(
-                    "the run has no output or unit {name:?}{}",
-                    near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default()
-                ))
-            })?;
-            (unit, 0..plan[unit].outputs.len() + usize::from(plan[unit].keeps_stdout()))
-        }
-    };
-    let found = indices.map(|index| views::output(run, data, unit, index as u32)).collect::<Option<_>>();
-    found.ok_or_else(|| {
-        Status::failed_precondition(format!("{} is {}, so it has no outputs", plan[unit].id, run.unit_state(unit)))
-    })
-}
-
 pub async fn describe(
     service: Service,
     id: RunId,
@@ -199,7 +152,10 @@ pub async fn describe(
         let failed = || run.incomplete_batches(unit).find(|batch| batch.state == TaskState::Failed).cloned();
         let is_meant = found.id.part == Part::Whole || asked.item.is_some();
         let task = if is_meant { Some(found) } else { failed().or_else(|| run.batch_of(unit, 0)) };
-        let has_inputs = run.plan()[unit].deps.iter().all(|&dep| run.unit_state(dep) == UnitState::Completed);
+        let has_inputs = run.plan()[unit]
+            .deps
+            .iter()
+            .all(|&dep| run.unit_state(dep) == UnitState::Completed || run.plan().streams_from(unit, dep));
         let task = task
             .filter(|_| has_inputs)
             .ok_or_else(|| Status::failed_precondition(format!("the inputs of {} do not exist yet", asked.unit)))?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use fanwave_blobs::{Artifact, Digest};
+use fanwave_blobs::{Artifact, Digest, Entry, Manifest, Node};
 use fanwave_core::{AttemptId, Estimates, Page, RunId, WorkerRecord};
 use fanwave_plan::{Micros, Name, UnitId};
 use foldhash::HashMap;
@@ -114,7 +114,25 @@ impl Disk {
 
 impl ReuseStore for Disk {
     fn read_range(&self, blob: Digest, range: Range<usize>) -> Option<Vec<u8>> {
-        Some(format!("{blob}{range:?}").into())
+        let mut bytes = vec![0; range.end];
+        blake3::Hasher::new().update(&blob.to_bytes()).finalize_xof().fill(&mut bytes);
+        Some(bytes.split_off(range.start))
+    }
+
+    fn folder(&self, folder: Artifact) -> Option<Manifest> {
+        let file = |number| Entry {
+            path: format!("{}-{number}", folder.digest().size).into(),
+            node: Node::Folder,
+            stamp: None,
+        };
+        Some(Manifest {
+            entries: (0..super::oracle::files_in(folder.digest())).map(file).collect(),
+            ..Manifest::default()
+        })
+    }
+
+    fn add_folder(&self, _: &Manifest) -> Option<Artifact> {
+        unreachable!("no plan here has a model unit")
     }
 
     fn cached(&self, key: ReuseKey) -> Option<StoredProduct> {

@@ -17,7 +17,7 @@ use super::oracle::Credits;
 use super::{Context, LEASE, plans};
 use crate::convert::{self, Note};
 use crate::engine::{ConnectionId, Engine, Message, Order, Output, Settings, StoreState};
-use crate::reuse::{Earlier, Lookup};
+use crate::reuse::{Dividing, Earlier, Lookup};
 use crate::run_data::RunData;
 use crate::stored::{Change, RunRow, StoredPlan};
 
@@ -31,6 +31,7 @@ struct Process {
     unsynced: VecDeque<(Vec<Change>, u64)>,
     synced: u64,
     lookups: Vec<Vec<Lookup>>,
+    divisions: Vec<Dividing>,
     links: BTreeSet<ConnectionId>,
     ticked_at: Micros,
 }
@@ -122,6 +123,7 @@ impl Lab {
             first_attempt: first_attempt.0,
             unsynced,
             synced: 0,
+            divisions: Vec::new(),
             lookups,
             links,
             ticked_at: now,
@@ -153,6 +155,10 @@ impl Lab {
             process
                 .engine
                 .handle(Message::LookedUp(batch.into_iter().map(|lookup| lookup.answer(&self.disk)).collect()));
+        }
+        if !process.divisions.is_empty() && context.one_in(3) {
+            let job = process.divisions.swap_remove(context.random.usize(..process.divisions.len()));
+            process.engine.handle(Message::Divided(job.run, job.unit, job.answer(&self.disk)));
         }
         if context.now - process.ticked_at >= Micros::from_millis(500) {
             process.ticked_at = context.now;
@@ -360,6 +366,7 @@ impl Process {
                 Output::Close(link) => context.network.close(link),
                 Output::Store { changes, records, .. } => self.unsynced.push_back((changes, records)),
                 Output::LookUp(lookups) => self.lookups.push(lookups),
+                Output::Divide(job) => self.divisions.push(*job),
                 Output::Discard(_) => {}
             }
         }
@@ -401,7 +408,12 @@ impl Process {
             Order::Unpin(blobs) => {
                 assert!(blobs.iter().all(|blob| disk.blobs.contains(blob)), "only what is stored is unpinned")
             }
-            Order::Welcome { .. } | Order::Stop(_) | Order::Ping | Order::Prefetch(_) | Order::Transfer(..) => {}
+            Order::Welcome { .. }
+            | Order::Stop(_)
+            | Order::Ping
+            | Order::Prefetch(_)
+            | Order::WarmUp(_)
+            | Order::Transfer(..) => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use fanwave_blobs::Digest;
+use fanwave_blobs::{Artifact, Content, Digest, Stamps};
 use fanwave_core::{AttemptId, Config, WorkerSpec};
 use fanwave_plan::Micros;
 use fanwave_proto::v1::assignment::Work;
@@ -237,6 +237,7 @@ impl Machine {
             Order::Release(attempts) => {
                 self.held.retain(|id, held| held.result.is_none() || attempts.iter().all(|released| released.0 != *id));
             }
+            Order::WarmUp(_) => context.oracle.saw_if(true, "warm processes started early"),
             Order::Welcome { .. } | Order::Ping => {}
         }
     }
@@ -330,8 +331,9 @@ impl Machine {
 impl Held {
     /// With the large blob that it keeps, if it makes one.
     fn outcome(&self, context: &mut Context) -> (Outcome, Option<Digest>) {
-        let is_large =
-            self.assignment.may_keep && matches!(self.assignment.work, Some(Work::Command(_))) && context.random.bool();
+        let is_large = self.assignment.may_keep
+            && matches!(&self.assignment.work, Some(Work::Command(work)) if !has_outputs(work))
+            && context.random.bool();
         let made = if is_large { self.execution.large_digest() } else { self.execution.digest() };
         let outcome = self.outcome_with(made, context);
         let is_made = matches!(outcome, Outcome::Completed(v1::Completed { results: Some(Results::Made(_)), .. }));
@@ -339,6 +341,7 @@ impl Held {
     }
 
     fn outcome_with(&self, made: Digest, context: &mut Context) -> Outcome {
+        let folder = Artifact::new(Content::Folder(made), Stamps::None);
         let made = digest::encode(made);
         let results = match (context.random.u8(..40), self.assignment.work.as_ref().expect("it has work")) {
             _ if self.is_stopped => return Outcome::Interrupted(v1::Nothing {}),
@@ -349,6 +352,7 @@ impl Held {
                 return Outcome::Failed(v1::Failed {
                     kind: v1::failed::Kind::ExitCode.into(),
                     message: "exit code 1".into(),
+                    item: None,
                 });
             }
             (2, _) => return Outcome::OutOfMemory(GB / 2),
@@ -361,11 +365,20 @@ impl Held {
                 marks: made,
                 count: plans::item_count(&self.assignment.unit),
             }),
-            (_, Work::Join(_)) => {
-                Results::Joined(v1::Joined { outputs: Vec::new(), stdout: made.clone(), failed_items: made })
+            (_, Work::Command(work)) if has_outputs(work) => {
+                Results::Made(v1::Made { outputs: vec![folder.into()], stdout: Some(made), changes: None })
             }
+            (_, Work::Join(join)) => Results::Joined(v1::Joined {
+                outputs: vec![folder.into(); join.outputs.len()],
+                stdout: made.clone(),
+                failed_items: made,
+            }),
             _ => Results::Made(v1::Made { stdout: Some(made), ..Default::default() }),
         };
         Outcome::Completed(v1::Completed { results: Some(results), ..Default::default() })
     }
+}
+
+fn has_outputs(work: &v1::CommandWork) -> bool {
+    work.procedure.as_ref().is_some_and(|procedure| !procedure.outputs.is_empty())
 }

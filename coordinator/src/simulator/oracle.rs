@@ -134,11 +134,32 @@ pub fn large_inputs(assignment: &v1::Assignment) -> Vec<Digest> {
     blobs_of(assignment).into_iter().filter(|blob| blob.is_large() && !is_join).collect()
 }
 
+/// How many files the folder with this manifest has.
+pub fn files_in(folder: Digest) -> u32 {
+    folder.size as u32 % 3
+}
+
+/// For the join of a streamed unit.
+fn assert_each_file_arrives_once(assignment: &v1::Assignment) {
+    let mut arrived: HashMap<Digest, Vec<usize>> = HashMap::default();
+    for input in &assignment.inputs {
+        if let Some(Kind::Arrived(part)) = &input.kind {
+            let part = part.read().unwrap();
+            arrived.entry(part.folder.digest()).or_default().extend(part.files);
+        }
+    }
+    for (folder, mut files) in arrived {
+        files.sort_unstable();
+        assert!(files.into_iter().eq(0..files_in(folder) as usize), "each of a task's files arrives once");
+    }
+}
+
 fn blobs_of(assignment: &v1::Assignment) -> Vec<Digest> {
     let blob = |input: &v1::Input| match input.kind.as_ref().expect("it has a kind") {
         Kind::Staged(file) | Kind::ToCheck(file) => file.artifact.as_ref().expect("it has one").digest.clone(),
         Kind::Items(list) | Kind::FailedItems(list) => list.clone(),
         Kind::Batch(batch) => batch.stdout.clone(),
+        Kind::Arrived(part) => part.folder.as_ref().expect("it has one").digest.clone(),
         other => unreachable!("no plan here has {other:?}"),
     };
     assignment.inputs.iter().map(|input| digest::decode(&blob(input)).unwrap()).collect()
@@ -160,6 +181,9 @@ impl Oracle {
         if starts_once {
             let earlier = self.begun_once.insert((claim.run, claim.task), claim.attempt);
             assert_eq!(earlier, None, "no irreversible unit starts twice");
+        }
+        if matches!(assignment.work, Some(Work::Join(_))) {
+            assert_each_file_arrives_once(assignment);
         }
         let mut inputs: Vec<_> = blobs_of(assignment).into_iter().map(Execution::of).collect();
         if let Some(Work::Command(command)) = &assignment.work {
@@ -216,6 +240,21 @@ impl Oracle {
             let stands = |&input: &Execution| credits.results.contains(&(run, input));
             assert!(facts.inputs.iter().all(stands), "no result is built on a discarded input");
         }
+        let stream = plan.stream_of(task.unit).filter(|_| task.part == Part::Join && placement.is_some());
+        if let Some(stream) = stream {
+            let has_files = |made: &&(RunId, Execution)| {
+                let of = &self.executions[made.1.0 as usize - 1];
+                made.0 == run
+                    && of.unit == plan[stream.source].id
+                    && of.task.part.runs_command()
+                    && files_in(made.1.digest()) > 0
+            };
+            assert!(
+                credits.results.iter().filter(has_files).all(|(_, made)| facts.inputs.contains(made)),
+                "every task's files arrive"
+            );
+        }
+        self.saw_if(stream.is_some(), "streams");
         credits.results.insert((run, execution));
         let large = results.artifacts().map(|artifact| artifact.digest()).filter(|blob| blob.is_large());
         credits.large_outputs.extend(large.map(|blob| (run, blob, plan.readers(task.unit).to_vec())));

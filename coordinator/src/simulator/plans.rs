@@ -35,11 +35,28 @@ pub fn random_plan(random: &mut Rng, worker: &str) -> Plan {
         unit.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         units.push(unit);
     }
+    if random.bool() {
+        units.extend(streams(random));
+    }
     if random.u8(..150) == 0 {
         let count = item_count(LONG_LIST);
         units.push(json!({"id": LONG_LIST, "run": "true", "item_count": count, "allow_failures": count, "cache": random.bool()}));
     }
     UnitMap::new(json!({"units": units}).to_string()).check(Links::Ignore, &Thresholds::default()).unwrap()
+}
+
+/// A source, a unit that streams from it, and one that streams from that.
+fn streams(random: &mut Rng) -> Vec<serde_json::Value> {
+    let mut stage = |id: &str, items| {
+        let needs = json!({"gpu": random.u8(..3) == 0});
+        json!({"id": id, "run": "true", "items": items, "outputs": [format!("{id}-out")], "needs": needs, "allow_failures": 9,
+            "batch": random.u8(1..4), "warm": random.bool(), "cache": random.bool(), "retries": random.u8(..2)})
+    };
+    vec![
+        stage("first", json!({"range": [1, 7]})),
+        stage("second", json!({"glob": "first-out/*", "stream": true})),
+        stage("third", json!({"glob": "second-out/*", "stream": true})),
+    ]
 }
 
 /// Each of its units has the execution that wrote it in the variable `WRITTEN_BY`.

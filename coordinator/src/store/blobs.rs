@@ -130,6 +130,13 @@ impl ReuseStore for Blobs {
         Some(bytes)
     }
 
+    fn add_folder(&self, manifest: &fanwave_blobs::Manifest) -> Option<Artifact> {
+        let mut parcel = fanwave_blobs::Parcel::default();
+        let folder = manifest.store(&mut parcel);
+        let bytes: Vec<_> = folder.own_blobs().map(|blob| parcel.bytes(blob).ok()).collect::<Option<_>>()?;
+        self.insert(&folder.own_blobs().collect::<Vec<_>>(), &mut &bytes.concat()[..]).ok().map(|()| folder)
+    }
+
     fn cached(&self, key: ReuseKey) -> Option<StoredProduct> {
         self.library.cached(key).ok()?
     }

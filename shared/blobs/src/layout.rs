@@ -18,6 +18,15 @@ pub struct StoredFile {
 }
 
 impl StoredFile {
+    /// Its content, in memory.
+    pub fn bytes(&self, source: &dyn Source) -> io::Result<Vec<u8>> {
+        let blob = source.bytes(self.blob())?;
+        let Some((_, member)) = self.packed else { return Ok(blob) };
+        let range =
+            crate::pack::members(&blob)?.into_iter().nth(member as usize).ok_or_else(crate::pack::lacks_a_file)?;
+        Ok(blob[range].into())
+    }
+
     pub fn blob(&self) -> Digest {
         self.packed.map_or(self.content, |(pack, _)| pack)
     }

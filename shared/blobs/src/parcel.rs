@@ -51,6 +51,14 @@ impl Parcel {
         }
     }
 
+    /// Reads these blobs into memory, with as few calls as possible.
+    pub fn fetch(source: &dyn Source, blobs: &[Digest]) -> io::Result<Self> {
+        let mut parcel = Self::default();
+        source.read(blobs, &mut |digest, from| digest.read(from).map(|bytes| _ = parcel.add(bytes)))?;
+        Ok(parcel)
+    }
+
+    /// Each of its blobs.
     pub fn digests(&self) -> Vec<Digest> {
         self.blobs.keys().copied().collect()
     }

@@ -123,6 +123,7 @@ impl Plan {
             split: false,
             tree: Some(Box::new(Tree::Merges)),
             graft: None,
+            stream: None,
             deps: writers.into(),
         }
     }

@@ -17,6 +17,21 @@ pub enum Command {
 }
 
 impl Command {
+    /// With its script, or each of its words, passed through `rewrite`.
+    pub(crate) fn rewritten(&self, rewrite: impl Fn(&str) -> String) -> Self {
+        match self {
+            Self::Shell(script) => Self::Shell(rewrite(script).into()),
+            Self::Argv(words) => Self::Argv(words.iter().map(|word| rewrite(word).into()).collect()),
+        }
+    }
+
+    pub(crate) fn contains(&self, text: &str) -> bool {
+        match self {
+            Self::Shell(script) => script.contains(text),
+            Self::Argv(words) => words.iter().any(|word| word.contains(text)),
+        }
+    }
+
     pub fn argv(&self) -> Vec<&str> {
         match self {
             Self::Shell(script) => vec!["sh", "-c", script],

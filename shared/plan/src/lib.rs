@@ -41,11 +41,11 @@ pub use critical::{CriticalPath, Measure};
 pub use formats::{
     Card, FolderError, Format, PlanFolder, RESULT_SUFFIX, Recipes, Row, StepKind, Steps, lower_contracts,
 };
-pub use items::{ItemGlob, Items};
+pub use items::{ItemGlob, Items, Numbers, Row as ItemRow, Span};
 pub use map::{Report, UnitMap, schema};
 pub use needs::{GpuNeed, Needs, Resources, bytes_from_gb, cores, gb, millicores_from_cores, size};
 pub use placeholder::{CommandLine, Invocation, Item, Template};
-pub use plan::{Clause, Graft, Input, Origin, Plan, Settings, Tree, Unit, UnitId};
+pub use plan::{Clause, Graft, Input, Origin, Plan, Settings, Stream, Tree, Unit, UnitId};
 pub use problem::{Place, Problem, Problems};
 pub use runner::{Price, Runner, Unfit, Wants};
 pub use schemas::Schema;

@@ -15,6 +15,8 @@ pub const WORDS: usize = 50_000;
 pub const NESTING: usize = 64;
 pub const ITEMS_PER_UNIT: u64 = 10_000_000;
 pub const ITEM_BYTES: usize = 100_000;
+/// Of a padded number. It is wider than any that a file name holds.
+pub const DIGITS: usize = 99;
 pub const BATCH: u64 = 100_000;
 /// The commands, environment and output names of one unit, which travel in one message.
 pub const COMMAND_BYTES: usize = 1 << 20;

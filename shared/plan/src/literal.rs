@@ -30,6 +30,7 @@ fn escaped_settings(original: &Settings) -> Arc<Settings> {
     for value in settings.env.values_mut() {
         *value = variables::escape(&Template::escape(value));
     }
+    settings.reuses_by_value = false;
     settings.prompt = original.prompt.as_deref().map(Template::escape);
     Arc::new(settings)
 }
@@ -40,7 +41,7 @@ fn escaped(command: &Command, has_items: bool) -> Command {
         false => Template::escape(word),
     };
     match command {
-        Command::Shell(script) => Command::Shell(Template::escape(script).into()),
-        Command::Argv(words) => Command::Argv(words.iter().map(|word| escape_word(word).into()).collect()),
+        Command::Shell(_) => command.rewritten(Template::escape),
+        Command::Argv(_) => command.rewritten(escape_word),
     }
 }

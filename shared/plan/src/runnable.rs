@@ -6,7 +6,15 @@ impl Plan {
     /// What is sound in a plan on paper, and cannot be run.
     pub fn unrunnable(&self) -> Vec<String> {
         type Test = fn(&Unit) -> bool;
-        const RULES: [(Test, &str); 5] = [
+        const RULES: [(Test, &str); 7] = [
+            (
+                |unit| unit.run.is_none() && (unit.settings.warm || unit.settings.checkpoint.is_some()),
+                "has `warm` or a `checkpoint`, which only a unit with `run` takes",
+            ),
+            (
+                |unit| unit.settings.warm && (unit.tree.is_some() || !unit.split),
+                "starts in a worktree, so it cannot be `warm`",
+            ),
             (
                 |unit| unit.run.is_some() && unit.settings.prompt.is_some(),
                 "has a `prompt`, which only model units take",

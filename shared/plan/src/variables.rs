@@ -2,10 +2,23 @@
 
 /// Whether fanwave sets this variable for each attempt, whatever the unit or the worker's owner says.
 pub fn is_fanwaves(name: &str) -> bool {
-    const OWN: &[&str] =
-        &["ATTEMPT", "BASE", "CACHE", "CPUS", "FAILED_ITEMS", "GPUS", "IO", "RUN", "SUBPLAN", "UNIT", "WORKER"];
+    const OWN: &[&str] = &[
+        "ATTEMPT",
+        "BASE",
+        "CACHE",
+        "CHECKPOINT",
+        "CPUS",
+        "FAILED_ITEMS",
+        "GPUS",
+        "IO",
+        "REPORT",
+        "RUN",
+        "SUBPLAN",
+        "UNIT",
+        "WORKER",
+    ];
     match name.strip_prefix("FANWAVE_") {
-        Some(rest) => OWN.contains(&rest) || rest.starts_with("ITEM") || rest.starts_with("GPU_"),
+        Some(rest) => OWN.contains(&rest) || ["ITEM", "FIELD_", "GPU_"].iter().any(|start| rest.starts_with(start)),
         None => ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PWD", "TRACEPARENT"].contains(&name),
     }
 }

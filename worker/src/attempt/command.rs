@@ -7,6 +7,7 @@ use std::time::Duration;
 use fanwave_plan::CommandLine;
 use rustix::process::Signal;
 
+use super::checkpoint::Checkpoint;
 use super::diagnosis::Search;
 use super::environment::Step;
 use super::stage::StagedJob;
@@ -15,16 +16,17 @@ use crate::control::{Control, Stop};
 use crate::process::{Ending, Exit, Launch, Launcher, Outputs, ProcessTree, Stream, Watch};
 use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
-const CLEANUP_LIMIT: Duration = Duration::from_secs(600);
+pub const CLEANUP_LIMIT: Duration = Duration::from_secs(600);
 const CLEANUP_LIMIT_AFTER_STOP: Duration = Duration::from_secs(20);
 /// Slurm and a shutdown send SIGTERM to every process, in any order. If the worker gets it too within
 /// this time, the unit was interrupted and has not failed.
 const WORKER_MAY_FOLLOW: Duration = Duration::from_secs(2);
 
-const WORDS_DIAGNOSED: usize = 8;
+pub const WORDS_DIAGNOSED: usize = 8;
 
-struct Watcher<'a> {
+pub struct Watcher<'a> {
     control: &'a Control,
+    checkpoint: Option<&'a Checkpoint<'a>>,
     stdout: Stdout,
     /// Why the standard output could not be kept.
     write_error: Option<io::Error>,
@@ -33,8 +35,22 @@ struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    fn new(staged: &StagedJob<'a>, stdout: Stdout) -> Self {
-        Self { control: staged.attempt().control(), stdout, write_error: None, is_stoppable: true }
+    pub fn new(staged: &'a StagedJob<'_>, stdout: Stdout) -> Self {
+        Self {
+            control: staged.attempt().control(),
+            checkpoint: staged.checkpoint(),
+            stdout,
+            write_error: None,
+            is_stoppable: true,
+        }
+    }
+
+    /// The standard output of a command that has ended as `ran` says.
+    pub fn into_stdout(self, ran: Result<(), Incomplete>) -> Result<Stdout, Incomplete> {
+        match self.write_error {
+            Some(error) => Err(failed_by(FailureKind::BadOutput)(error)),
+            None => ran.map(|()| self.stdout),
+        }
     }
 }
 
@@ -54,16 +70,17 @@ impl Watch for Watcher<'_> {
         let cannot_write = self.write_error.is_some().then_some(Duration::ZERO);
         self.control.stop().filter(|_| self.is_stoppable).map(Stop::grace).or(cannot_write)
     }
+
+    fn stopping(&mut self) {
+        self.checkpoint.into_iter().for_each(Checkpoint::note_stopping);
+    }
 }
 
 /// Runs the unit's own command.
 pub fn run_main(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout, Incomplete> {
     let mut watcher = Watcher::new(staged, Stdout::of(staged.procedure(), staged.folders()));
     let ran = run_turns(staged, Step::Run, launcher, &mut watcher);
-    match watcher.write_error {
-        Some(error) => Err(failed_by(FailureKind::BadOutput)(error)),
-        None => ran.map(|()| watcher.stdout),
-    }
+    watcher.into_stdout(ran)
 }
 
 /// Runs a `setup` or a `check`, if the unit has one.
@@ -111,7 +128,7 @@ fn run_turns(
     Ok(())
 }
 
-fn launch(staged: &StagedJob<'_>, step: Step, command: &CommandLine<'_>, turn: Range<usize>) -> io::Result<Launch> {
+pub fn launch(staged: &StagedJob<'_>, step: Step, command: &CommandLine<'_>, turn: Range<usize>) -> io::Result<Launch> {
     let procedure = staged.procedure();
     let environment = staged.environment();
     // What `setup` starts in the background, such as a server, lives until the last step has ended.
@@ -162,6 +179,9 @@ pub fn require_success(
     words: &[String],
     ending: &Ending,
 ) -> Result<(), Incomplete> {
+    if let Some(checkpoint) = staged.checkpoint() {
+        checkpoint.note_exit(&ending.exit);
+    }
     let attempt = staged.attempt();
     let ended_by =
         |signal: Signal| [Exit::Signal(signal.as_raw()), Exit::Code(128 + signal.as_raw())].contains(&ending.exit);

@@ -3,27 +3,30 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fanwave_blobs::{Layered, Parcel, Source};
-use fanwave_plan::Spend;
+use fanwave_plan::{Name, Spend};
 use fanwave_proto::v1::Priority;
 
 use super::inputs::Inputs;
 use super::site::Site;
+use super::warm::Seat;
 use crate::cache::{Indexes, Supply};
 use crate::capacity::BookedGpu;
 use crate::control::Control;
 use crate::peers::Fetcher;
 use crate::system;
 use crate::task::{
-    Assignment, Batch, FailureKind, Incomplete, Input, InputList, Phase, Phases, Report, Results, failed_by,
+    Assignment, Batch, FailureKind, Incomplete, Input, InputList, Phase, Phases, Report, Results, failed_by, shorten,
 };
 use crate::wire::Coordinator;
 
 /// How many notes a report carries, and how many characters each has, at most.
 const NOTES: usize = 8;
 const NOTE_LENGTH: usize = 600;
+/// How much of an item a message has.
+const ITEM_BYTES_NAMED: usize = 80;
 
 pub struct Attempt<'a> {
     site: &'a Site,
@@ -32,7 +35,10 @@ pub struct Attempt<'a> {
     coordinator: &'a Coordinator,
     fetcher: Fetcher<'a>,
     gpus: Vec<BookedGpu>,
-    start: Instant,
+    /// Until it has had its turn at its warm process.
+    seat: Cell<Option<Arc<Seat>>>,
+    item: RefCell<Option<String>>,
+    start: Cell<Instant>,
     oom_kills_at_start: i64,
     spent: Cell<Spend>,
     phases: Cell<Phases>,
@@ -54,11 +60,42 @@ impl<'a> Attempt<'a> {
             coordinator,
             fetcher: Fetcher::new(site.dialer(), coordinator.store(), site.vault(), Priority::Urgent),
             gpus,
-            start: Instant::now(),
+            seat: Cell::default(),
+            item: RefCell::default(),
+            start: Cell::new(Instant::now()),
             oom_kills_at_start: site.oom_kills(),
             spent: Cell::default(),
             phases: Cell::default(),
             notes: RefCell::default(),
+        }
+    }
+
+    pub fn seated(self, seat: Option<Arc<Seat>>) -> Self {
+        self.seat.set(seat);
+        self
+    }
+
+    pub(super) fn take_seat(&self) -> Option<Arc<Seat>> {
+        self.seat.take()
+    }
+
+    /// For a wait behind another task, which is no part of this one's time.
+    pub(super) fn leave_out(&self, waited: Duration) {
+        self.start.update(|start| start + waited);
+    }
+
+    /// Lets a failure name what it was working on.
+    pub(super) fn note_items(&self, items: &[Name]) {
+        if let Some((first, others)) = items.split_first().filter(|_| !self.assignment.private.details) {
+            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            self.item.replace(Some(shorten(first.to_string(), ITEM_BYTES_NAMED) + &more));
+        }
+    }
+
+    /// What the unit reports in `file` from `offset` on is this attempt's. A private unit's stays unread.
+    pub(super) fn follow_progress(&self, file: std::path::PathBuf, offset: u64) {
+        if !self.assignment.private.details {
+            self.control.progress().follow(file, offset);
         }
     }
 
@@ -105,8 +142,8 @@ impl<'a> Attempt<'a> {
             sources.push(vault);
         }
         let store = self.coordinator.store();
-        let manifests =
-            list.files.iter().filter(|file| file.artifact.is_folder()).flat_map(|file| file.artifact.own_blobs());
+        let artifacts = list.files.iter().map(|file| file.artifact).chain(list.arrived.iter().map(|part| part.folder));
+        let manifests = artifacts.filter(|artifact| artifact.is_folder()).flat_map(|folder| folder.own_blobs());
         let indexes = Indexes::new(self.site.stager().cache(), self.supply_from(store), manifests.chain(list.items));
         sources.extend([&indexes as &dyn Source, store]);
         work(Inputs::new(list, &Layered(sources), self.site.memo()))
@@ -146,7 +183,7 @@ impl<'a> Attempt<'a> {
             Phase::Executing => &mut phases.executed,
             Phase::Verifying => &mut phases.verified,
         };
-        *end = self.start.elapsed();
+        *end = self.start.get().elapsed();
         self.phases.set(phases);
     }
 
@@ -171,8 +208,12 @@ impl<'a> Attempt<'a> {
 
     /// With the attempt's times and notes.
     pub(super) fn report(&self, outcome: Result<Results, Incomplete>) -> Report {
+        let mut progress = self.control.progress();
+        progress.finish();
         Report {
-            took: self.start.elapsed(),
+            metrics: progress.metrics(),
+            item: self.item.take(),
+            took: self.start.get().elapsed(),
             phases: Some(self.phases.get()),
             notes: self.notes.take(),
             ..Report::new(self.assignment.attempt, outcome)

@@ -39,12 +39,12 @@ pub fn lay_out(assignment: &Assignment, list: &InputList, source: &dyn Source, r
         (part.layout)()?.write(folders.work(), source)?;
     }
     wanted.own.write(folders.work(), source)?;
-    make_output_folders(job, !items.is_empty(), folders.work())?;
+    make_output_folders(job, !items.names.is_empty(), folders.work())?;
     let check_out = |tree| Worktree::create(tree, list, source, &folders, |layout, root| layout.write(root, source));
     let tree = job.procedure.worktree.as_ref().map(check_out).transpose().map_err(io::Error::other)?;
     let inherited = Inherit::Listed(Vec::new()).variables(&Runners::default());
     let host = Host { worker: "debug", cache: &cache, gpus: &gpus, inherited: &inherited };
-    let environment = Environment::prepare(job, items, inputs, &folders, host, tree.as_ref())?;
+    let environment = Environment::prepare(job, items.names, inputs, &folders, host, tree.as_ref())?;
     if job.brief().is_some() {
         let brief = Briefing::new(&environment, &given(job, inputs)).for_agent(environment.folder());
         std::fs::write(root.join("brief.md"), brief)?;

@@ -23,8 +23,8 @@ pub fn locate(item: &str, input: &StagedInput, manifest: &Manifest) -> Option<Ve
 }
 
 impl Division {
-    pub fn of<'a>(input: &StagedInput, manifest: &Manifest, all_items: impl Iterator<Item = &'a str>) -> Self {
-        let items: HashSet<Vec<u8>> = all_items.filter_map(|item| locate(item, input, manifest)).collect();
+    pub fn of(input: &StagedInput, manifest: &Manifest, all_items: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        let items: HashSet<Vec<u8>> = all_items.filter_map(|item| locate(item.as_ref(), input, manifest)).collect();
         let is_file = |entry: &&Entry| entry.node != Node::Folder;
         let files = items.iter().filter_map(|item| manifest.get(item)).filter(is_file);
         let mut companions: HashMap<_, _> =

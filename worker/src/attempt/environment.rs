@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use fanwave_blobs::at;
-use fanwave_plan::{CommandLine, Invocation, Item, Name, Template, limits};
+use fanwave_plan::{CommandLine, Invocation, Item, ItemRow, Name, Template, limits};
 
 use super::inputs::Inputs;
 use super::variables::{Pairs, Resolver};
@@ -20,6 +20,8 @@ use crate::worktree::Worktree;
 
 /// Where a task writes a sub-plan, in its folder.
 pub const SUB_PLAN: &str = "fanwave-subplan";
+/// The file beside its folder that a task appends its progress and metrics to.
+pub const REPORT: &str = "report";
 /// Left free in one exec, for a script that passes its arguments on with a few more.
 const HEADROOM_BYTES: usize = 16 << 10;
 
@@ -82,6 +84,10 @@ impl<'a> Environment<'a> {
             prompt: String::new(),
             notes: BTreeSet::new(),
         };
+        // A warm task starts no process of its own, unless it has a `check`.
+        if job.is_warm_task() && job.procedure.check.is_empty() {
+            return Ok(environment);
+        }
         environment.describe(host, tree);
         environment.add_failed_items(inputs)?;
         let all = 0..environment.items.len();
@@ -101,6 +107,10 @@ impl<'a> Environment<'a> {
         let assignment = self.job.assignment;
         self.set("PWD", self.folder.display().to_string());
         self.set("FANWAVE_IO", work.display());
+        self.set("FANWAVE_REPORT", self.folders.aside(REPORT).display());
+        if let Some(name) = self.job.procedure.checkpoint.as_ref().filter(|_| !self.job.is_warm_start()) {
+            self.set("FANWAVE_CHECKPOINT", work.join(name).display());
+        }
         if self.job.may_decompose {
             self.set("FANWAVE_SUBPLAN", work.join(SUB_PLAN).display());
         }
@@ -187,7 +197,12 @@ impl<'a> Environment<'a> {
         let items = self.items_at(positions.clone());
         if let Some(first) = items.first() {
             own.push(("FANWAVE_ITEM".into(), first.text.into()));
-            own.push(("FANWAVE_ITEM_INDEX".into(), first.index.to_string()));
+            if !self.job.procedure.hides_index {
+                own.push(("FANWAVE_ITEM_INDEX".into(), first.index.to_string()));
+            }
+            if let Some(row) = self.job.procedure.has_rows.then(|| ItemRow::parse(first.text)).flatten() {
+                own.extend(row.variables());
+            }
             let ended_by = |end: &str| items.iter().flat_map(|item| [item.text, end]).collect::<String>();
             let name = format!("items-{}-{}", positions.start, positions.end);
             own.push(self.write_aside("FANWAVE_ITEMS_FILE", &name, ended_by("\n").as_bytes())?);
@@ -195,7 +210,11 @@ impl<'a> Environment<'a> {
                 own.push(self.write_aside("FANWAVE_ITEMS_FILE0", &format!("{name}-0"), ended_by("\0").as_bytes())?);
             }
         }
-        let defaults = [("TMPDIR".to_owned(), self.folders.tmp().display().to_string())];
+        let mut defaults = vec![("TMPDIR".to_owned(), self.folders.tmp().display().to_string())];
+        if self.job.is_warm_start() {
+            // What Python holds in a buffer would come out in a later task's log.
+            defaults.push(("PYTHONUNBUFFERED".into(), "1".into()));
+        }
         let resolver =
             Resolver::new(self.inherited, &defaults, &self.job.procedure.env, &own, &items[..items.len().min(1)]);
         resolver.resolve(self.cpus).map_err(io::Error::other)
@@ -205,6 +224,7 @@ impl<'a> Environment<'a> {
     pub fn command(&self, step: Step) -> Option<CommandLine<'a>> {
         let procedure = self.job.procedure;
         let words = match step {
+            Step::Setup | Step::Cleanup if self.job.is_warm_task() => &[][..],
             Step::Setup => &procedure.setup,
             Step::Run => self.job.command(),
             Step::Check => &procedure.check,

@@ -27,6 +27,12 @@ pub struct StagedInput {
 }
 
 impl StagedInput {
+    /// A folder that is not among the unit's inputs as it stands. Its manifest is read unless it is given.
+    pub fn of_folder(name: Name, folder: Artifact, manifest: Option<Manifest>) -> Self {
+        let file = InputFile { name, artifact: folder, within: Name::default(), is_declared: false, role: Role::Read };
+        Self { file, manifest: manifest.map_or_else(OnceCell::new, |manifest| Arc::new(manifest).into()) }
+    }
+
     pub fn name(&self) -> &Name {
         &self.file.name
     }
@@ -105,12 +111,12 @@ impl<'a> Inputs<'a> {
     }
 
     /// They are fetched together, as a unit may read thousands of small folders.
-    fn load_small_manifests(self, staged: &[StagedInput]) -> io::Result<()> {
+    pub fn load_small_manifests(self, staged: &[StagedInput]) -> io::Result<()> {
         let is_small =
             |input: &&StagedInput| input.artifact().is_folder() && input.artifact().own_blobs().all(Digest::is_small);
         let blobs: Vec<Digest> =
             staged.iter().filter(is_small).flat_map(|input| input.artifact().own_blobs()).collect();
-        let small = self.fetch(&blobs)?;
+        let small = Parcel::fetch(self.source, &blobs)?;
         let at_hand = Inputs { source: &Layered(vec![&small, self.source]), ..self };
         staged.iter().filter(is_small).try_for_each(|input| at_hand.manifest(input).map(drop))
     }
@@ -137,13 +143,6 @@ impl<'a> Inputs<'a> {
         };
         let message = || format!("the input {:?} is not in the output that should hold it", input.name());
         exists.then_some(layout).ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, message()))
-    }
-
-    /// Reads these blobs into memory, with as few calls as possible.
-    pub fn fetch(self, blobs: &[Digest]) -> io::Result<Parcel> {
-        let mut parcel = Parcel::default();
-        self.source.read(blobs, &mut |digest, from| digest.read(from).map(|bytes| _ = parcel.add(bytes)))?;
-        Ok(parcel)
     }
 
     /// All of the unit's items.

@@ -77,7 +77,7 @@ mod tests {
     fn every_range_of_a_stored_list_has_its_own_items() {
         let items: Vec<String> = (0..2 * STRIDE).map(|number| "é".repeat(number % 5)).collect();
         let stored = ItemList::new(&items).unwrap().into_bytes();
-        assert_eq!(stored, Items::encode(&items));
+        assert_eq!(Some(&stored), Items::List(items.clone()).encode_list().as_ref());
         let list = ItemList::decode(stored).unwrap();
         for first in 0..=items.len() {
             for end in first..=items.len() {

@@ -5,10 +5,12 @@ use std::io;
 use std::sync::Arc;
 
 use fanwave_blobs::{Layout, Placed, Thing, paths};
-use fanwave_plan::{ItemGlob, Name, names, text};
+use fanwave_plan::{Items, Name, names, text};
 
+use super::arrived;
 use super::context::Attempt;
 use super::deliver::{Collected, Parcels};
+use super::division::locate;
 use super::inputs::{Inputs, StagedInput};
 use super::item_list::ItemList;
 use super::marks::write_marks;
@@ -16,15 +18,28 @@ use super::spool::Spool;
 use crate::process::Folders;
 use crate::task::{FailureKind, Incomplete, ItemSource, Job, Results, failed, failed_by};
 
-pub fn list(attempt: &Attempt<'_>, source: Option<&ItemSource>, folders: &Folders) -> Result<Collected, Incomplete> {
+/// A task's own items.
+#[derive(Default)]
+pub struct OwnItems {
+    pub names: Vec<Name>,
+    /// For a streamed unit, the folder that holds them.
+    pub arrived: Option<StagedInput>,
+}
+
+pub fn list(
+    attempt: &Attempt<'_>,
+    source: Option<&ItemSource>,
+    tells_repeats_apart: bool,
+    folders: &Folders,
+) -> Result<Collected, Incomplete> {
     attempt.with_inputs(&attempt.list_inputs(|_| Ok(()))?, |inputs| {
         let staged = inputs.staged().map_err(failed_by(FailureKind::CouldNotStart))?;
         let list = find(source, &staged, inputs, folders)?;
-        let list_file = source.and_then(ItemSource::list_file);
+
         let mut parcels = Parcels::default();
         let parcel = parcels.choose(attempt.assignment().private.items);
         let marks = Spool::fill(folders.aside("marks"), parcel, |out| {
-            write_marks(inputs, &staged, list_file.as_deref(), &list, out)
+            write_marks(inputs, &staged, source, &list, tells_repeats_apart, out)
         });
         let marks = marks.map_err(failed_by(FailureKind::CouldNotStart))?;
         let count = list.count() as u32;
@@ -39,22 +54,27 @@ pub fn of_job(
     staged: &[StagedInput],
     inputs: Inputs<'_>,
     folders: &Folders,
-) -> Result<Vec<Name>, Incomplete> {
+) -> Result<OwnItems, Incomplete> {
     if job.procedure.items_in_turn.is_some() {
         let all = find(job.procedure.item_source.as_ref(), staged, inputs, folders)?;
-        return Ok(all.iter().map(Name::from).collect());
+        let names = all.iter().take(job.procedure.item_limit.unwrap_or(usize::MAX)).map(Name::from).collect();
+        return Ok(OwnItems { names, arrived: None });
     }
     of_batch(job, inputs)
 }
 
 /// Empty unless the job is a batch.
-pub fn of_batch(job: Job<'_>, inputs: Inputs<'_>) -> Result<Vec<Name>, Incomplete> {
+pub fn of_batch(job: Job<'_>, inputs: Inputs<'_>) -> Result<OwnItems, Incomplete> {
+    let streamed = arrived::of_batch(job.procedure.item_source.as_ref(), inputs);
+    if let Some((names, folder)) = streamed.map_err(failed_by(FailureKind::CouldNotStart))? {
+        return Ok(OwnItems { names, arrived: Some(folder) });
+    }
     let all = inputs.items().map_err(failed_by(FailureKind::CouldNotStart))?;
     let batch = job.assignment.batch.clone();
     if batch.end > all.count() {
         return Err(failed(FailureKind::Items, "its batch is not in its list"));
     }
-    Ok(all.range(batch).map(Name::from).collect())
+    Ok(OwnItems { names: all.range(batch).map(Name::from).collect(), arrived: None })
 }
 
 fn find(
@@ -64,41 +84,71 @@ fn find(
     folders: &Folders,
 ) -> Result<Arc<ItemList>, Incomplete> {
     let found = match source {
-        Some(ItemSource::Range(range)) => ItemList::new(range.clone().map(|number| number.to_string())).map(Arc::new),
-        Some(ItemSource::Glob(pattern)) => matches(pattern, staged, inputs).map(Arc::new),
-        Some(ItemSource::Lines(path)) => lines(path, staged, inputs, folders).map(Arc::new),
         None => inputs.items(),
+        Some(source) if let Some(known) = source.items().known() => ItemList::new(known).map(Arc::new),
+        Some(source) if let Some(path) = source.list_file() => {
+            listed_in(&path, source, staged, inputs, folders).map(Arc::new)
+        }
+        Some(source) => matches(source, staged, inputs).map(Arc::new),
     };
     found.map_err(failed_by(FailureKind::Items))
 }
 
-fn matches(pattern: &str, staged: &[StagedInput], inputs: Inputs<'_>) -> io::Result<ItemList> {
-    let glob = ItemGlob::new(pattern).map_err(io::Error::other)?;
+fn matches(source: &ItemSource, staged: &[StagedInput], inputs: Inputs<'_>) -> io::Result<ItemList> {
+    let glob = source.glob()?;
     let mut found = BTreeSet::<Name>::new();
     for input in staged {
-        if input.name() != names::WHOLE_FOLDER && glob.matches(input.name()) {
-            found.insert(input.name().clone());
+        if input.name() != names::WHOLE_FOLDER {
+            found.extend(glob.item_at(input.path()).map_err(io::Error::other)?);
         }
         let Some(manifest) = inputs.manifest(input)? else { continue };
         let Some(folder) = input.root(manifest) else { continue };
         for path in manifest.inside(folder).iter().filter_map(|entry| input.place_of(manifest, &entry.path)) {
-            let shown = String::from_utf8_lossy(&path);
-            if glob.matches(&shown) {
-                let name = str::from_utf8(&path)
-                    .map_err(|_| io::Error::other(format!("the name of {shown:?} is not UTF-8")))?;
-                found.insert(name.into());
-            }
+            found.extend(glob.item_at(&path).map_err(io::Error::other)?);
         }
     }
     if found.is_empty() {
+        let pattern = source.items().glob().unwrap_or_default();
         return Err(io::Error::other(format!("the glob {pattern:?} matches nothing among the inputs")));
     }
-    // A command would take such a name for an option.
-    ItemList::new(found.into_iter().map(|name| if name.starts_with('-') { format!("./{name}").into() } else { name }))
+    let mut found = Vec::from_iter(found);
+    found.sort_by(|a, b| a.trim_start_matches("./").cmp(b.trim_start_matches("./")));
+    ItemList::new(found)
 }
 
-fn lines(path: &str, staged: &[StagedInput], inputs: Inputs<'_>, folders: &Folders) -> io::Result<ItemList> {
-    let path = names::relative_path(path).unwrap_or_default();
+fn listed_in(
+    path: &str,
+    source: &ItemSource,
+    staged: &[StagedInput],
+    inputs: Inputs<'_>,
+    folders: &Folders,
+) -> io::Result<ItemList> {
+    let text = read_list(path, staged, inputs, folders)?;
+    let fault = |why| io::Error::other(format!("{path}: {why}"));
+    let items = source.items().in_text(&text, source.named_fields()).map_err(fault)?;
+    if !source.items().file_fields().is_empty() {
+        staged.iter().try_for_each(|input| inputs.manifest(input).map(drop))?;
+        check_files(source.items(), &items, staged).map_err(fault)?;
+    }
+    ItemList::new(items)
+}
+
+/// The manifests of `staged` must have been loaded.
+fn check_files(table: &Items, rows: &[std::borrow::Cow<'_, str>], staged: &[StagedInput]) -> Result<(), String> {
+    let holds = |input: &StagedInput, file: &str| {
+        names::same(input.name(), file)
+            || input.loaded_manifest().is_some_and(|manifest| locate(file, input, manifest).is_some())
+    };
+    for (row, number) in rows.iter().zip(1..) {
+        if let Some(file) = table.files_of(row).into_iter().find(|file| !staged.iter().any(|input| holds(input, file)))
+        {
+            return Err(format!("row {number} names {file:?}, which is not among the unit's inputs"));
+        }
+    }
+    Ok(())
+}
+
+fn read_list(path: &str, staged: &[StagedInput], inputs: Inputs<'_>, folders: &Folders) -> io::Result<String> {
     let absent = |why: &str| io::Error::other(format!("the list {path:?} {why}"));
     let input = staged.iter().rfind(|input| paths::strip(path.as_bytes(), input.path()).is_some());
     let input = input.ok_or_else(|| absent("is not among the inputs"))?;
@@ -114,7 +164,5 @@ fn lines(path: &str, staged: &[StagedInput], inputs: Inputs<'_>, folders: &Folde
     let aside = folders.aside("list");
     std::fs::create_dir_all(&aside)?;
     layout.write(&aside, inputs.source())?;
-    let list =
-        text::read(&aside.join(&path)).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
-    ItemList::new(text::lines(&list))
+    text::read(&aside.join(path)).map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))
 }

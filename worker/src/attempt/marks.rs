@@ -12,9 +12,14 @@ use fanwave_proto::MARK_BYTES;
 use super::division::{Division, locate};
 use super::inputs::{Inputs, StagedInput};
 use super::item_list::ItemList;
+use crate::task::{ItemSource, paths_of};
 
 fn add(hasher: &mut blake3::Hasher, value: &impl serde::Serialize) {
     hasher.update(&postcard::to_vec(value).expect("a vector grows as needed"));
+}
+
+fn mark_of(hasher: &blake3::Hasher) -> [u8; MARK_BYTES] {
+    *hasher.finalize().as_bytes().first_chunk().expect("a hash is longer")
 }
 
 fn add_whole(hasher: &mut blake3::Hasher, input: &StagedInput) {
@@ -30,13 +35,10 @@ struct Folder<'a> {
 }
 
 impl Folder<'_> {
-    /// Adds what this folder gives the item's task.
-    fn add_share(&mut self, hasher: &mut blake3::Hasher, item: &str) {
+    /// Adds what this folder gives the task of an item that names `path`.
+    fn add_share(&mut self, hasher: &mut blake3::Hasher, path: &str) {
         let Self { input, manifest, division, companions_by_stem } = self;
-        if !division.holds_items() {
-            return add_whole(hasher, input);
-        }
-        let Some(inside) = locate(item, input, manifest) else { return };
+        let Some(inside) = locate(path, input, manifest) else { return };
         add_file(hasher, input, manifest, &inside);
         let companions = division.companions_of(&inside);
         if !companions.is_empty() {
@@ -49,29 +51,44 @@ impl Folder<'_> {
 pub fn write_marks(
     inputs: Inputs<'_>,
     staged: &[StagedInput],
-    list_file: Option<&str>,
+    source: Option<&ItemSource>,
     items: &ItemList,
+    tells_repeats_apart: bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
+    let list_file = source.and_then(ItemSource::list_file);
     let mut common = blake3::Hasher::new();
     let mut folders = Vec::new();
-    for input in staged.iter().filter(|input| !input.is_only_the_list(list_file)) {
+    for input in staged.iter().filter(|input| !input.is_only_the_list(list_file.as_deref())) {
         let Some(manifest) = inputs.manifest(input)? else {
             add_whole(&mut common, input);
             continue;
         };
-        let division = Division::of(input, manifest, items.iter());
+        let division = Division::of(input, manifest, items.iter().flat_map(|item| paths_of(source, item)));
         if input.is_declared() && division.holds_items() {
             add_rest(&mut common, input, manifest, &division);
         }
         folders.push(Folder { input, manifest, division, companions_by_stem: HashMap::new() });
     }
     let common = common.finalize();
+    let mut repeats: HashMap<[u8; MARK_BYTES], u32> = HashMap::new();
     for item in items.iter() {
         let mut hasher = blake3::Hasher::new();
         add(&mut hasher, &(common.as_bytes(), item));
-        folders.iter_mut().for_each(|folder| folder.add_share(&mut hasher, item));
-        out.write_all(&hasher.finalize().as_bytes()[..MARK_BYTES])?;
+        for folder in &mut folders {
+            if folder.division.holds_items() {
+                paths_of(source, item).for_each(|path| folder.add_share(&mut hasher, &path));
+            } else {
+                add_whole(&mut hasher, folder.input);
+            }
+        }
+        // Five samples of one prompt are five results, and one must not be reused for them all.
+        if tells_repeats_apart
+            && let repeat @ 1.. = *repeats.entry(mark_of(&hasher)).and_modify(|count| *count += 1).or_default()
+        {
+            add(&mut hasher, &repeat);
+        }
+        out.write_all(&mark_of(&hasher))?;
     }
     Ok(())
 }

@@ -9,9 +9,10 @@ use fanwave_plan::Name;
 
 use super::division::{Division, locate};
 use super::inputs::{Inputs, StagedInput};
+use super::items::OwnItems;
 use super::memo::key_of;
 use crate::staging::{Part, Wanted};
-use crate::task::Procedure;
+use crate::task::{Procedure, paths_of};
 
 /// An input that holds some of the unit's items.
 struct Divided {
@@ -20,15 +21,20 @@ struct Divided {
     rest: Option<Manifest>,
 }
 
-/// `items` are the task's own, and `staged` is as [`Inputs::staged`] gives it.
+/// `staged` is as [`Inputs::staged`] gives it.
 pub fn wanted<'a>(
     procedure: &Procedure,
     inputs: Inputs<'a>,
     staged: &'a [StagedInput],
-    items: &[Name],
+    own_items: &OwnItems,
 ) -> io::Result<Wanted<'a>> {
     let mut wanted = Wanted::default();
     let list_file = procedure.list_file();
+    // A streamed unit's items lie in none of its other inputs.
+    let items = if own_items.arrived.is_some() { &[] } else { &own_items.names[..] };
+    if let Some(arrived) = &own_items.arrived {
+        wanted.own = inputs.layout(arrived)?;
+    }
     for (position, input) in staged.iter().enumerate() {
         let later = &staged[position + 1..];
         if input.is_only_the_list(list_file.as_deref()) || later.first().is_some_and(|next| next.name() == input.name())
@@ -38,7 +44,8 @@ pub fn wanted<'a>(
         let left_out = left_out(procedure, inputs, input, later)?;
         let divided = if items.is_empty() { None } else { divide(procedure, inputs, input, items)? };
         if let Some((divided, manifest)) = divided.as_ref().zip(input.loaded_manifest()) {
-            let mut own = share(input, manifest, &divided.division, items);
+            let mut own =
+                share(input, manifest, &divided.division, files_of(procedure, items.iter().map(Name::as_str)));
             left_out.iter().for_each(|path| own.remove(path));
             wanted.own.extend(own);
             if divided.rest.is_none() {
@@ -60,6 +67,7 @@ pub fn wanted<'a>(
                 &left_out,
                 items_left_out,
                 in_turn,
+                file_fields(procedure),
             ),
             0,
         );
@@ -75,6 +83,17 @@ pub fn wanted<'a>(
         wanted.shared.push(Part { key, layout: Box::new(layout) });
     }
     Ok(wanted)
+}
+
+fn files_of<'i>(
+    procedure: &Procedure,
+    items: impl Iterator<Item = &'i str>,
+) -> impl Iterator<Item = std::borrow::Cow<'i, str>> {
+    items.flat_map(|item| paths_of(procedure.item_source.as_ref(), item))
+}
+
+fn file_fields(procedure: &Procedure) -> &[String] {
+    procedure.item_source.as_ref().map_or(&[], |source| source.items().file_fields())
 }
 
 /// The paths in a folder that the task does not get: those that other inputs replace, and a list
@@ -116,20 +135,27 @@ fn divide(
     let divided = match inputs.list().items.filter(|_| procedure.items_in_turn.is_none()) {
         Some(list) => {
             let blobs: Vec<_> = input.artifact().own_blobs().collect();
-            let what = (input.name(), blobs, input.within(), input.is_declared(), list);
+            let what = (input.name(), blobs, input.within(), input.is_declared(), list, file_fields(procedure));
             let key = key_of(&what, input.artifact().digest().size + list.size);
-            inputs.memo().get(key, || Ok(with_rest(Division::of(input, manifest, inputs.items()?.iter()))))?
+            inputs.memo().get(key, || {
+                Ok(with_rest(Division::of(input, manifest, files_of(procedure, inputs.items()?.iter()))))
+            })?
         }
-        None => Arc::new(with_rest(Division::of(input, manifest, items.iter().map(Name::as_str)))),
+        None => Arc::new(with_rest(Division::of(input, manifest, files_of(procedure, items.iter().map(Name::as_str))))),
     };
     Ok(Some(divided).filter(|divided| divided.division.holds_items()))
 }
 
 /// The task's items in one input, with their companions and the folders that they are in.
-fn share(input: &StagedInput, manifest: &Manifest, division: &Division, items: &[Name]) -> Layout {
+fn share(
+    input: &StagedInput,
+    manifest: &Manifest,
+    division: &Division,
+    files: impl Iterator<Item = impl AsRef<str>>,
+) -> Layout {
     let mut layout = Layout::default();
     let mut stems = HashSet::new();
-    for item in items.iter().filter_map(|item| locate(item, input, manifest)) {
+    for item in files.filter_map(|file| locate(file.as_ref(), input, manifest)) {
         for folder in paths::folders_above(&item).chain([&b""[..]]) {
             let stamp = manifest.get(folder).map_or(manifest.stamp, |entry| entry.stamp);
             if let Some(place) = input.place_of(manifest, folder) {

@@ -6,7 +6,7 @@ use super::environment::Step;
 use super::keep::Outputs;
 use super::stage::{StagedJob, Tree};
 use super::stdout::Stdout;
-use super::{collect, command, items, join, merge, model, sub_plan};
+use super::{collect, command, items, join, merge, model, sub_plan, warm};
 use crate::process::{Folders, Launcher, Workspace};
 use crate::task::{FailureKind, Incomplete, Job, Phase, Report, Work, failed, failed_by};
 
@@ -24,6 +24,7 @@ pub fn run_together(attempts: &[Attempt<'_>], mut report: impl FnMut(Report)) {
     };
     // The first attempt holds the group's part of the budget, so it is reported last.
     for (position, (attempt, ended)) in attempts.iter().zip(ended).enumerate().rev() {
+        warm::give_up_seat(attempt);
         let spent = attempt.assignment().work.brief().map(|_| first.spent().share(position, attempts.len()));
         report(Report { spent, ..conclude(attempt, ended) });
     }
@@ -34,12 +35,17 @@ pub fn run_together(attempts: &[Attempt<'_>], mut report: impl FnMut(Report)) {
 
 fn run_alone(attempt: &Attempt<'_>, folders: &Folders, launcher: &mut dyn Launcher) -> Ended {
     let collected = match &attempt.assignment().work {
-        Work::List(source) => items::list(attempt, source.as_ref(), folders)?,
-        Work::Join { outputs } => join::join(attempt, outputs, folders)?,
+        Work::List { source, tells_repeats_apart } => {
+            items::list(attempt, source.as_ref(), *tells_repeats_apart, folders)?
+        }
+        Work::Join(work) => join::join(attempt, work, folders)?,
         Work::Merge(worktree) => merge::merge(attempt, worktree, folders, launcher)?,
         Work::Command { .. } | Work::Model { .. } | Work::Judge { .. } | Work::Finish { .. } => {
             let staged = stage(attempt, folders, launcher)?;
-            let ran = execute(&staged, launcher);
+            let ran = match staged.checkpoint() {
+                Some(checkpoint) => checkpoint.saving_during(|| execute(&staged, launcher)),
+                None => execute(&staged, launcher),
+            };
             return finish(staged, ran, launcher);
         }
     };
@@ -53,11 +59,15 @@ fn stage<'a>(
 ) -> Result<StagedJob<'a>, Incomplete> {
     let job = Job::of(attempt.assignment());
     let job = job.ok_or_else(|| failed(FailureKind::CouldNotStart, "this kind of task cannot be in a group"))?;
+    warm::await_room(attempt)?;
     let list = attempt.list_inputs(|_| Ok(()))?;
     attempt.with_inputs(&list, |inputs| StagedJob::new(attempt, job, inputs, folders, launcher, Tree::Own))
 }
 
 fn execute(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout, Incomplete> {
+    if staged.job().is_warm_task() {
+        return warm::serve(staged);
+    }
     command::run_step(staged, Step::Setup, launcher)?;
     if staged.job().brief().is_none() {
         return command::run_main(staged, launcher);
@@ -77,6 +87,9 @@ fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut
     };
     let outputs = Outputs::new(&staged, launcher.is_swept() && staged.procedure().cleanup.is_empty());
     let delivered = collected.and_then(|collected| deliver(attempt, collected, Some(&outputs)));
+    if let Some(checkpoint) = staged.checkpoint().filter(|_| delivered.is_err()) {
+        checkpoint.save_last(attempt);
+    }
     command::clean_up(&staged, launcher);
     staged.release(launcher);
     delivered

@@ -8,6 +8,7 @@ use fanwave_blobs::Store;
 
 use super::environment::Host;
 use super::memo::Memo;
+use super::warm::WarmPool;
 use crate::cache::Cache;
 use crate::capacity::BookedGpu;
 use crate::config::Config;
@@ -24,6 +25,7 @@ pub struct Site {
     stager: Stager,
     dialer: Arc<Dialer>,
     memo: Memo,
+    warm: WarmPool,
     runners: Runners,
     vault: Option<Store>,
     oom_kills: AtomicI64,
@@ -39,6 +41,7 @@ impl Site {
             stager: Stager::new(cache, Preference::of_this_process()?),
             dialer,
             memo: Memo::default(),
+            warm: WarmPool::default(),
             runners: config.runners.clone(),
             vault: config.submitter_of.as_ref().map(|(_, vault)| vault.clone()),
             oom_kills: system::oom_kills().into(),
@@ -63,6 +66,10 @@ impl Site {
 
     pub fn memo(&self) -> &Memo {
         &self.memo
+    }
+
+    pub fn warm(&self) -> &WarmPool {
+        &self.warm
     }
 
     pub fn keys(&self) -> &Keys {

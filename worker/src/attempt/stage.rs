@@ -1,5 +1,6 @@
 //! The first stage: giving a job its files, its worktree and its variables.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
@@ -10,16 +11,18 @@ use fanwave_plan::{Micros, Name, names};
 use fanwave_proto::Malformed;
 
 use super::changes::Originals;
+use super::checkpoint::Checkpoint;
 use super::context::Attempt;
-use super::environment::{Environment, SUB_PLAN};
+use super::environment::{Environment, REPORT, SUB_PLAN};
 use super::inputs::{Inputs, StagedInput};
+use super::items::OwnItems;
 use super::{items, parts};
 
 use crate::process::{Folders, Launcher};
 use crate::runners::Keys;
 use crate::staging::{Part, StagedFiles, Wanted};
 use crate::system::remove_tree;
-use crate::task::{FailureKind, Incomplete, Job, Phase, Procedure, Role, WorktreeSpec, failed, failed_by};
+use crate::task::{FailureKind, Incomplete, Job, Phase, Procedure, Role, WorktreeSpec, failed, failed_by, paths_of};
 use crate::worktree::Worktree;
 
 /// A job that is ready for its first command.
@@ -31,7 +34,8 @@ pub struct StagedJob<'a> {
     given: Vec<(Name, Role)>,
     originals: Originals,
     companions: Vec<Vec<u8>>,
-    start: Instant,
+    checkpoint: Option<Checkpoint<'a>>,
+    start: Cell<Instant>,
     is_in_a_group: bool,
 }
 
@@ -54,14 +58,25 @@ impl<'a> StagedJob<'a> {
     ) -> Result<Self, Incomplete> {
         let not_started = failed_by(FailureKind::CouldNotStart);
         let staged = inputs.staged().map_err(&not_started)?;
-        let items = items::of_job(job, &staged, inputs, folders)?;
-        let wanted = parts::wanted(job.procedure, inputs, &staged, &items).map_err(&not_started)?;
+        let own = items::of_job(job, &staged, inputs, folders)?;
+        attempt.note_items(&own.names);
+        let mut wanted = parts::wanted(job.procedure, inputs, &staged, &own).map_err(&not_started)?;
+        let OwnItems { names: mut items, arrived } = own;
+        // A warm process has the unit's whole inputs, and each of its tasks has only its own items.
+        if job.is_warm_start() {
+            wanted.own = Layout::default();
+            items.clear();
+        } else if job.is_warm_task() && job.procedure.check.is_empty() {
+            wanted.shared.clear();
+        }
         let companions = companions_in(&wanted.own, job.procedure, &items);
         let stager = attempt.site().stager();
-        let files = match job.brief() {
-            // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
-            Some(_) => stager.stage_in_plain_view(wanted, folders.work(), attempt.supply(inputs)),
-            None => stager.stage(wanted, folders, launcher, attempt.supply(inputs)),
+        // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
+        // And a warm process would not see an overlay that is mounted for one of its tasks.
+        let files = if job.brief().is_some() || job.is_warm_task() {
+            stager.stage_in_plain_view(wanted, folders.work(), attempt.supply(inputs))
+        } else {
+            stager.stage(wanted, folders, launcher, attempt.supply(inputs))
         };
         let files = files.map_err(&not_started)?;
         make_output_folders(job, !items.is_empty(), files.view()).map_err(&not_started)?;
@@ -69,7 +84,11 @@ impl<'a> StagedJob<'a> {
         if staged.iter().any(|input| input.path().is_empty() || input.name() == SUB_PLAN) {
             remove_tree(&files.view().join(SUB_PLAN)).map_err(&not_started)?;
         }
-        let originals = Originals::new(overlapping(job, inputs, &staged).map_err(&not_started)?);
+        let checkpoint = Checkpoint::restore(attempt, job, inputs, folders, files.view()).map_err(&not_started)?;
+        let mut all_inputs = staged.clone();
+        all_inputs.extend(arrived);
+        all_inputs.sort_by(|a, b| a.path().cmp(b.path()));
+        let originals = Originals::new(overlapping(job, inputs, &all_inputs).map_err(&not_started)?);
         let checked_out = match (tree, &job.procedure.worktree) {
             (Tree::Own, Some(spec)) => Some(CheckedOut::new(attempt, spec, inputs, folders)?),
             _ => None,
@@ -85,7 +104,12 @@ impl<'a> StagedJob<'a> {
             return Err(Incomplete::Declined);
         }
         attempt.control().mark_started();
-        attempt.end_phase(Phase::Staging);
+        if !job.is_warm_start() {
+            attempt.end_phase(Phase::Staging);
+        }
+        if !job.is_warm_start() && !job.is_warm_task() {
+            attempt.follow_progress(folders.aside(REPORT), 0);
+        }
         let given = given(job, inputs);
         Ok(Self {
             attempt,
@@ -95,7 +119,8 @@ impl<'a> StagedJob<'a> {
             given,
             originals,
             companions,
-            start: Instant::now(),
+            checkpoint,
+            start: Cell::new(Instant::now()),
             is_in_a_group: false,
         })
     }
@@ -166,8 +191,22 @@ impl<'a> StagedJob<'a> {
         self.job().brief().map(|_| self.attempt.site().keys())
     }
 
+    pub fn checkpoint(&self) -> Option<&Checkpoint<'a>> {
+        self.checkpoint.as_ref()
+    }
+
+    /// Its timeout counts from now.
+    pub fn restart_clock(&self) {
+        self.start.set(Instant::now());
+    }
+
+    /// For a warm process, which outlives the attempt that has started it.
+    pub fn into_files(self) -> StagedFiles {
+        self.files
+    }
+
     pub fn time_left(&self) -> Option<Duration> {
-        self.procedure().timeout.map(|timeout| timeout.saturating_sub(self.start.elapsed()))
+        self.procedure().timeout.map(|timeout| timeout.saturating_sub(self.start.get().elapsed()))
     }
 
     pub fn timed_out(&self) -> Incomplete {
@@ -235,12 +274,13 @@ fn release(attempt: &Attempt<'_>, files: StagedFiles, launcher: &dyn Launcher) {
 pub fn given(job: Job<'_>, inputs: Inputs<'_>) -> Vec<(Name, Role)> {
     let list_file = job.procedure.list_file();
     let files = inputs.list().files.iter().filter(|file| !file.is_only_the_list(list_file.as_deref()));
-    files.map(|file| (file.name.clone(), file.role)).collect()
+    let arrived = inputs.list().arrived.first().map(|part| (part.name.clone(), Role::Read));
+    files.map(|file| (file.name.clone(), file.role)).chain(arrived).collect()
 }
 
 /// Makes the folders that a job's outputs go in, where its inputs have not brought them.
 pub fn make_output_folders(job: Job<'_>, has_items: bool, work: &Path) -> io::Result<()> {
-    if job.is_finish() {
+    if job.is_finish() || job.is_warm_start() {
         return Ok(());
     }
     for output in &job.procedure.outputs {
@@ -276,7 +316,8 @@ fn companions_in(own: &Layout, procedure: &Procedure, items: &[Name]) -> Vec<Vec
     if procedure.outputs != [names::WHOLE_FOLDER] {
         return Vec::new();
     }
-    let items: HashSet<&[u8]> = items.iter().map(|item| item.trim_start_matches("./").as_bytes()).collect();
+    let files = items.iter().flat_map(|item| paths_of(procedure.item_source.as_ref(), item));
+    let items: HashSet<Vec<u8>> = files.map(|file| file.trim_start_matches("./").into()).collect();
     let is_in_item = |path: &[u8]| paths::is_at_or_inside(path, |own| items.contains(own));
     let files = own.iter().filter(|(path, placed)| matches!(placed.thing, Thing::File(_)) && !is_in_item(path));
     files.map(|(path, _)| path.into()).collect()

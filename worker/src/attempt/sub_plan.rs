@@ -54,8 +54,8 @@ fn read(staged: &StagedJob<'_>, parcel: &mut Parcel) -> Result<(String, Sources)
                 sources.files.insert(key, artifact);
             }
         }
-        if let Some(Items::List(items)) = &unit.settings.items {
-            sources.item_lists.insert(unit.id.clone(), parcel.add(Items::encode(items)));
+        if let Some(list) = unit.settings.items.as_ref().and_then(Items::encode_list) {
+            sources.item_lists.insert(unit.id.clone(), parcel.add(list));
         }
     }
     if sources.artifacts().count() > limits::SUB_PLAN_SOURCES || map.len() as u64 > limits::SUB_PLAN_BYTES {

@@ -1,5 +1,7 @@
 //! Choosing which attempt to stop when memory runs short.
 
+use rustix::process::Pid;
+
 use crate::control::Control;
 use crate::system::Processes;
 use crate::task::{Booking, GpuBooking};
@@ -22,6 +24,12 @@ impl Usage {
             processes.zip(control.root_process()).map_or(0, |(processes, root)| processes.memory_bytes(root));
         control.record_memory(used_bytes);
         Self { attempt: header.attempt(), booking: header.booking(), used_bytes }
+    }
+
+    /// For a warm process between its tasks.
+    pub fn of_idle(process: u64, booking: Booking, root: Option<Pid>, processes: Option<&Processes>) -> Self {
+        let used_bytes = processes.zip(root).map_or(0, |(processes, root)| processes.memory_bytes(root));
+        Self { attempt: process, booking, used_bytes }
     }
 
     pub fn attempt(&self) -> u64 {

@@ -126,7 +126,7 @@ impl Meter {
     }
 
     /// Claims the booked devices, unless one has gone or another worker has just taken it.
-    pub fn claim_gpus(&self, booked: &[GpuBooking]) -> Option<GpuClaim> {
+    pub fn claim_gpus(&mut self, booked: &[GpuBooking]) -> Option<GpuClaim> {
         self.gpus.claim(booked)
     }
 

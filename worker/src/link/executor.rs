@@ -1,5 +1,6 @@
 //! The threads on which attempts and chores run, away from the main loop.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use fanwave_proto::transfer::Remote;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
-use crate::attempt::{self, Attempt, Site};
+use crate::attempt::{self, Attempt, Seat, Site};
 use crate::capacity::GpuClaim;
 use crate::control::Control;
 use crate::task::{Assignment, Incomplete, Report};
@@ -19,6 +20,8 @@ pub struct Accepted {
     pub assignment: Assignment,
     pub control: Arc<Control>,
     pub gpus: GpuClaim,
+    /// Of its warm process.
+    pub seat: Option<Arc<Seat>>,
 }
 
 pub struct Executor {
@@ -53,8 +56,9 @@ impl Starter {
             group.iter().map(|one| self.coordinator(one.assignment.attempt, &one.control)).collect();
         let mut attempts = Vec::new();
         let mut claims = Vec::new();
-        for (Accepted { assignment, control, gpus }, coordinator) in group.into_iter().zip(&coordinators) {
-            attempts.push(Attempt::new(&self.site, assignment, control, coordinator, gpus.devices().into()));
+        for (Accepted { assignment, control, gpus, seat }, coordinator) in group.into_iter().zip(&coordinators) {
+            attempts
+                .push(Attempt::new(&self.site, assignment, control, coordinator, gpus.devices().into()).seated(seat));
             claims.push(gpus);
         }
         attempt::run_together(&attempts, |report| {
@@ -119,6 +123,18 @@ impl Executor {
                 tracing::warn!("could not send blob {wanted} again: {error}");
             }
         });
+    }
+
+    /// Ends a warm process, once it has served the attempts that it has.
+    pub fn dismiss(&self, process: u64) {
+        if let Some(leaving) = self.site().warm().dismiss(process) {
+            self.on_a_thread(move |starter| leaving.see_off(&starter.site));
+        }
+    }
+
+    /// Likewise for all but `busy`.
+    pub fn dismiss_all_but(&self, busy: &BTreeSet<u64>) {
+        self.site().warm().ids().difference(busy).for_each(|&process| self.dismiss(process));
     }
 
     /// Does what may take a while.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::attempt::WarmPool;
 use crate::capacity::{Capacity, GpuClaim, Load, MemoryGuard, Meter, Usage, furthest_over};
 use crate::config::{Config, Loan};
 use crate::control::{Control, Stop};
@@ -80,7 +81,7 @@ impl Monitor {
         self.meter.is_closed()
     }
 
-    pub fn claim_gpus(&self, booked: &[GpuBooking]) -> Option<GpuClaim> {
+    pub fn claim_gpus(&mut self, booked: &[GpuBooking]) -> Option<GpuClaim> {
         self.meter.claim_gpus(booked)
     }
 
@@ -149,8 +150,10 @@ impl Monitor {
     }
 
     /// Says whether the capacity has changed.
-    pub fn measure(&mut self, ledger: &Ledger, processes: Option<&Processes>) -> bool {
-        let (capacity, load) = self.meter.measure(processes, &usages(ledger, processes));
+    pub fn measure(&mut self, ledger: &Ledger, warm: &WarmPool, processes: Option<&Processes>) -> bool {
+        let mut ours = usages(ledger, processes);
+        ours.extend(warm.idle_usages(&ledger.warm_processes(), processes));
+        let (capacity, load) = self.meter.measure(processes, &ours);
         let has_changed = capacity != self.capacity;
         self.capacity = capacity;
         self.load = load;

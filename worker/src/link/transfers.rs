@@ -1,4 +1,4 @@
-//! The uploads, copies and prefetches that the coordinator orders. They end with the connection.
+//! The uploads, copies, prefetches and early starts that the coordinator orders. They end with the connection.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,6 +15,7 @@ use tonic::Code;
 use super::executor::{Executor, Starter};
 use crate::attempt::{self, Attempt, Site};
 use crate::cache::Supply;
+use crate::capacity::GpuClaim;
 use crate::control::{Control, Stop};
 use crate::peers::Fetcher;
 use crate::task::{Assignment, MESSAGE_BYTES_KEPT, shorten};
@@ -56,6 +57,18 @@ impl Transfers {
         executor.on_a_thread(move |starter: &Starter| {
             let coordinator = starter.coordinator(assignment.attempt, &control);
             attempt::prefetch(&Attempt::new(starter.site(), assignment, control, &coordinator, Vec::new())).ok();
+        });
+    }
+
+    /// Starts a warm process ahead of its first task. The coordinator is told nothing of that either.
+    pub fn warm_up(&mut self, executor: &Executor, assignment: Assignment, gpus: GpuClaim) {
+        let control = self.add(assignment.attempt);
+        let seat = executor.site().warm().seat(&assignment.booking, &gpus);
+        executor.on_a_thread(move |starter: &Starter| {
+            let coordinator = starter.coordinator(assignment.attempt, &control);
+            attempt::warm_up(
+                &Attempt::new(starter.site(), assignment, control, &coordinator, gpus.devices().into()).seated(seat),
+            );
         });
     }
 

@@ -1,5 +1,6 @@
 //! The main loop: what the worker does on each message, each report and each tick.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ use crate::wire::{self, Header};
 
 /// A worker that is leaving gives up on handing over its outputs after this many failures. They stay on its disk.
 const HANDOVER_TRIES: usize = 3;
+/// How much of an attempt's report is read at each heartbeat.
+const PROGRESS_BYTES: u64 = 1 << 20;
 
 /// Becomes true when the coordinator first welcomes the worker.
 pub type Joined = watch::Receiver<bool>;
@@ -129,6 +132,7 @@ impl Worker {
         let served = self.serve(&leave).await;
         self.stop_all();
         self.transfers.stop_all();
+        self.executor.dismiss_all_but(&BTreeSet::new());
         for report in self.executor.finish().await {
             self.ledger.finish(wire::write_report(report));
         }
@@ -184,6 +188,7 @@ impl Worker {
         }
         self.connection.hang_up();
         self.transfers.stop_all();
+        self.executor.dismiss_all_but(&self.ledger.warm_processes());
         self.sharing.follow_the_route();
         // The next hello claims none of them, so the coordinator takes them back.
         self.gathering.clear();
@@ -204,12 +209,22 @@ impl Worker {
                     self.transfers.prefetch(&self.executor, assignment);
                 }
             }
+            Order::WarmUp(message) => {
+                if let Ok(assignment) = wire::read_assignment(*message)
+                    && self.status == Status::Working
+                    && let Some(gpus) = self.monitor.claim_gpus(&assignment.booking.gpus)
+                {
+                    self.monitor.mark_working();
+                    self.transfers.warm_up(&self.executor, assignment, gpus);
+                }
+            }
             // A submitter's cache holds private inputs.
             Order::Transfer(_) | Order::Resupply(_) if !self.hello.shared => {}
             Order::Transfer(order) => self.transfers.start(&self.executor, order),
             Order::Unpin(stored) => self.sharing.unpin(&stored),
             Order::Stop(attempt) => {
                 self.transfers.stop(attempt);
+                self.executor.dismiss(attempt);
                 if let Some(held) = self.ledger.get(attempt) {
                     held.control().request_stop(Stop::Asked);
                 }
@@ -260,7 +275,8 @@ impl Worker {
         };
         self.monitor.watch_memory(&header, &control);
         self.monitor.mark_working();
-        Some(Accepted { assignment, control, gpus })
+        let seat = self.executor.site().warm().seat(&assignment.booking, &gpus);
+        Some(Accepted { assignment, control, gpus, seat })
     }
 
     fn tell_holdings(&self) {
@@ -302,10 +318,14 @@ impl Worker {
         if self.connection.has_gone_silent() {
             self.hang_up("it has gone silent");
         }
+        if !self.executor.site().warm().ids().is_empty() {
+            self.monitor.mark_working();
+        }
         let is_heartbeat_due = self.monitor.is_heartbeat_due();
         let processes = self.monitor.check_memory(&self.ledger, is_heartbeat_due);
         if is_heartbeat_due {
             self.heartbeat(processes.as_ref());
+            self.tell_progress();
             self.keep_hours();
             self.tidy();
         }
@@ -322,7 +342,7 @@ impl Worker {
     }
 
     fn heartbeat(&mut self, processes: Option<&Processes>) {
-        if self.monitor.measure(&self.ledger, processes) {
+        if self.monitor.measure(&self.ledger, self.executor.site().warm(), processes) {
             self.connection.send(Message::Remeasured(write_capacity(self.monitor.capacity())));
         }
         self.vitals.send_replace(Vitals {
@@ -332,6 +352,20 @@ impl Worker {
             outside: self.monitor.load().outside,
         });
         self.connection.send(Message::Load(self.load()));
+    }
+
+    fn tell_progress(&self) {
+        for held in self.ledger.running() {
+            let mut progress = held.control().progress();
+            if progress.read(PROGRESS_BYTES) {
+                let metrics = wire::write_metrics(progress.metrics());
+                self.connection.send(Message::Progress(v1::Progress {
+                    attempt: held.header().attempt(),
+                    done: progress.done(),
+                    metrics,
+                }));
+            }
+        }
     }
 
     fn keep_hours(&self) {

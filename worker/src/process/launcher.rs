@@ -1,6 +1,7 @@
 //! The one interface through which an attempt starts a process.
 
 use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +17,25 @@ use super::overlay::Overlay;
 pub trait Launcher: Send {
     /// Runs a command to its end. It is stopped after `limit`, or when `watch` wants that. An error
     /// is a fault of the launcher's own; a program that cannot be started is an [`Exit::NotStarted`].
-    fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending>;
+    fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        self.start(launch, watch)?;
+        self.finish(limit, watch)
+    }
+
+    /// The first half of [`Launcher::run`].
+    fn start(&mut self, launch: Launch, watch: &mut dyn Watch) -> io::Result<()>;
+
+    /// Between the halves: waits until the command prints or ends, `awaited` can be read, the watcher
+    /// is woken, or `at_most` has passed. All that was printed before `awaited` was written is passed on.
+    fn attend(
+        &mut self,
+        awaited: BorrowedFd<'_>,
+        at_most: Option<Duration>,
+        watch: &mut dyn Watch,
+    ) -> io::Result<Option<Ending>>;
+
+    /// The second half.
+    fn finish(&mut self, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending>;
 
     /// Gives later commands an overlay. Returns where the worker finds what they have at `path`.
     fn mount(&mut self, overlay: Overlay, path: &Path) -> io::Result<PathBuf>;
@@ -42,6 +61,8 @@ pub struct Launch {
     pub isolated: bool,
     pub folder: PathBuf,
     pub stdin: Option<PathBuf>,
+    /// What its descriptor 3 writes to.
+    pub answers: Option<PathBuf>,
     /// Otherwise its standard output goes to the log alone, as does that of what it leaves running.
     pub has_result: bool,
     pub outputs: Outputs,
@@ -79,6 +100,22 @@ pub trait Watch {
 
     /// The grace to stop the command with, once it should be stopped.
     fn wants_stop(&self) -> Option<Duration>;
+
+    /// Called just before the command is told to stop.
+    fn stopping(&mut self) {}
+}
+
+/// For a command whose output nobody reads.
+pub struct Unwatched;
+
+impl Watch for Unwatched {
+    fn starting(&mut self, _: &ProcessTree) {}
+
+    fn output(&mut self, _: Stream, _: &[u8]) {}
+
+    fn wants_stop(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// What other threads may know of a launcher's processes.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,8 +34,21 @@ impl PlainLauncher {
 }
 
 impl Launcher for PlainLauncher {
-    fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
-        self.supervisor()?.run(launch, limit, watch)
+    fn start(&mut self, launch: Launch, watch: &mut dyn Watch) -> io::Result<()> {
+        self.supervisor()?.launch(launch, watch)
+    }
+
+    fn attend(
+        &mut self,
+        awaited: BorrowedFd<'_>,
+        at_most: Option<Duration>,
+        watch: &mut dyn Watch,
+    ) -> io::Result<Option<Ending>> {
+        self.supervisor()?.attend(awaited, at_most, watch)
+    }
+
+    fn finish(&mut self, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        self.supervisor()?.finish(limit, watch)
     }
 
     fn mount(&mut self, overlay: Overlay, path: &Path) -> io::Result<PathBuf> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Access, OFlags};
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -39,6 +39,10 @@ impl Spawner {
         rustix::fs::fcntl_setfl(io::stdout(), OFlags::empty())?;
         rustix::fs::fcntl_setfl(io::stderr(), OFlags::empty())?;
         let name = &launch.argv[0];
+        if let Some(answers) = &launch.answers {
+            // The standard library passes on only three descriptors, and a shell can open a fourth.
+            return start(Command::new("/bin/sh").args(["-c", r#"exec "$@" 3>"$0""#]).arg(answers).arg(name), launch);
+        }
         let has_own_path = launch.env.iter().any(|(variable, _)| variable == "PATH");
         let program = if has_own_path { name.into() } else { self.resolve(name) };
         let is_text = || first_bytes(&launch.folder.join(&program)).is_ok_and(|bytes| !bytes.contains(&0));
@@ -68,7 +72,10 @@ fn start(command: &mut Command, launch: &Launch) -> io::Result<Pid> {
         command.env_clear();
     }
     if let Some(file) = &launch.stdin {
-        command.stdin(File::open(file)?);
+        // Opening a named pipe would otherwise wait for a writer, which may have gone.
+        let file = rustix::fs::open(file, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+        command.stdin(file);
     }
     command.args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
     command.current_dir(&launch.folder).process_group(0);

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::process::{Pid, Signal};
 
-use super::launcher::{Ending, Exit, Launch, ProcessTree, Stream, Watch};
+use super::launcher::{Ending, Exit, Launch, ProcessTree, Stream, Unwatched, Watch};
 use super::messages::{Answer, Greeting, Request, SUPERVISE, receive, send};
 use super::overlay::Overlay;
 use crate::system::{self, Processes};
@@ -32,19 +32,6 @@ pub struct Supervised {
     broken: bool,
     /// It has a mount namespace of its own, which only its end takes away.
     has_mounts: bool,
-}
-
-/// For a request that runs nothing.
-struct Unwatched;
-
-impl Watch for Unwatched {
-    fn starting(&mut self, _: &ProcessTree) {}
-
-    fn output(&mut self, _: Stream, _: &[u8]) {}
-
-    fn wants_stop(&self) -> Option<Duration> {
-        None
-    }
 }
 
 impl Supervised {
@@ -79,15 +66,32 @@ impl Supervised {
         self.tree.root()
     }
 
-    pub fn run(&mut self, launch: Launch, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+    pub fn launch(&mut self, launch: Launch, watch: &mut dyn Watch) -> io::Result<()> {
         watch.starting(&self.tree);
         self.unswept = !launch.sweep;
-        self.exchange(&Request::Run(launch), limit, watch)
+        let sent = send(&self.control, &Request::Run(launch));
+        self.unless_broken(sent)
+    }
+
+    pub fn attend(
+        &mut self,
+        awaited: BorrowedFd<'_>,
+        at_most: Option<Duration>,
+        watch: &mut dyn Watch,
+    ) -> io::Result<Option<Ending>> {
+        watch.starting(&self.tree);
+        let ending = self.pass_time(Some(awaited), at_most, watch);
+        self.unless_broken(ending)
+    }
+
+    pub fn finish(&mut self, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
+        let ending = self.follow(limit, watch);
+        self.unless_broken(ending)
     }
 
     pub fn mount(&mut self, overlay: Overlay) -> io::Result<()> {
         self.has_mounts = true;
-        match self.exchange(&Request::Mount(overlay), None, &mut Unwatched)?.exit {
+        match self.exchange(&Request::Mount(overlay), &mut Unwatched)?.exit {
             Exit::NotStarted(why) => Err(io::Error::other(format!("its inputs could not be mounted: {why}"))),
             _ => Ok(()),
         }
@@ -95,21 +99,25 @@ impl Supervised {
 
     pub fn sweep(&mut self, watch: &mut dyn Watch) -> io::Result<()> {
         if std::mem::take(&mut self.unswept) {
-            self.exchange(&Request::Sweep, None, watch)?;
+            self.exchange(&Request::Sweep, watch)?;
         }
         Ok(())
     }
 
-    fn exchange(&mut self, request: &Request, limit: Option<Duration>, watch: &mut dyn Watch) -> io::Result<Ending> {
-        let ending = send(&self.control, request).and_then(|()| self.follow(limit, watch));
-        self.broken = ending.is_err();
+    fn exchange(&mut self, request: &Request, watch: &mut dyn Watch) -> io::Result<Ending> {
+        let ending = send(&self.control, request).and_then(|()| self.follow(None, watch));
+        self.unless_broken(ending)
+    }
+
+    fn unless_broken<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
+        self.broken = outcome.is_err();
         if self.broken {
             // Its orphans have gone to init, but all that have not left its session can still be found.
             Processes::scan()
                 .in_session(self.pid())
                 .for_each(|pid| _ = rustix::process::kill_process(pid, Signal::KILL));
         }
-        ending.map_err(|error| io::Error::new(error.kind(), format!("its supervisor ended: {error}")))
+        outcome.map_err(|error| io::Error::new(error.kind(), format!("its supervisor ended: {error}")))
     }
 
     /// Passes on output until the supervisor answers. `limit` is on a clock that stops during
@@ -123,31 +131,47 @@ impl Supervised {
             let left = limit.filter(|_| !stopped).map(|limit| limit.saturating_sub(start.elapsed()));
             timed_out |= left == Some(Duration::ZERO);
             if let Some(grace) = watch.wants_stop().or(timed_out.then_some(GRACE)).filter(|_| !stopped) {
+                watch.stopping();
                 send(&self.control, &Request::Stop(grace.as_millis() as u64))?;
                 stopped = true;
                 continue;
             }
-            // The answer is looked for first, so whatever was written before it is seen in the pipes.
-            let mut waited = [self.control.as_fd(), self.stdout.as_fd(), self.stderr.as_fd(), self.woken.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            let _interrupted = poll(&mut waited, left.and_then(|time| Timespec::try_from(time).ok()).as_ref());
-            let [answered, out, err, woken] = waited.map(|fd| !fd.revents().is_empty());
-            if woken {
-                let _wakes = self.woken.read(&mut self.buffer)?;
-            }
-            // A pipe holds at most 1 MB, and something left in the background may never stop writing.
-            let reads = if answered { 16 } else { 1 };
-            if out {
-                self.pass_on(Stream::Stdout, reads, watch);
-            }
-            if err {
-                self.pass_on(Stream::Stderr, reads, watch);
-            }
-            if answered {
-                let Answer { exit, stdout_abandoned } = receive(&self.control)?;
-                return Ok(Ending { exit, timed_out, at: Instant::now(), stdout_abandoned });
+            if let Some(ending) = self.pass_time(None, left, watch)? {
+                return Ok(Ending { timed_out, ..ending });
             }
         }
+    }
+
+    /// Waits once for something to happen, and passes on the output that there is.
+    fn pass_time(
+        &mut self,
+        awaited: Option<BorrowedFd<'_>>,
+        at_most: Option<Duration>,
+        watch: &mut dyn Watch,
+    ) -> io::Result<Option<Ending>> {
+        // The answers are looked for first, so whatever was written before them is seen in the pipes.
+        let control = self.control.as_fd();
+        let mut waited =
+            [control, awaited.unwrap_or(control), self.stdout.as_fd(), self.stderr.as_fd(), self.woken.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let _interrupted = poll(&mut waited, at_most.and_then(|time| Timespec::try_from(time).ok()).as_ref());
+        let [answered, has_come, out, err, woken] = waited.map(|fd| !fd.revents().is_empty());
+        if woken {
+            let _wakes = self.woken.read(&mut self.buffer)?;
+        }
+        // A pipe holds at most 1 MB, and something left in the background may never stop writing.
+        let reads = if answered || has_come { 16 } else { 1 };
+        if out {
+            self.pass_on(Stream::Stdout, reads, watch);
+        }
+        if err {
+            self.pass_on(Stream::Stderr, reads, watch);
+        }
+        if !answered {
+            return Ok(None);
+        }
+        let Answer { exit, stdout_abandoned } = receive(&self.control)?;
+        Ok(Some(Ending { exit, timed_out: false, at: Instant::now(), stdout_abandoned }))
     }
 
     fn pass_on(&mut self, stream: Stream, most_reads: usize, watch: &mut dyn Watch) {

@@ -23,7 +23,7 @@ impl Workspace {
         (&self.folders, self.launcher.as_mut())
     }
 
-    fn close(self) {
+    pub fn close(self) {
         self.launcher.close();
         self.folders.remove();
     }

@@ -1,14 +1,15 @@
 //! One attempt at a task, as the coordinator has assigned it.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fanwave_plan::{Name, Resources, names};
+use fanwave_plan::{Name, Resources};
 
 use super::brief::Brief;
 use super::input::Input;
+use super::item_source::ItemSource;
 
 pub struct Assignment {
     pub attempt: u64,
@@ -51,18 +52,27 @@ pub enum Work {
         join_stdout: Vec<String>,
     },
     Merge(WorktreeSpec),
-    /// With no source, the items are among the inputs.
-    List(Option<ItemSource>),
-    Join {
-        outputs: Vec<String>,
+    List {
+        /// Absent if the items are among the inputs.
+        source: Option<ItemSource>,
+        tells_repeats_apart: bool,
     },
+    Join(Join),
+}
+
+pub struct Join {
+    pub outputs: Vec<String>,
+    /// Only this many of the items were to be done.
+    pub item_limit: Option<usize>,
+    /// Present for a streamed unit.
+    pub stream: Option<ItemSource>,
 }
 
 impl Work {
     /// Whether the coordinator books nothing for it, and so may send any number at once.
     pub fn is_unbooked(&self) -> bool {
         match self {
-            Self::List(_) | Self::Join { .. } => true,
+            Self::List { .. } | Self::Join(_) => true,
             Self::Finish { procedure, .. } => procedure.check.is_empty(),
             Self::Command { .. } | Self::Model { .. } | Self::Judge { .. } | Self::Merge(_) => false,
         }
@@ -98,6 +108,14 @@ pub struct Procedure {
     pub is_batched: bool,
     /// For a whole task that lists its own items: how many go to each process, one after another.
     pub items_in_turn: Option<usize>,
+    /// For such a task: it does only this many.
+    pub item_limit: Option<usize>,
+    /// Its items are JSON objects.
+    pub has_rows: bool,
+    /// Its result may be reused at another position, so it is not told its own.
+    pub hides_index: bool,
+    /// The folder that is saved for its next attempt.
+    pub checkpoint: Option<Name>,
     pub worktree: Option<WorktreeSpec>,
 }
 
@@ -106,7 +124,7 @@ impl Procedure {
         self.worktree.as_ref().is_some_and(|tree| tree.may_change.is_some())
     }
 
-    /// The file that the unit's items are the lines of.
+    /// The file that the unit's items are the lines or rows of.
     pub fn list_file(&self) -> Option<Name> {
         self.item_source.as_ref()?.list_file()
     }
@@ -116,19 +134,6 @@ impl Procedure {
 pub struct Check {
     pub writer: String,
     pub procedure: Procedure,
-}
-
-pub enum ItemSource {
-    Range(RangeInclusive<i64>),
-    Glob(String),
-    Lines(String),
-}
-
-impl ItemSource {
-    /// The file that the items are the lines of.
-    pub fn list_file(&self) -> Option<Name> {
-        if let Self::Lines(path) = self { names::relative_path(path) } else { None }
-    }
 }
 
 #[derive(Clone)]
@@ -159,6 +164,8 @@ pub struct Booking {
     pub resources: Resources,
     pub gpus: Vec<GpuBooking>,
     pub runner: Option<String>,
+    /// The warm process that serves the attempt.
+    pub process: Option<u64>,
 }
 
 #[derive(Clone)]

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use fanwave_blobs::{Artifact, Digest};
 use fanwave_plan::Name;
+use fanwave_proto::Arrived;
 
 #[derive(Clone)]
 pub enum Input {
@@ -14,6 +15,8 @@ pub enum Input {
     /// Of a dependency.
     FailedItems(Digest),
     Batch(Batch),
+    Arrived(Arrived),
+    Checkpoint(Digest),
     /// A folder with the repository's objects.
     Repository(Artifact),
     Changes(Changes),
@@ -73,6 +76,9 @@ pub struct InputList {
     pub files: Vec<InputFile>,
     pub items: Option<Digest>,
     pub failed_items: Vec<Digest>,
+    /// For a streamed unit, in the order of its items.
+    pub arrived: Vec<Arrived>,
+    pub checkpoint: Option<Digest>,
     pub repository: Option<Artifact>,
     pub changes: Vec<Changes>,
     /// For a merge, by the writer.
@@ -87,6 +93,8 @@ impl InputList {
             Input::Items(list) => self.items = Some(list),
             Input::FailedItems(list) => self.failed_items.push(list),
             Input::Batch(batch) => return Some(batch),
+            Input::Arrived(part) => self.arrived.push(part),
+            Input::Checkpoint(archive) => self.checkpoint = Some(archive),
             Input::Repository(objects) => self.repository = Some(objects),
             Input::Changes(changes) => self.changes.push(changes),
             Input::ForCheck { writer, input } => return self.for_checks.entry(writer).or_default().add(*input),

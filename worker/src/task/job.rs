@@ -18,6 +18,10 @@ pub struct Job<'a> {
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
     Command(&'a [String]),
+    /// The task is handed to the warm process that runs this command.
+    WarmTask(&'a [String]),
+    /// That process is started.
+    WarmStart(&'a [String]),
     Model(&'a Brief),
     Judge(&'a Brief),
     /// The outputs are among the inputs. This command, unless it is empty, joins the standard outputs.
@@ -30,11 +34,14 @@ impl<'a> Job<'a> {
     /// `None` for a merge, a list and a join, which have no procedure.
     pub fn of(assignment: &'a Assignment) -> Option<Self> {
         let (procedure, action, may_decompose) = match &assignment.work {
+            Work::Command { procedure, run, .. } if assignment.booking.process.is_some() => {
+                (procedure, Action::WarmTask(run), false)
+            }
             Work::Command { procedure, run, may_decompose } => (procedure, Action::Command(run), *may_decompose),
             Work::Model { procedure, brief, may_decompose } => (procedure, Action::Model(brief), *may_decompose),
             Work::Judge { procedure, brief } => (procedure, Action::Judge(brief), false),
             Work::Finish { procedure, join_stdout } => (procedure, Action::Finish(join_stdout), false),
-            Work::Merge(_) | Work::List(_) | Work::Join { .. } => return None,
+            Work::Merge(_) | Work::List { .. } | Work::Join(_) => return None,
         };
         Some(Self { assignment, unit: &assignment.unit, procedure, action, may_decompose })
     }
@@ -52,16 +59,35 @@ impl<'a> Job<'a> {
     /// Empty if it has none.
     pub fn command(self) -> &'a [String] {
         match self.action {
-            Action::Command(words) | Action::Finish(words) => words,
-            Action::Model(_) | Action::Judge(_) | Action::CheckOnly => &[],
+            Action::Command(words) | Action::Finish(words) | Action::WarmStart(words) => words,
+            Action::WarmTask(_) | Action::Model(_) | Action::Judge(_) | Action::CheckOnly => &[],
         }
     }
 
     pub fn brief(self) -> Option<&'a Brief> {
         match self.action {
             Action::Model(brief) | Action::Judge(brief) => Some(brief),
-            Action::Command(_) | Action::Finish(_) | Action::CheckOnly => None,
+            Action::WarmTask(_) | Action::WarmStart(_) | Action::Command(_) | Action::Finish(_) | Action::CheckOnly => {
+                None
+            }
         }
+    }
+
+    /// For a warm task, the job that starts its process.
+    pub fn warm_start(self) -> Option<Self> {
+        if let Action::WarmTask(run) = self.action {
+            Some(Self { action: Action::WarmStart(run), ..self })
+        } else {
+            None
+        }
+    }
+
+    pub fn is_warm_task(self) -> bool {
+        matches!(self.action, Action::WarmTask(_))
+    }
+
+    pub fn is_warm_start(self) -> bool {
+        matches!(self.action, Action::WarmStart(_))
     }
 
     pub fn is_judge(self) -> bool {

@@ -3,13 +3,15 @@
 mod assignment;
 mod brief;
 mod input;
+mod item_source;
 mod job;
 mod outcome;
 mod text;
 
-pub use assignment::{Assignment, Booking, Check, GpuBooking, ItemSource, Private, Procedure, Work, WorktreeSpec};
+pub use assignment::{Assignment, Booking, Check, GpuBooking, Join, Private, Procedure, Work, WorktreeSpec};
 pub use brief::Brief;
 pub use input::{Batch, Changes, Input, InputFile, InputList, Role};
+pub use item_source::{ItemSource, paths_of};
 pub use job::Job;
 pub use outcome::{FailureKind, Incomplete, Phase, Phases, Report, Results, Unavailable, failed, failed_by};
 pub use text::{MESSAGE_BYTES_KEPT, shorten};

@@ -24,6 +24,9 @@ pub struct Report {
     pub phases: Option<Phases>,
     /// What the run's owner must be told.
     pub notes: Vec<String>,
+    pub metrics: Vec<(String, f64)>,
+    /// For a batch, its item in a few words.
+    pub item: Option<String>,
 }
 
 impl Report {
@@ -39,6 +42,8 @@ impl Report {
             spent: None,
             phases: None,
             notes: Vec::new(),
+            metrics: Vec::new(),
+            item: None,
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use fanwave_plan::Effort;
+use fanwave_plan::{Effort, names};
 use fanwave_proto::v1::assignment::Work as WorkMessage;
-use fanwave_proto::v1::item_source::Source;
+
 use fanwave_proto::{Malformed, v1};
 
 use super::header::Header;
 use super::input::read_input;
-use crate::task::{Assignment, Brief, Check, ItemSource, Private, Procedure, Work, WorktreeSpec};
+use crate::task::{Assignment, Brief, Check, ItemSource, Join, Private, Procedure, Work, WorktreeSpec};
 
 /// How many assignments, this one and those right after it, go to one process.
 pub fn group_size(message: &v1::Assignment) -> usize {
@@ -38,17 +38,17 @@ pub fn read_assignment(message: v1::Assignment) -> Result<Assignment, Malformed>
     })
 }
 
-pub(super) fn read_check(message: v1::Check) -> Check {
-    Check { writer: message.writer, procedure: procedure(message.procedure) }
+pub(super) fn read_check(message: v1::Check) -> Result<Check, Malformed> {
+    Ok(Check { writer: message.writer, procedure: procedure(message.procedure)? })
 }
 
 fn work(message: WorkMessage) -> Result<Work, Malformed> {
     Ok(match message {
         WorkMessage::Command(work) => {
-            Work::Command { procedure: procedure(work.procedure), run: work.run, may_decompose: work.may_decompose }
+            Work::Command { procedure: procedure(work.procedure)?, run: work.run, may_decompose: work.may_decompose }
         }
         WorkMessage::Model(work) => Work::Model {
-            procedure: procedure(work.procedure),
+            procedure: procedure(work.procedure)?,
             brief: brief(work.brief),
             may_decompose: work.may_decompose,
         },
@@ -57,17 +57,24 @@ fn work(message: WorkMessage) -> Result<Work, Malformed> {
             brief: brief(work.brief),
         },
         WorkMessage::Finish(work) => {
-            Work::Finish { procedure: procedure(work.procedure), join_stdout: work.join_stdout }
+            Work::Finish { procedure: procedure(work.procedure)?, join_stdout: work.join_stdout }
         }
         WorkMessage::Merge(work) => Work::Merge(worktree(work.worktree.ok_or(Malformed("merge"))?)),
-        WorkMessage::List(work) => Work::List(work.source.and_then(item_source)),
-        WorkMessage::Join(work) => Work::Join { outputs: work.outputs },
+        WorkMessage::List(work) => {
+            Work::List { source: item_source(work.source)?, tells_repeats_apart: work.tells_repeats_apart }
+        }
+        WorkMessage::Join(work) => Work::Join(Join {
+            outputs: work.outputs,
+            item_limit: work.item_limit.map(|limit| limit as usize),
+            stream: item_source(work.stream)?,
+        }),
     })
 }
 
-fn procedure(message: Option<v1::Procedure>) -> Procedure {
+fn procedure(message: Option<v1::Procedure>) -> Result<Procedure, Malformed> {
     let message = message.unwrap_or_default();
-    Procedure {
+    let checkpoint = message.checkpoint.map(|name| names::relative_path(&name).ok_or(Malformed("checkpoint")));
+    Ok(Procedure {
         setup: message.setup,
         check: message.check,
         cleanup: message.cleanup,
@@ -77,19 +84,21 @@ fn procedure(message: Option<v1::Procedure>) -> Procedure {
         schemas: message.schemas,
         keeps_stdout: message.keeps_stdout,
         own_name: message.own_name,
-        item_source: message.item_source.and_then(item_source),
+        item_source: item_source(message.item_source)?,
         is_batched: message.batched,
         items_in_turn: (message.items_in_turn > 0).then_some(message.items_in_turn as usize),
+        item_limit: message.item_limit.map(|limit| limit as usize),
+        has_rows: message.has_rows,
+        hides_index: message.hides_index,
+        checkpoint: checkpoint.transpose()?,
         worktree: message.worktree.map(worktree),
-    }
+    })
 }
 
-fn item_source(message: v1::ItemSource) -> Option<ItemSource> {
-    Some(match message.source? {
-        Source::Range(range) => ItemSource::Range(range.first..=range.last),
-        Source::Glob(pattern) => ItemSource::Glob(pattern),
-        Source::Lines(path) => ItemSource::Lines(path),
-    })
+fn item_source(message: Option<v1::ItemSource>) -> Result<Option<ItemSource>, Malformed> {
+    let Some(message) = message else { return Ok(None) };
+    let items = serde_json::from_str(&message.items).map_err(|_| Malformed("source of items"))?;
+    Ok(Some(ItemSource::new(items, message.named_fields)))
 }
 
 fn worktree(message: v1::Worktree) -> WorktreeSpec {

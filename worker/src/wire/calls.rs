@@ -1,10 +1,12 @@
 //! The calls that an attempt makes to the coordinator. Each blocks, and waits out a lost connection.
 
 use std::io;
+use std::time::Duration;
 
+use fanwave_blobs::Digest;
 use fanwave_plan::Spend;
 use fanwave_proto::transfer::Remote;
-use fanwave_proto::v1;
+use fanwave_proto::{digest, v1};
 use tokio_util::sync::CancellationToken;
 
 use super::assignment::read_check;
@@ -61,7 +63,18 @@ impl Coordinator {
 
     pub fn list_checks(&self) -> io::Result<Vec<Check>> {
         let checks = self.remote.gather(async |mut client| client.list_checks(self.attempt).await)?;
-        Ok(checks.into_iter().map(read_check).collect())
+        Ok(checks.into_iter().map(read_check).collect::<Result<_, _>>()?)
+    }
+
+    /// The same, for calls that end when `cancel` is cancelled or the coordinator has been away for this long.
+    pub fn with_limits(&self, cancel: CancellationToken, patience: Duration) -> Self {
+        Self { remote: Remote { cancel, patience, ..self.remote.clone() }, attempt: self.attempt }
+    }
+
+    pub fn save_checkpoint(&self, archive: Digest) -> io::Result<()> {
+        let remote = &self.remote;
+        let saved = v1::SavedCheckpoint { attempt: Some(self.attempt), archive: digest::encode(archive) };
+        remote.persist(|| remote.call(remote.client.clone().save_checkpoint(saved.clone()))).map(drop)
     }
 
     /// `spent` is all that the attempt has spent so far, and `call` the most that its next call can.

@@ -26,6 +26,10 @@ impl Header {
         self.0.starts_once
     }
 
+    pub fn warm_process(&self) -> Option<u64> {
+        self.0.booking.as_ref()?.process
+    }
+
     pub fn booking(&self) -> Booking {
         let Some(booking) = &self.0.booking else { return Booking::default() };
         let gpus = booking.gpus.iter().map(|gpu| GpuBooking { id: gpu.id.clone(), share_bytes: gpu.share_bytes });
@@ -33,6 +37,7 @@ impl Header {
             resources: booking.resources.unwrap_or_default().into(),
             gpus: gpus.collect(),
             runner: booking.runner.clone(),
+            process: booking.process,
         }
     }
 }

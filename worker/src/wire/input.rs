@@ -17,6 +17,8 @@ pub fn read_input(message: v1::Input) -> Result<Input, Malformed> {
             outputs: v1::Artifact::read_all(&batch.outputs)?,
             stdout: digest::decode(&batch.stdout)?,
         }),
+        Kind::Arrived(part) => Input::Arrived(part.read()?),
+        Kind::Checkpoint(archive) => Input::Checkpoint(digest::decode(&archive)?),
         Kind::Repository(objects) => Input::Repository(objects.read()?),
         Kind::Changes(changes) => {
             Input::Changes(Changes { bundle: digest::decode(&changes.bundle)?, writer: changes.writer })

@@ -12,4 +12,4 @@ pub use calls::{Coordinator, Grant};
 pub use header::Header;
 pub use holdings::write_holdings;
 pub use input::read_input;
-pub use report::{fit, write_report};
+pub use report::{fit, write_metrics, write_report};

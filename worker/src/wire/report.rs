@@ -21,7 +21,7 @@ pub fn write_report(report: Report) -> v1::Result {
         Ok(results) => {
             Outcome::Completed(v1::Completed { results: Some(write_results(results)), ..Default::default() })
         }
-        Err(incomplete) => write_incomplete(incomplete),
+        Err(incomplete) => write_incomplete(incomplete, report.item),
     };
     let phases = report.phases.map(|phases| v1::Phases {
         staged: micros(phases.staged),
@@ -38,7 +38,12 @@ pub fn write_report(report: Report) -> v1::Result {
         phases,
         notes: report.notes,
         kept: digest::encode_all(&report.kept),
+        metrics: write_metrics(report.metrics),
     }
+}
+
+pub fn write_metrics(metrics: Vec<(String, f64)>) -> Vec<v1::Metric> {
+    metrics.into_iter().map(|(name, value)| v1::Metric { name, value }).collect()
 }
 
 /// The last guard against a message that the coordinator would refuse, taking the connection with it.
@@ -60,7 +65,7 @@ pub fn fit(mut result: v1::Result, header: &Header) -> v1::Result {
     let log = digest::decode(&result.log).ok().filter(|log| log.is_small());
     let inline_log = result.inline.iter().find(|blob| Some(Digest::of(blob)) == log).cloned();
     v1::Result {
-        outcome: Some(write_incomplete(failed(FailureKind::BadOutput, why))),
+        outcome: Some(write_incomplete(failed(FailureKind::BadOutput, why), None)),
         inline: inline_log.into_iter().collect(),
         notes: Vec::new(),
         kept: Vec::new(),
@@ -98,11 +103,13 @@ fn write_results(results: Results) -> ResultsMessage {
     }
 }
 
-fn write_incomplete(incomplete: Incomplete) -> Outcome {
+fn write_incomplete(incomplete: Incomplete, item: Option<String>) -> Outcome {
     match incomplete {
-        Incomplete::Failed(failure) => {
-            Outcome::Failed(v1::Failed { kind: write_kind(failure.kind()).into(), message: failure.message().into() })
-        }
+        Incomplete::Failed(failure) => Outcome::Failed(v1::Failed {
+            kind: write_kind(failure.kind()).into(),
+            message: failure.message().into(),
+            item,
+        }),
         Incomplete::OutOfMemory { peak_bytes } => Outcome::OutOfMemory(peak_bytes),
         Incomplete::Interrupted => Outcome::Interrupted(v1::Nothing {}),
         Incomplete::Declined => Outcome::Declined(v1::Nothing {}),

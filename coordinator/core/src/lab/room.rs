@@ -4,6 +4,7 @@ use fanwave_plan::{GpuNeed, Name, Needs, Resources};
 use smallvec::SmallVec;
 
 use super::{Lab, Load, WorkerSpec};
+use crate::AttemptId;
 
 /// A worker runs no more attempts than this at once, however little each needs.
 const MAX_ATTEMPTS: u32 = 2048;
@@ -15,6 +16,8 @@ pub struct Booking {
     pub runner: Option<Name>,
     /// It shares another attempt's process, and so takes no place of the runner's.
     pub rides_along: bool,
+    /// The warm process that serves it. All the attempts of one process share one booking.
+    pub process: Option<AttemptId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,7 +66,7 @@ impl Booking {
         for &device in devices {
             resources.ram_bytes += spec.gpus[device as usize].ram_bytes_for(needs.gpu);
         }
-        Self { resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false }
+        Self { resources, gpus: gpus.collect(), runner: needs.runner.clone(), rides_along: false, process: None }
     }
 }
 
@@ -86,7 +89,10 @@ impl Usage {
             runner_places: vec![0; spec.runners.len()],
             ..Self::default()
         };
-        bookings.for_each(|booking| usage.add(spec, booking));
+        let mut processes = foldhash::HashSet::default();
+        for booking in bookings.filter(|booking| booking.process.is_none_or(|process| processes.insert(process))) {
+            usage.add(spec, booking);
+        }
         usage
     }
 

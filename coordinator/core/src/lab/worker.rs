@@ -128,6 +128,12 @@ pub(crate) struct Booked {
     pub expected_end: Micros,
 }
 
+impl Booked {
+    fn shares_with(&self, others: &[Self]) -> bool {
+        self.booking.process.is_some() && others.iter().any(|other| other.booking.process == self.booking.process)
+    }
+}
+
 /// A waiting task's claim on the worker's next room.
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
@@ -258,7 +264,9 @@ impl Worker {
     }
 
     pub(crate) fn book(&mut self, booked: Booked) {
-        self.usage.add(&self.record.spec, &booked.booking);
+        if !booked.shares_with(&self.booked_attempts) {
+            self.usage.add(&self.record.spec, &booked.booking);
+        }
         let position = self.booked_attempts.partition_point(|other| other.expected_end <= booked.expected_end);
         self.booked_attempts.insert(position, booked);
     }
@@ -266,7 +274,9 @@ impl Worker {
     pub(crate) fn unbook(&mut self, attempt: AttemptId) -> Option<Booked> {
         let booked =
             self.booked_attempts.remove(self.booked_attempts.iter().position(|booked| booked.attempt == attempt)?);
-        self.usage.remove(&self.record.spec, &booked.booking);
+        if !booked.shares_with(&self.booked_attempts) {
+            self.usage.remove(&self.record.spec, &booked.booking);
+        }
         Some(booked)
     }
 
@@ -285,14 +295,31 @@ impl Worker {
 
     /// When `needs` will fit if attempts end as expected, and what is still booked then.
     pub(crate) fn opening(&self, needs: &Needs, now: Micros) -> Option<(Micros, Usage)> {
-        let (mut at, mut usage, mut booked_attempts) =
-            (now, self.usage.clone(), self.booked_attempts.iter().peekable());
+        let mut at = now;
+        let mut usage = self.usage.clone();
+        let mut later = &self.booked_attempts[..];
         while usage.fit(self.spec(), &self.load, needs).is_err() {
-            at = at.max(booked_attempts.peek()?.expected_end);
-            while let Some(ended) = booked_attempts.next_if(|booked| booked.expected_end <= at) {
-                usage.remove(self.spec(), &ended.booking);
+            at = at.max(later.first()?.expected_end);
+            while let Some((ended, rest)) = later.split_first().filter(|(booked, _)| booked.expected_end <= at) {
+                later = rest;
+                if !ended.shares_with(later) {
+                    usage.remove(self.spec(), &ended.booking);
+                }
             }
         }
         Some((at, usage))
+    }
+
+    /// A booking that leaves the `idle` warm processes their memory and their devices. The cpu is not looked at.
+    pub(crate) fn booking_beside<'a>(
+        &self,
+        idle: impl Iterator<Item = &'a Booking>,
+        needs: &Needs,
+    ) -> Result<Booking, Shortage> {
+        let mut usage = self.usage.clone();
+        idle.for_each(|booking| usage.add(self.spec(), booking));
+        let without_cpu =
+            Needs { resources: Resources { millicores: 0, ..needs.resources }, runner: None, ..needs.clone() };
+        usage.fit(self.spec(), &self.load, &without_cpu).map(|devices| Booking::new(self.spec(), needs, &devices))
     }
 }

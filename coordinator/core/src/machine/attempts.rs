@@ -3,6 +3,7 @@
 use fanwave_plan::{Micros, Plan, Spend};
 
 use super::ending::{ending, is_of_the_items};
+use super::processes::Process;
 use super::{Attempt, Core, Deferred};
 use crate::lab::Booked;
 use crate::place::Choice;
@@ -38,6 +39,7 @@ impl Core {
 
     pub(super) fn start(&mut self, run: usize, task: TaskId, choice: Choice, group_size: u32) {
         let Choice { worker, runner_up, booking } = choice;
+        let booking = self.claim_room(run, task, worker, booking);
         let id = self.running.new_id();
         let live = &self.live[run];
         let held = live.held_task(task).expect("it is queued");
@@ -52,7 +54,8 @@ impl Core {
         };
         let once = live.starts_once(task);
         let basis = live.basis(task);
-        let attempt = Attempt { sent: !once, ..Attempt::new(live.id(), task, worker, self.now, basis) };
+        let mut attempt = Attempt::new(live.id(), task, worker, self.now, basis);
+        attempt.sent = !once;
         let number = held.attempts + 1;
         // What cannot be made again, or has been paid for, goes straight to the store.
         let may_keep =
@@ -85,6 +88,11 @@ impl Core {
     pub(super) fn track(&mut self, run: usize, id: AttemptId, attempt: Attempt, booking: Booking) {
         let run = &mut self.live[run];
         run.queues_mut().note_booked(id, booking.resources.millicores);
+        if let Some(process) = booking.process {
+            self.processes
+                .add(process, Process::new(attempt.worker, run.id(), attempt.task.unit, booking.clone(), self.now));
+            self.processes.give(process, id, self.now);
+        }
         let expected_end = attempt.started + run.estimate(attempt.task).time;
         self.lab[attempt.worker].book(Booked { attempt: id, booking, expected_end });
         self.running.insert(id, attempt);
@@ -149,6 +157,9 @@ impl Core {
     pub(super) fn unbook(&mut self, worker: WorkerId, id: AttemptId) -> Option<Booking> {
         let booked = self.lab[worker].unbook(id)?;
         self.lab.gained_room(worker);
+        if let Some(process) = booked.booking.process {
+            self.leave_process(worker, process, id);
+        }
         self.passes.ask();
         Some(booked.booking)
     }
@@ -210,15 +221,23 @@ impl Core {
         let halves =
             matches!(&ending, Ending::Failed(failure) if is_of_the_items(failure) && self.live[run].may_halve(task));
         let halves = halves && self.live[run].wants(task);
+        let cancelled = self.take_cancelled_items(self.live[run].id(), task);
+        let is_dropped = matches!(ending, Ending::Again(_))
+            && !cancelled.is_empty()
+            && task.part.items().len() == 1
+            && self.live[run].wants(task);
         let ending = match ending {
             Ending::Failed(failure) if halves => Ending::Again(Setback::Failed(failure)),
-            Ending::Again(_) if !self.live[run].wants(task) => Ending::Cancelled,
+            Ending::Again(_) if is_dropped || !self.live[run].wants(task) => Ending::Cancelled,
             other => other,
         };
         self.record(run, at, Record::Ended { task, placement, ending });
         if halves {
             self.record(run, at, Record::Halved { task });
+        } else if is_dropped {
+            self.record(run, at, Record::Dropped { task });
         }
+        cancelled.into_iter().for_each(|item| self.drop_item(run, task.unit, item));
     }
 
     /// Takes a sub-plan into the run, if it may be. Call before recording that the task has its result.

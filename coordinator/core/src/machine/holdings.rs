@@ -63,6 +63,7 @@ impl Core {
             self.moves.transfers.remove(id);
         }
         self.prefetches.forget(worker);
+        self.forget_idle_processes(worker);
         self.moves.routes.keep_only(|to, _| to != worker);
         self.moves.reach.forget(worker);
         self.produced.note_change();

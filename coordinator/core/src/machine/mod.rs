@@ -11,14 +11,17 @@ mod invariants;
 mod membership;
 mod outbox;
 mod prefetch;
+mod processes;
 mod produced;
 mod recovery;
 mod routing;
 mod running;
 mod schedule;
+mod steering;
+mod warm;
 mod why;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fanwave_plan::{Micros, UnitId};
 use foldhash::HashMap;
@@ -29,8 +32,8 @@ pub use running::Attempt;
 
 use crate::moves::Moves;
 use crate::{
-    AttemptId, Call, Effect, Entry, Event, Grant, Lab, Record, Reuse, Run, RunId, RunState, TaskId, TaskState, Wait,
-    WorkerId,
+    AttemptId, Call, Checkpoint, Effect, Entry, Event, Grant, Lab, Record, Reuse, Run, RunId, RunState, TaskId,
+    TaskState, Wait, WorkerId,
 };
 use outbox::{Deferred, Outbox};
 
@@ -73,6 +76,9 @@ pub struct Core {
     produced: produced::Produced,
     moves: Moves,
     prefetches: prefetch::Prefetches,
+    processes: processes::Processes,
+    /// Cancelled while they run, and dropped once their attempts have ended.
+    cancelled_items: BTreeSet<(RunId, UnitId, u32)>,
     outbox: Outbox,
     passes: schedule::Passes,
 }
@@ -93,6 +99,8 @@ impl Core {
             produced: Default::default(),
             moves: Moves::default(),
             prefetches: Default::default(),
+            processes: Default::default(),
+            cancelled_items: BTreeSet::new(),
             outbox: Outbox::default(),
             passes: Default::default(),
         }
@@ -101,7 +109,7 @@ impl Core {
     /// Takes in one event. Nothing is placed until [`Core::schedule`].
     pub fn handle(&mut self, now: Micros, event: Event) -> Result<(), Refused> {
         self.advance(now);
-        if !matches!(event, Event::Heard(..) | Event::Synced(_)) {
+        if !matches!(event, Event::Heard(..) | Event::Progressed(..) | Event::Synced(_)) {
             self.passes.ask();
         }
         match event {
@@ -109,6 +117,10 @@ impl Core {
             Event::Cancel(run) => self.cancel(run)?,
             Event::Approve(run, unit) => self.approve(run, unit)?,
             Event::LookedUp(run, task, reuse) => self.looked_up(run, task, reuse),
+            Event::CancelItem(run, unit, item) => self.cancel_item(run, unit, item)?,
+            Event::Divided(run, unit, division) => self.divided(run, unit, division),
+            Event::Progressed(worker, attempt, progress) => self.progressed(worker, attempt, progress),
+            Event::Checkpointed(attempt, archive) => self.checkpointed(attempt, archive)?,
             Event::Hello(hello) => self.hello(*hello)?,
             Event::Heard(worker, load) => self.heard(worker, load),
             Event::Remeasured(worker, spec) => self.remeasured(worker, spec),
@@ -253,6 +265,17 @@ impl Core {
                 self.record(run, self.now, Record::Reused { task, result, family });
             }
             Reuse::Halved if task.part.items().len() > 1 => self.record(run, self.now, Record::Halved { task }),
+            Reuse::Unfinished(archive) => {
+                // After a restart the task is looked up again, and may have a later checkpoint of its own.
+                if self.live[run].checkpoint_of(task).is_none() {
+                    self.record(
+                        run,
+                        self.now,
+                        Record::Checkpointed { task, checkpoint: Checkpoint { archive, is_inherited: true } },
+                    );
+                }
+                self.live[run].note_miss(task);
+            }
             Reuse::Miss | Reuse::Halved | Reuse::Decomposed(..) => self.live[run].note_miss(task),
         }
     }

@@ -69,6 +69,10 @@ impl Core {
             return;
         }
         let run = self.run(run_id).expect("a run outlives its attempts");
+        // A warm process is given its next task ahead of time in any case.
+        if run.plan()[task.unit].settings.warm {
+            return;
+        }
         let Some(queue) = run.queues().position_of(run.demand_of(task)) else { return };
         let is_open = |entry: &&Queued| {
             entry.task.0.part.runs_command()
@@ -78,18 +82,7 @@ impl Core {
         let Some(next) = run.queues().get(queue).tasks().iter().rev().take(LOOKED_AT).find(is_open) else { return };
         let (task, attempt) = (next.task.0, self.running.new_id());
         self.prefetches.add(attempt, Prefetch { worker, run: run_id, task, has_fetched: false });
-        let start = Start {
-            worker,
-            attempt,
-            run: run_id,
-            task,
-            number: 1,
-            basis: 0,
-            booking: Booking::default(),
-            group_size: 0,
-            may_keep: false,
-        };
-        self.outbox.push(Effect::Prefetch(start));
+        self.outbox.push(Effect::Prefetch(Start::ahead(worker, attempt, run_id, task, Booking::default())));
     }
 
     /// The task to start on a worker in the turn of `entry`: one that is as pressing and whose inputs

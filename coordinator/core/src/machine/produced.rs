@@ -10,7 +10,7 @@ use foldhash::HashSet;
 
 use super::attempts::End;
 use super::{Attempt, Core, Deferred};
-use crate::{AttemptId, Effect, Failure, Outcome, Run, TaskState, WorkerId};
+use crate::{AttemptId, Effect, Failure, Outcome, Priority, Run, TaskState, WorkerId};
 
 /// While this many wait, new attempts upload their outputs before they report, and so are held back.
 const MOST_WAITING: usize = 1000;
@@ -221,9 +221,20 @@ impl Core {
                 self.abandon(id);
             }
         }
+        self.stop_needless_securing();
         blocked.into_iter().for_each(|reader| self.live[run].block_again(reader));
         self.produced.note_change();
         self.passes.ask();
+    }
+
+    /// A worker secures one lot of outputs at a time, so those of a discarded attempt would hold up the next.
+    fn stop_needless_securing(&mut self) {
+        let is_awaited = |blob: &Digest| self.produced.waiting.values().any(|waiting| waiting.blobs.contains(blob));
+        let securing = self.moves.transfers.iter().filter(|(.., transfer)| transfer.priority() == Priority::Safety);
+        let needless = securing.filter(|(.., transfer)| !transfer.blobs().iter().any(is_awaited));
+        for id in needless.map(|(id, ..)| id).collect::<Vec<_>>() {
+            self.stop_transfer(id);
+        }
     }
 
     pub(super) fn fail_makers_of(&mut self, blobs: &[Digest], failure: &Failure) {

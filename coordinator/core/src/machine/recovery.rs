@@ -46,6 +46,7 @@ impl Core {
         let id = claim.attempt;
         let report = claim.report.take();
         self.running.avoid(id);
+        claim.booking.process.into_iter().for_each(|process| self.running.avoid(process));
         if let Some(attempt) = self.running.claimed_by(worker, &claim) {
             match report {
                 Some(report) => {

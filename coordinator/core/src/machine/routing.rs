@@ -65,6 +65,9 @@ impl Core {
         if let Some((worker, Transfer::Copy { blobs, .. })) = self.moves.transfers.get(id) {
             return Some((*worker, Fetcher::Copy(blobs)));
         }
+        if let Some(process) = self.processes.get(id) {
+            return Some((process.worker, Fetcher::Task(process.run, super::warm::start_of(process.unit))));
+        }
         self.prefetches.get(id).map(|prefetch| (prefetch.worker, Fetcher::Task(prefetch.run, prefetch.task)))
     }
 

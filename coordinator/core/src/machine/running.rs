@@ -4,7 +4,7 @@
 use fanwave_plan::Micros;
 use foldhash::HashMap;
 
-use crate::{AttemptId, Claim, RunId, TaskId, WorkerId};
+use crate::{AttemptId, Claim, Metrics, Progress, RunId, TaskId, WorkerId};
 
 #[derive(Clone, Debug)]
 pub struct Attempt {
@@ -19,11 +19,49 @@ pub struct Attempt {
     pub(super) stopping: bool,
     /// Its worker has been told to fetch for a task after it.
     pub(super) has_prefetched: bool,
+    metrics: Metrics,
+    /// When it first reported progress, and how much. A task that goes on from a checkpoint starts above 0.
+    first_progress: Option<(Micros, f64)>,
+    expected_end: Option<Micros>,
 }
 
 impl Attempt {
     pub(super) fn new(run: RunId, task: TaskId, worker: WorkerId, started: Micros, basis: u64) -> Self {
-        Self { run, task, worker, started, basis, sent: true, stopping: false, has_prefetched: false }
+        Self {
+            run,
+            task,
+            worker,
+            started,
+            basis,
+            sent: true,
+            stopping: false,
+            has_prefetched: false,
+            metrics: Metrics::default(),
+            first_progress: None,
+            expected_end: None,
+        }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// By the progress that it has reported.
+    pub(super) fn expected_end(&self) -> Option<Micros> {
+        self.expected_end
+    }
+
+    /// Returns how long the whole task takes at this pace.
+    pub(super) fn note_progress(&mut self, progress: Progress, now: Micros) -> Option<Micros> {
+        const LONGEST: Micros = Micros::from_secs(365 * 24 * 3600);
+        self.metrics = progress.metrics;
+        let done = progress.done.filter(|done| (0.0..=1.0).contains(done))?;
+        let first = *self.first_progress.get_or_insert((now, done));
+        let (since, done_then) = if done > first.1 { first } else { (self.started, 0.0) };
+        let seconds = (now - since).seconds() / (done - done_then);
+        let total = (seconds < LONGEST.seconds()).then(|| Micros::from_seconds(seconds))?;
+        self.expected_end = Some(now + total.times(1.0 - done));
+        Some(total)
     }
 }
 

@@ -134,6 +134,7 @@ impl Core {
             self.lab.rank();
             if !self.passes.is_paused {
                 self.place_all();
+                self.tend_processes();
             }
             self.passes.follows_tick = false;
         }
@@ -172,6 +173,9 @@ impl Core {
         let run = &mut self.live[run];
         for task in run.admit(&self.lab) {
             self.outbox.push(Effect::LookUp(run.id(), task));
+        }
+        for (unit, items) in run.take_questions() {
+            self.outbox.push(Effect::Divide(run.id(), unit, items));
         }
     }
 
@@ -300,7 +304,10 @@ impl Core {
         let group = live.group_of(turn.entry());
         let choice = match group {
             Some(group) => choose_for_group(live, &placer, &mut candidates, ask, group, task),
-            None => placer.choose(&mut candidates, &ask).map(|choice| (choice, Vec::new())),
+            None => {
+                let idle = self.choose_idle_process(live, task, &placer, &mut candidates, &mut ask);
+                idle.map_or_else(|| placer.choose(&mut candidates, &ask), Ok).map(|choice| (choice, Vec::new()))
+            }
         };
         let id = QueueId { run: live.id(), position: turn.queue() };
         *self.live[run].queues_mut().get_mut(turn.queue()).candidates_mut() = candidates;

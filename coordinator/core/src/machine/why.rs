@@ -6,6 +6,7 @@ use fanwave_plan::{Micros, UnitId};
 use super::Core;
 use super::schedule::ask_of;
 use crate::place::Placer;
+use crate::run::Underway;
 use crate::{Bound, Obstacle, Run, TaskId, Worker, WorkerId};
 
 impl Core {
@@ -41,9 +42,14 @@ impl Core {
         Some((run, run.queues().get(holder.position).head()?.task.0.unit))
     }
 
-    /// The run's running tasks, each with how long it has run.
-    pub(super) fn ages(&self, run: &Run, now: Micros) -> Vec<(TaskId, Micros)> {
-        self.attempts_of(run.id()).map(|(_, attempt)| (attempt.task, now - attempt.started)).collect()
+    /// The run's running tasks.
+    pub(super) fn ages(&self, run: &Run, now: Micros) -> Vec<Underway> {
+        let underway = |attempt: &super::Attempt| Underway {
+            task: attempt.task,
+            ran: now - attempt.started,
+            left: attempt.expected_end().map(|end| end - now),
+        };
+        self.attempts_of(run.id()).map(|(_, attempt)| underway(attempt)).collect()
     }
 
     /// The least time that a live run still needs, by the current estimates.

@@ -8,8 +8,9 @@ use foldhash::HashMap;
 
 use crate::{AttemptId, WorkerId};
 
-/// How long a worker gets no order after one has failed.
+/// How long a worker gets no order after one has failed. It doubles with each failure in a row, this many times.
 const REST_AFTER_UPLOAD: Micros = Micros::from_secs(1);
+const DOUBLINGS: u32 = 6;
 /// The coordinator or another worker can take the copy instead.
 const REST_AFTER_COPY: Micros = Micros::from_secs(30);
 
@@ -126,7 +127,8 @@ impl Transfers {
             self.trouble = fault.map(|fault| fault.message.clone());
             let failed = self.failed_uploads.entry(worker).or_default();
             *failed = if fault.is_some() { *failed + 1 } else { 0 };
-            self.no_uploads_until.extend(fault.map(|_| (worker, now + REST_AFTER_UPLOAD)));
+            let rest = REST_AFTER_UPLOAD.times(f64::from(1 << failed.saturating_sub(1).min(DOUBLINGS)));
+            self.no_uploads_until.extend(fault.map(|_| (worker, now + rest)));
         } else {
             self.no_copies_until.extend(fault.map(|_| (worker, now + REST_AFTER_COPY)));
         }

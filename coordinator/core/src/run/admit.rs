@@ -19,9 +19,7 @@ impl Run {
     /// Admits every task that is ready, and returns those that wait for a lookup now.
     pub(crate) fn admit(&mut self, lab: &Lab) -> Vec<TaskId> {
         self.reconsider_picks(lab);
-        while let Some(unit) = self.items.unit_to_fill() {
-            self.open_next_batch(unit);
-        }
+        self.open_batches();
         let mut lookups = Vec::new();
         for task in self.holds.take_unchecked() {
             let Some(wait) = self.next_wait(task) else { continue };
@@ -36,6 +34,19 @@ impl Run {
             self.hold(task, wait);
         }
         lookups
+    }
+
+    fn open_batches(&mut self) {
+        for unit in self.items.to_fill() {
+            let wanted = self.ready_batches_wanted(unit);
+            while self.items.is_short(unit, wanted) {
+                self.open_next_batch(unit);
+            }
+            // A source that is held back is looked at again in each pass.
+            if wanted > 0 {
+                self.items.note_filled(unit);
+            }
+        }
     }
 
     /// Admits the tasks that need neither the lab nor a lookup for that. A large run does this before
@@ -91,6 +102,9 @@ impl Run {
 
     /// For a run from a snapshot, whose queues are empty. Only the starts that the journal has stand.
     pub(super) fn readmit_all(&mut self) {
+        if self.state() == super::RunState::InProgress {
+            self.items.iter().for_each(|(unit, _)| self.questions.raise(unit));
+        }
         let open: Vec<_> =
             self.tasks.iter().filter(|task| task.state.is_open()).map(|task| (task.id, task.state)).collect();
         for (task, state) in open {
@@ -140,7 +154,7 @@ impl Run {
         own.into_iter().chain(outer).find(|&gate| self.holds.is_shut(gate))
     }
 
-    pub(super) fn may_reuse(&self, task: TaskId) -> bool {
+    pub fn may_reuse(&self, task: TaskId) -> bool {
         (self.options.reuse_all || self.plan[task.unit].settings.cache)
             && !self.plan.ancestors(task.unit).chain([task.unit]).any(|unit| self.options.redo.contains(&unit))
     }
@@ -247,7 +261,7 @@ impl Run {
         let urgent = [unit].into_iter().chain(self.plan.ancestors(unit)).any(|unit| self.graph.is_urgent(unit));
         Queued {
             urgent,
-            rank: self.ranks.rank(unit),
+            rank: self.ranks.in_queue(&self.plan, unit),
             importance: self.plan[unit].importance,
             halvings: Reverse(self.halvings_of(task)),
             task: Reverse(task),
@@ -263,10 +277,21 @@ impl Run {
 
     /// About how often a batch has been halved.
     fn halvings_of(&self, task: TaskId) -> u8 {
-        let (Part::Batch { first, count }, Some(items)) = (task.part, self.items(task.unit)) else { return 0 };
-        let size = self.plan[task.unit].settings.batch;
-        let whole = size.min(items.total - (first - first % size));
-        (whole / count).ilog2() as u8
+        let Part::Batch { first, count } = task.part else { return 0 };
+        (self.items.whole_batch_size(task.unit, first) / count).ilog2() as u8
+    }
+
+    /// The first of the unit's whole batches that waits for room with the unit's own needs.
+    pub(crate) fn next_queued_batch(&self, unit: UnitId) -> Option<Queued> {
+        let demand = self.unit_demand(unit);
+        let queue = self.queues.get(self.queues.position_of(demand)?);
+        let first = self.queued(TaskId::new(unit, Part::List), demand);
+        queue
+            .tasks()
+            .range(..first)
+            .next_back()
+            .copied()
+            .filter(|entry| entry.task.0.unit == unit && entry.demand == demand)
     }
 
     pub(super) fn enqueue(&mut self, task: TaskId) {

@@ -27,7 +27,11 @@ impl Run {
     fn may_start_early(&self, id: UnitId) -> bool {
         let unit = &self.plan[id];
         let is_plain = unit.run.is_some() && !unit.split && unit.tree.is_none() && unit.graft.is_none();
-        is_plain && !unit.starts_once() && !self.needs_approval(id) && !self.may_reuse(TaskId::new(id, Part::Whole))
+        is_plain
+            && unit.settings.checkpoint.is_none()
+            && !unit.starts_once()
+            && !self.needs_approval(id)
+            && !self.may_reuse(TaskId::new(id, Part::Whole))
     }
 
     /// Lets the unit's readers start on a result that has not been recorded. Says whether any may.
@@ -121,6 +125,7 @@ impl Run {
     }
 
     pub(super) fn has_its_inputs(&self, unit: UnitId) -> bool {
-        self.incomplete_deps(unit).all(|dep| self.early.opened.contains(&unit) && self.early.offered.contains_key(&dep))
+        let is_offered = |dep| self.early.opened.contains(&unit) && self.early.offered.contains_key(&dep);
+        self.incomplete_deps(unit).all(|dep| is_offered(dep) || self.plan.streams_from(unit, dep))
     }
 }

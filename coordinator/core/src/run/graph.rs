@@ -15,8 +15,13 @@ impl Mark {
     /// Workers hand marks back to newer builds too, so the mix is spelled out. It takes in the task, so
     /// that two dependencies which swap their results give another sum.
     pub fn of(task: TaskId, fingerprint: u64) -> Self {
-        let place = u64::from(task.unit.0) << 32 | u64::from(task.part.items().start);
-        let mixed = (fingerprint ^ place.wrapping_mul(0x9e37_79b9_7f4a_7c15)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        Self(fingerprint).at(task.unit.0, task.part.items().start)
+    }
+
+    /// Another mark for each place.
+    pub fn at(self, major: u32, minor: u32) -> Self {
+        let place = u64::from(major) << 32 | u64::from(minor);
+        let mixed = (self.0 ^ place.wrapping_mul(0x9e37_79b9_7f4a_7c15)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         Self(mixed ^ mixed >> 29)
     }
 

@@ -11,8 +11,6 @@ use super::packed::PackedBatches;
 use super::tasks::{Task, TaskState};
 use crate::{Part, TaskId};
 
-/// How many of a unit's batches are ready at once. It is more than go to one process as a group.
-const READY_BATCHES: u32 = 512;
 /// Halving finds a few bad items. While nothing has succeeded the command itself is suspect.
 const HALVINGS_WITHOUT_SUCCESS: u64 = 16;
 const HALVINGS: u64 = 1000;
@@ -21,21 +19,49 @@ const HALVINGS_PER_ALLOWED_FAILURE: u64 = 17;
 /// How far a unit's items have come.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ItemProgress {
-    /// Zero until the list task completes.
+    /// Zero until the list task completes. For a streamed unit, those that have arrived.
     pub total: u32,
     pub running: u32,
     pub completed: u32,
     pub failed: u32,
+    /// Cancelled one by one.
+    pub dropped: u32,
     /// Attempts of its batches that have ended.
     pub attempts: u32,
     /// When the first batch started.
     pub started: Option<Micros>,
 }
 
+impl ItemProgress {
+    pub(super) fn ended(&self) -> u32 {
+        self.completed + self.failed + self.dropped
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.total - self.running - self.ended()
+    }
+}
+
+/// How much is known of a unit's items.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Listing {
+    #[default]
+    Awaited,
+    /// They are listed, and it is not known yet where their batches start.
+    Undivided,
+    Growing,
+    /// Their stream has ended without its source completing.
+    CutShort,
+    Whole,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct OfUnit {
     progress: ItemProgress,
     batch_size: u32,
+    listing: Listing,
+    /// Batches start at each of these, and every `batch_size` items after.
+    starts: Vec<u32>,
     listed_at: Micros,
     /// The first item whose batch has not been opened.
     next: u32,
@@ -48,15 +74,18 @@ struct OfUnit {
 }
 
 impl OfUnit {
-    fn batch_from(&self, first: u32) -> Part {
-        Part::Batch { first, count: self.batch_size.min(self.progress.total - first) }
+    /// As it is before any halving.
+    fn batch_of(&self, item: u32) -> Part {
+        let (earlier, later) = self.starts.split_at(self.starts.partition_point(|&start| start <= item));
+        let first = item - (item - earlier.last().unwrap_or(&0)) % self.batch_size;
+        Part::Batch { first, count: self.batch_size.min(later.first().unwrap_or(&self.progress.total) - first) }
     }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Items {
     units: BTreeMap<UnitId, OfUnit>,
-    /// The units that still have batches to open, and those of them that have room for one now.
+    /// The units that still have batches to open, and those of them that may have room for one now.
     unopened: BTreeSet<UnitId>,
     to_fill: BTreeSet<UnitId>,
     completed: PackedBatches,
@@ -76,36 +105,88 @@ impl Items {
         own.progress.total = total;
         own.list = list;
         own.listed_at = at;
-        if total > 0 {
+    }
+
+    pub fn listing(&self, unit: UnitId) -> Option<Listing> {
+        self.units.get(&unit).map(|own| own.listing)
+    }
+
+    pub fn set_listing(&mut self, unit: UnitId, listing: Listing) {
+        self.of(unit).listing = listing;
+    }
+
+    /// Lets the batches of a whole list be opened.
+    pub fn divide(&mut self, unit: UnitId, starts: Vec<u32>) {
+        let own = self.of(unit);
+        own.starts = starts;
+        own.listing = Listing::Whole;
+        self.offer(unit);
+    }
+
+    /// Adds items to a streamed unit. They start a new batch.
+    pub fn append(&mut self, unit: UnitId, count: u32, at: Micros) {
+        let own = self.of(unit);
+        let first = own.progress.total;
+        if !(first - own.starts.last().unwrap_or(&0)).is_multiple_of(own.batch_size) {
+            own.starts.push(first);
+        }
+        if own.next == first {
+            own.listed_at = at;
+        }
+        own.progress.total += count;
+        self.offer(unit);
+    }
+
+    fn offer(&mut self, unit: UnitId) {
+        let own = &self.units[&unit];
+        if own.next < own.progress.total {
             self.unopened.insert(unit);
             self.to_fill.insert(unit);
         }
     }
 
-    /// A unit that has too few batches ready, and more to open.
-    pub fn unit_to_fill(&mut self) -> Option<UnitId> {
-        while let Some(&unit) = self.to_fill.first() {
-            if self.unopened.contains(&unit) && self.units[&unit].ready_batches < READY_BATCHES {
-                return Some(unit);
-            }
-            self.to_fill.remove(&unit);
-        }
-        None
+    /// The units that may have too few batches ready.
+    pub fn to_fill(&self) -> Vec<UnitId> {
+        self.to_fill.iter().copied().collect()
+    }
+
+    pub fn note_filled(&mut self, unit: UnitId) {
+        self.to_fill.remove(&unit);
+    }
+
+    /// Whether it has fewer batches ready than are `wanted`, and more to open.
+    pub fn is_short(&self, unit: UnitId, wanted: u32) -> bool {
+        self.unopened.contains(&unit) && self.units[&unit].ready_batches < wanted
+    }
+
+    /// How many batches would have to be opened to reach this item.
+    pub fn batches_before(&self, unit: UnitId, item: u32) -> u32 {
+        self.units.get(&unit).map_or(0, |own| item.saturating_sub(own.next) / own.batch_size)
+    }
+
+    /// The size of an item's batch before any halving.
+    pub fn whole_batch_size(&self, unit: UnitId, item: u32) -> u32 {
+        self.units[&unit].batch_of(item).items().len() as u32
+    }
+
+    pub fn note_dropped(&mut self, unit: UnitId) {
+        self.of(unit).progress.dropped += 1;
     }
 
     /// Whether the task is one of the batches that have yet to be opened.
     pub fn is_unopened(&self, task: TaskId) -> bool {
-        self.unopened_batch_of(task.unit, task.part.items().start) == Some(task)
+        self.listing(task.unit) != Some(Listing::Undivided)
+            && self.unopened_batch_of(task.unit, task.part.items().start) == Some(task)
     }
 
     pub fn unopened_batch_of(&self, unit: UnitId, item: u32) -> Option<TaskId> {
         let own = self.units.get(&unit).filter(|own| (own.next..own.progress.total).contains(&item))?;
-        Some(TaskId::new(unit, own.batch_from(item - item % own.batch_size)))
+        Some(TaskId::new(unit, own.batch_of(item)))
     }
 
     pub fn open_next(&mut self, unit: UnitId) -> TaskId {
         let own = self.of(unit);
-        let part = own.batch_from(own.next);
+        let part = own.batch_of(own.next);
         own.next = part.items().end;
         if own.next == own.progress.total {
             self.unopened.remove(&unit);
@@ -139,7 +220,10 @@ impl Items {
             };
             *count = count.wrapping_add_signed(change);
         }
-        if own.ready_batches < READY_BATCHES && own.next < own.progress.total {
+        if matches!(before, TaskState::Ready(_))
+            && !matches!(after, TaskState::Ready(_))
+            && own.next < own.progress.total
+        {
             self.to_fill.insert(batch.unit);
         }
     }

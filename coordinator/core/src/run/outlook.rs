@@ -11,6 +11,15 @@ use crate::{Estimate, Part, TaskId, WorkerSpec};
 /// How many of the tasks that wait for invalidators are searched for the longest chain.
 const GATED_SEARCHED: usize = 10_000;
 
+/// A running task.
+#[derive(Clone, Copy)]
+pub(crate) struct Underway {
+    pub task: TaskId,
+    pub ran: Micros,
+    /// By the progress that it has reported.
+    pub left: Option<Micros>,
+}
+
 impl Run {
     pub(crate) fn estimate(&self, task: TaskId) -> Estimate {
         match task.part.runs_command() {
@@ -37,29 +46,47 @@ impl Run {
             self.rank(unit, lab);
         }
         self.estimates.mark_ranked();
-        self.queues.reorder(|task| self.ranks.rank(task.unit));
+        self.queues.reorder(|task| self.ranks.in_queue(&self.plan, task.unit));
     }
 
     pub(super) fn rank(&mut self, unit: UnitId, lab: LabSize) {
         if !self.unit_state(unit).is_final() && !self.has_sub_plan(unit) {
             let work = self.work_of_one(unit).times(self.tasks_left(unit).into());
-            self.ranks.set(unit, self.span(unit, lab) + self.tail_after(unit), work);
+            self.ranks.set(unit, self.chain_from(unit, lab), work);
         }
     }
 
     /// Orders the units by these ranks in place of their chains.
     pub(crate) fn set_order(&mut self, ranks: Vec<Micros>) {
         self.ranks.set_searched(ranks);
-        self.queues.reorder(|task| self.ranks.rank(task.unit));
+        self.queues.reorder(|task| self.ranks.in_queue(&self.plan, task.unit));
     }
 
     pub(crate) fn tail(&self, unit: UnitId) -> Micros {
         self.ranks.tail(unit)
     }
 
+    /// The longest chain among the units that wait for all of this one.
     pub(crate) fn tail_after(&self, unit: UnitId) -> Micros {
-        let own = self.plan.readers(unit).iter().map(|&reader| self.tail(reader)).max();
+        let readers = self.plan.readers(unit).iter().filter(|&&reader| !self.plan.streams_from(reader, unit));
+        let own = readers.map(|&reader| self.tail(reader)).max();
         own.or_else(|| Some(self.tail_after(self.plan[unit].parent()?))).unwrap_or_default()
+    }
+
+    /// A streamed reader starts after the unit's first task, and ends one task after its last.
+    fn chain_from(&self, unit: UnitId, lab: LabSize) -> Micros {
+        let each = |unit| self.estimates.per_task(unit).time;
+        let span = self.span(unit, lab);
+        let through = |reader| (each(unit) + self.tail(reader)).max(span + each(reader) + self.tail_after(reader));
+        self.plan.streamed_readers(unit).map(through).fold(span + self.tail_after(unit), Micros::max)
+    }
+
+    fn time_left_of(&self, running: &Underway) -> Micros {
+        running.left.unwrap_or(self.estimates.per_task(running.task.unit).time - running.ran)
+    }
+
+    pub(crate) fn project(&mut self, task: TaskId, total: Micros) {
+        self.estimates.project(task.unit, total);
     }
 
     /// How long a unit takes if it has the lab to itself.
@@ -79,7 +106,7 @@ impl Run {
     }
 
     fn tasks_left(&self, unit: UnitId) -> u32 {
-        let ended = self.items(unit).map_or(0, |items| items.completed + items.failed);
+        let ended = self.items(unit).map_or(0, |items| items.ended());
         self.estimates.tasks(unit).saturating_sub(ended / self.plan[unit].settings.batch)
     }
 
@@ -122,46 +149,43 @@ impl Run {
         path.iter().filter_map(ran).fold(Micros::ZERO, |sum, time| sum + time)
     }
 
-    /// The ready or running unit with the longest chain left, and that chain's length. `running` has each
-    /// running task, with how long it has run.
-    pub(crate) fn front(&self, running: &[(TaskId, Micros)], lab: LabSize) -> Option<(Micros, UnitId)> {
+    /// The ready or running unit with the longest chain left, and that chain's length.
+    pub(crate) fn front(&self, running: &[Underway], lab: LabSize) -> Option<(Micros, UnitId)> {
         if self.state() != RunState::InProgress {
             return None;
         }
-        let mut least_spent: HashMap<UnitId, Micros> = HashMap::default();
-        for &(task, ran) in running {
-            let spent = ran.min(self.estimates.per_task(task.unit).time);
-            least_spent.entry(task.unit).and_modify(|least| *least = spent.min(*least)).or_insert(spent);
+        let mut most_left: HashMap<UnitId, Micros> = HashMap::default();
+        for underway in running {
+            let most = most_left.entry(underway.task.unit).or_default();
+            *most = self.time_left_of(underway).max(*most);
         }
         // A unit's rank is from when chains were last ranked, and items have ended since.
         let tail = |unit: UnitId| match self.items(unit) {
-            Some(_) => self.span(unit, lab) + self.tail_after(unit),
+            Some(_) => self.chain_from(unit, lab),
             None => self.tail(unit),
         };
         let queued = self.queues.waiting().map(|(.., head)| head.task.0);
         let waiting = queued.chain(self.holds.gated().take(GATED_SEARCHED)).map(|task| task.unit);
-        let running = least_spent.iter().map(|(&unit, &spent)| (tail(unit) - spent, unit));
-        running.chain(waiting.filter(|unit| !least_spent.contains_key(unit)).map(|unit| (tail(unit), unit))).max()
+        let running =
+            most_left.iter().map(|(&unit, &left)| (tail(unit) + left - self.estimates.per_task(unit).time, unit));
+        running.chain(waiting.filter(|unit| !most_left.contains_key(unit)).map(|unit| (tail(unit), unit))).max()
     }
 
-    pub(crate) fn time_left(&self, running: &[(TaskId, Micros)], lab: LabSize) -> Option<Bound> {
+    pub(crate) fn time_left(&self, running: &[Underway], lab: LabSize) -> Option<Bound> {
         let (chain, _) = self.front(running, lab)?;
         let mut work = self.ranks.work_left();
-        for &(task, ran) in running {
-            let expected = self.estimates.per_task(task.unit).time.seconds().max(1e-6);
-            work = work.minus(self.work_of(task).times((ran.seconds() / expected).min(1.0)));
+        for underway in running {
+            let expected = self.estimates.per_task(underway.task.unit).time.seconds().max(1e-6);
+            work =
+                work.minus(self.work_of(underway.task).times(1.0 - self.time_left_of(underway).seconds() / expected));
         }
-        let has_grounds = self.counts()[UnitState::Completed] > 0
-            || running.iter().any(|(task, _)| self.estimates.per_task(task.unit).known);
+        let is_known =
+            |underway: &Underway| underway.left.is_some() || self.estimates.per_task(underway.task.unit).known;
+        let has_grounds = self.counts()[UnitState::Completed] > 0 || running.iter().any(is_known);
         has_grounds.then(|| work.bound(chain, lab))
     }
 
-    pub(crate) fn critical_path(
-        &self,
-        running: &[(TaskId, Micros)],
-        lab: LabSize,
-        now: Micros,
-    ) -> (Vec<UnitId>, Micros) {
+    pub(crate) fn critical_path(&self, running: &[Underway], lab: LabSize, now: Micros) -> (Vec<UnitId>, Micros) {
         let Some((left, front)) = self.front(running, lab) else {
             let path = self.actual_path();
             let length = self.time_on(&path);

@@ -1,6 +1,6 @@
 //! How much of a run is expected to be left: each unit's longest chain, and the work of all together.
 
-use fanwave_plan::{GpuNeed, Micros, Needs, UnitId};
+use fanwave_plan::{GpuNeed, Micros, Needs, Plan, UnitId};
 use serde::{Deserialize, Serialize};
 
 use crate::lab::LabSize;
@@ -104,9 +104,14 @@ impl Ranks {
         self.tails[unit.index()]
     }
 
-    /// What orders the unit's tasks in their queues.
-    pub fn rank(&self, unit: UnitId) -> Micros {
-        self.searched.get(unit.index()).copied().unwrap_or(self.tail(unit))
+    /// What orders the unit's tasks in their queues. A streamed unit goes just ahead of its source.
+    pub fn in_queue(&self, plan: &Plan, mut unit: UnitId) -> Micros {
+        let mut lead = 0;
+        while let Some(stream) = plan.stream_of(unit) {
+            unit = stream.source;
+            lead += 1;
+        }
+        self.searched.get(unit.index()).copied().unwrap_or(self.tail(unit)) + Micros(lead)
     }
 
     pub fn work_left(&self) -> Work {

@@ -10,7 +10,9 @@ use super::setbacks::Repeats;
 use super::{Counts, EarlierAttempt, ItemProgress, Run, RunState, Task, TaskState, UnitState, Wait};
 use crate::lab::Demand;
 use crate::resolve::DemandId;
-use crate::{Estimates, Failure, FailureKind, Mismatch, ModelUse, Offer, Part, RunId, RunOptions, TaskId, WorkerSpec};
+use crate::{
+    Checkpoint, Estimates, Failure, FailureKind, Mismatch, ModelUse, Offer, Part, RunId, RunOptions, TaskId, WorkerSpec,
+};
 
 /// How many of the units that one waits for are named.
 const NAMED: usize = 5;
@@ -20,6 +22,8 @@ const NAMED: usize = 5;
 pub enum Waiting {
     Dependencies(Vec<UnitId>),
     Invalidators(Vec<UnitId>),
+    /// This unit, which streams from it, is far behind.
+    Reader(UnitId),
     Approval,
     /// The coordinator has restarted, and not every worker has reported.
     Recovery,
@@ -108,11 +112,11 @@ impl Run {
 
     /// Whether any task is ready or running. Once none is after admission, the run is over.
     pub(crate) fn has_open_tasks(&self) -> bool {
-        self.tasks.open() > 0
+        self.tasks.open() > 0 || self.questions.are_open()
     }
 
     pub(crate) fn awaits_lookups(&self) -> bool {
-        self.tasks.lookups() > 0
+        self.tasks.lookups() > 0 || self.questions.are_open()
     }
 
     pub(crate) fn shuns_any_worker(&self) -> bool {
@@ -287,7 +291,34 @@ impl Run {
 
     /// Whether a task's result can still matter.
     pub(crate) fn wants(&self, task: TaskId) -> bool {
-        !self.is_stopping() && !self.unit_state(task.unit).is_final() && !self.graph.is_abandoned(task.unit)
+        self.wants_unit(task.unit)
+    }
+
+    pub(crate) fn wants_unit(&self, unit: UnitId) -> bool {
+        !self.is_stopping() && !self.unit_state(unit).is_final() && !self.graph.is_abandoned(unit)
+    }
+
+    pub fn checkpoint_of(&self, task: TaskId) -> Option<Checkpoint> {
+        self.checkpoints.get(&task).copied()
+    }
+
+    pub fn checkpoints(&self) -> impl Iterator<Item = (TaskId, Checkpoint)> {
+        self.checkpoints.iter().map(|(task, checkpoint)| (*task, *checkpoint))
+    }
+
+    /// How many batches would have to be opened to reach this item.
+    pub(crate) fn batches_before(&self, unit: UnitId, item: u32) -> u32 {
+        self.items.batches_before(unit, item)
+    }
+
+    /// `render[3]`, and its item too if that is known and says more.
+    pub fn name_of(&self, task: TaskId) -> String {
+        let unit = &self.plan[task.unit].id;
+        let Part::Batch { first, .. } = task.part else { return unit.to_string() };
+        match self.failure_of(task).and_then(|failure| failure.item.as_ref()) {
+            Some(item) if *item != first.to_string() => format!("{unit}[{first}] ({item})"),
+            _ => format!("{unit}[{first}]"),
+        }
     }
 
     pub(crate) fn starts_once(&self, task: TaskId) -> bool {
@@ -307,7 +338,7 @@ impl Run {
             Part::Finish => self.sub_plans.results(task.unit),
             Part::Whole | Part::List | Part::Batch { .. } | Part::Join => self.items.inputs(task),
         };
-        self.inputs_of(task.unit).and(within_unit).number()
+        self.inputs_of(task.unit).and(within_unit).and(self.inflows.mark(task.unit, task.part.items())).number()
     }
 
     /// What a queued task asks for. Any other is taken to ask for what its unit does.
@@ -361,6 +392,10 @@ impl Run {
             TaskState::Blocked if self.unit_state(unit) == UnitState::Blocked => {
                 Waiting::Dependencies(self.incomplete_deps(unit).take(NAMED).collect())
             }
+            TaskState::Blocked | TaskState::Ready(Wait::Admission) if let Some(reader) = self.lagging_reader(unit) => {
+                Waiting::Reader(reader)
+            }
+            TaskState::Blocked if self.is_growing(unit) => Waiting::Dependencies(self.incomplete_deps(unit).collect()),
             TaskState::Blocked if task.id.part == Part::Finish => {
                 Waiting::Dependencies(self.children(unit).filter(is_incomplete).take(NAMED).collect())
             }

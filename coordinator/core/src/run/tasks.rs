@@ -2,7 +2,7 @@
 //! that have completed. One setter keeps the counts in step with their states.
 
 use std::collections::BTreeMap;
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use fanwave_plan::{Micros, UnitId};
 use serde::{Deserialize, Serialize};
@@ -159,6 +159,11 @@ impl Tasks {
         let (_, task) =
             self.added.range(..=TaskId::new(unit, Part::Batch { first: item, count: u32::MAX })).next_back()?;
         Some(task).filter(|task| task.id.unit == unit && task.id.part.items().contains(&item))
+    }
+
+    pub fn has_open_batch_in(&self, unit: UnitId, items: Range<u32>) -> bool {
+        let from = |first| TaskId::new(unit, Part::Batch { first, count: 0 });
+        self.added.range(from(items.start)..from(items.end)).any(|(_, task)| task.state.is_open())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Task> {

@@ -144,6 +144,8 @@ impl Story {
                 | Effect::Forget(_)
                 | Effect::Release(..)
                 | Effect::Disconnect(_)
+                | Effect::WarmUp(_)
+                | Effect::Divide(..)
                 | Effect::LookUp(..) => {}
             }
         }

@@ -165,15 +165,22 @@ impl Linker<'_, '_> {
         let implied = || deps.iter().flat_map(|dep| self.units[dep.index()].output_names()).cloned().collect();
         let mut inputs: Vec<Name> = given.map_or_else(implied, Into::into);
         let glob = match items {
-            Some(Items::Glob { glob, from: None }) => ItemGlob::new(glob).ok(),
+            Some(Items::Glob { glob, from: None, .. }) => ItemGlob::new(glob).ok(),
             _ => None,
         };
         let has_items = |input: &Name| {
             let may_match = glob.as_ref().is_some_and(|glob| glob.selects(input) || glob.may_be_inside(input));
             may_match || *input == source || names::inside(&source, input).is_some()
         };
+        let is_made =
+            self.index.exactly(self.units, &source).or_else(|| self.index.around(self.units, &source)).is_some();
         if !inputs.iter().any(has_items) {
             inputs.push(source);
+        }
+        // The submitter reads a table of the user's, and sends the files that it names.
+        let names_files = items.is_some_and(|items| !items.file_fields().is_empty());
+        if names_files && !is_made && !inputs.iter().any(|input| input == names::WHOLE_FOLDER) {
+            inputs.push(names::WHOLE_FOLDER.into());
         }
         Some(inputs)
     }

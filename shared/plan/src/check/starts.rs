@@ -6,6 +6,8 @@ use crate::{CommandLine, Item, Items, Name, Plan, Template, Unit, UnitId, limits
 const COMMANDS: [&str; 4] = ["setup", "run", "check", "cleanup"];
 const NO_ITEMS: &str =
     "it has a placeholder, and the unit has no items to fill it with; for the text itself, write {{item}}";
+const WARM: &str =
+    "a warm unit starts once for many items, so it has no placeholders; it reads its items from its standard input";
 const WARNINGS: usize = 100;
 
 /// Finds the faults, and returns the warnings.
@@ -38,10 +40,16 @@ impl<'a> Rules<'a, '_> {
         }
     }
 
-    /// The items that are known before the run.
-    fn listed_items(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
-        let listed = if let Some(Items::List(items)) = &self.unit.settings.items { &items[..] } else { &[] };
-        listed.iter().enumerate().map(|(index, text)| Item { text, index })
+    /// Tries the items that the map lists, or else one that stands for the others.
+    fn try_items(&self, mut test: impl FnMut(Item<'_>) -> Result<(), String>) -> Result<(), String> {
+        let items = self.unit.settings.items.as_ref();
+        let Some(known) = items.and_then(Items::known) else {
+            let fields = self.unit.named_fields().into_iter().map(|field| (field, 0.into()));
+            let row = serde_json::Value::Object(fields.collect()).to_string();
+            return test(Item { text: if items.is_some_and(Items::has_rows) { &row } else { "0" }, index: 0 });
+        };
+        let most = if items.is_some_and(Items::is_listed) { usize::MAX } else { 1 };
+        known.take(most).enumerate().try_for_each(|(index, text)| test(Item { text: &text, index }))
     }
 
     fn commands(&mut self) {
@@ -49,32 +57,32 @@ impl<'a> Rules<'a, '_> {
             let Some(argv) = command.map(|command| command.argv()) else { continue };
             let is_plain = |word: &&str| !word.contains('{') && word.len() <= limits::WORD_BYTES;
             if argv.len() > limits::WORDS || !argv.iter().all(is_plain) {
-                self.report(&[field], self.command(&argv));
+                self.report(&[field], self.command(field, &argv));
             }
         }
     }
 
-    fn command(&self, argv: &[&str]) -> Result<(), String> {
+    fn command(&self, field: &str, argv: &[&str]) -> Result<(), String> {
         if argv.len() > limits::WORDS {
             return Err(format!("it has more words than the limit of {}", limits::WORDS));
         }
         let line = CommandLine::parse(argv);
         self.has_items_for(line.names_item(), line.fault())?;
+        if line.names_item() && self.unit.settings.warm && field != "check" {
+            return Err(WARM.into());
+        }
         if line.takes_one_item() && self.unit.settings.batch > 1 {
             return Err("with `batch`, a placeholder cannot stand in shell text; pass the items as arguments, as in \
                         [\"sh\", \"-c\", \"wc \\\"$@\\\"\", \"-\", \"{item}\"], or read $FANWAVE_ITEMS_FILE"
                 .into());
         }
-        let any = Item { text: "0", index: 0 };
-        for item in [any].into_iter().chain(self.listed_items().filter(|_| line.names_item())) {
+        let starts = |item: Item<'_>| {
             let invocation = line.invocation(&[item])?;
             let mut words =
                 invocation.argv.iter().enumerate().filter(|(position, _)| Some(*position) != invocation.script);
-            if words.any(|(_, word)| word.len() > limits::WORD_BYTES) {
-                return Err(too_long("an argument"));
-            }
-        }
-        Ok(())
+            if words.any(|(_, word)| word.len() > limits::WORD_BYTES) { Err(too_long("an argument")) } else { Ok(()) }
+        };
+        if line.names_item() { self.try_items(starts) } else { starts(Item { text: "0", index: 0 }) }
     }
 
     fn has_items_for(&self, names_item: bool, fault: Option<&str>) -> Result<(), String> {
@@ -88,7 +96,7 @@ impl<'a> Rules<'a, '_> {
 
     fn text(&self, template: &Template<'_>) -> Result<(), String> {
         self.has_items_for(template.names_item(), template.fault().as_deref())?;
-        self.listed_items().filter(|_| template.names_item()).try_for_each(|item| template.fill(&[item]).map(drop))
+        if template.names_item() { self.try_items(|item| template.fill(&[item]).map(drop)) } else { Ok(()) }
     }
 
     fn prompt(&mut self) {
@@ -102,6 +110,8 @@ impl<'a> Rules<'a, '_> {
             let template = Template::parse(value);
             let checked = if name.len() + 1 + value.len() > limits::WORD_BYTES {
                 Err(too_long("a variable"))
+            } else if template.names_item() && self.unit.settings.warm {
+                Err(WARM.into())
             } else if template.names_item() && self.unit.settings.batch > 1 {
                 Err("with `batch`, a placeholder cannot stand in a variable".into())
             } else {
@@ -155,8 +165,10 @@ fn warnings_of(unit: &Unit) -> impl Iterator<Item = String> {
 
 /// Another tool's placeholder, such as `{}` or `{file}`, in a command that never names its item.
 fn stray_braces(unit: &Unit) -> Option<String> {
-    let words = unit.run.as_ref().filter(|_| unit.settings.items.is_some())?.argv();
-    if words.iter().any(|word| word.contains("FANWAVE_ITEM") || Template::parse(word).names_item()) {
+    let words = unit.run.as_ref().filter(|_| unit.settings.items.is_some() && !unit.settings.warm)?.argv();
+    if words.iter().any(|word| {
+        word.contains("FANWAVE_ITEM") || word.contains("FANWAVE_FIELD") || Template::parse(word).names_item()
+    }) {
         return None;
     }
     let stray = words.iter().find_map(|word| {

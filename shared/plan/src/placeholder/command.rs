@@ -13,7 +13,7 @@ enum Word<'t> {
 pub struct CommandLine<'t> {
     words: Vec<Word<'t>>,
     /// The placeholders in shell text, which have become references to variables.
-    referred_to: Vec<(Placeholder, Role)>,
+    referred_to: Vec<(Placeholder<'t>, Role)>,
     unknown: Option<String>,
     misplaced: Option<String>,
     /// The position of the word that is a shell's script.
@@ -51,11 +51,11 @@ impl<'t> CommandLine<'t> {
     /// How far before a word its program is looked for, which keeps a very long command cheap to read.
     const WORDS_LOOKED_AT: usize = 64;
 
-    fn script_of(&mut self, template: &Template<'_>) -> String {
+    fn script_of(&mut self, template: &Template<'t>) -> String {
         if !template.names_item() {
             return template.fill(&[]).expect("it has no placeholder");
         }
-        if let [Piece::Text(""), Piece::Placeholder(Placeholder::Item), Piece::Text("")] = template.0[..] {
+        if let [Piece::Text(""), Piece::Placeholder(Placeholder::ITEM), Piece::Text("")] = template.0[..] {
             self.misplaced =
                 Some("an item never becomes shell text; to run each item as a command, write `eval {item}`".into());
         }

@@ -8,8 +8,8 @@ use std::borrow::Cow;
 
 pub use command::{CommandLine, Invocation};
 
-/// Wider than any number that a file name holds.
-const MOST_DIGITS: usize = 99;
+use crate::items::Row;
+use crate::limits;
 
 /// One of a unit's items, and its place among them.
 #[derive(Clone, Copy)]
@@ -19,8 +19,15 @@ pub struct Item<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Placeholder {
-    Item,
+struct Placeholder<'t> {
+    /// Absent for the whole item.
+    field: Option<&'t str>,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Whole,
     /// A number, with zeros before it up to this width.
     Padded(usize),
     Name,
@@ -29,56 +36,70 @@ enum Placeholder {
     Index,
 }
 
-impl Placeholder {
+impl<'t> Placeholder<'t> {
+    const ITEM: Self = Self { field: None, form: Form::Whole };
+
     /// Reads what stands between the braces.
-    fn parse(word: &str) -> Option<Self> {
-        Some(match word.strip_prefix("item")? {
-            "" => Self::Item,
-            ":name" => Self::Name,
-            ":stem" => Self::Stem,
-            ":dir" => Self::Dir,
-            ":index" => Self::Index,
-            other => Self::Padded(other.strip_prefix(":0")?.parse().ok().filter(|&width| width <= MOST_DIGITS)?),
-        })
+    fn parse(word: &'t str) -> Option<Self> {
+        let rest = word.strip_prefix("item")?;
+        let (field, form) = rest.split_at(rest.find(':').unwrap_or(rest.len()));
+        let field =
+            if field.is_empty() { None } else { Some(field.strip_prefix('.').filter(|name| !name.is_empty())?) };
+        let form = match form {
+            "" => Form::Whole,
+            ":name" => Form::Name,
+            ":stem" => Form::Stem,
+            ":dir" => Form::Dir,
+            ":index" if field.is_none() => Form::Index,
+            other => Form::Padded(other.strip_prefix(":0")?.parse().ok().filter(|&width| width <= limits::DIGITS)?),
+        };
+        Some(Self { field, form })
     }
 
     fn value(self, item: Item<'_>) -> Result<Cow<'_, str>, String> {
-        let path = item.text.trim_end_matches('/');
+        let text = match self.field {
+            Some(field) => Row::parse(item.text).ok_or("its items are not rows, so they have no fields")?.get(field)?,
+            None => item.text.into(),
+        };
+        let path = text.trim_end_matches('/');
         let (dir, name) = path.rsplit_once('/').unwrap_or((".", path));
-        Ok(match self {
-            Self::Item => item.text.into(),
-            Self::Name => name.into(),
-            Self::Stem => {
-                name.rsplit_once('.').map(|(stem, _)| stem).filter(|stem| !stem.is_empty()).unwrap_or(name).into()
+        let part = match self.form {
+            Form::Whole => return Ok(text),
+            Form::Name => name,
+            Form::Stem => name.rsplit_once('.').map(|(stem, _)| stem).filter(|stem| !stem.is_empty()).unwrap_or(name),
+            Form::Dir if dir.is_empty() => "/",
+            Form::Dir => dir,
+            Form::Index => &item.index.to_string(),
+            Form::Padded(width) => {
+                let field = self.field.map(|field| format!(".{field}")).unwrap_or_default();
+                let not_a_number =
+                    |_| format!("{{item{field}:0{width}}} needs a whole number, and the item is {text:?}");
+                &format!("{:0width$}", text.parse::<i128>().map_err(not_a_number)?)
             }
-            Self::Dir => if dir.is_empty() { "/" } else { dir }.into(),
-            Self::Index => item.index.to_string().into(),
-            Self::Padded(width) => match item.text.parse::<i128>() {
-                Ok(number) => format!("{number:0width$}").into(),
-                Err(_) => {
-                    return Err(format!("{{item:0{width}}} needs a whole number, and the item is {:?}", item.text));
-                }
-            },
-        })
+        };
+        Ok(part.to_owned().into())
     }
 
     /// The variable that stands for it in shell text.
     fn variable(self) -> String {
-        match self {
-            Self::Item => "FANWAVE_ITEM".into(),
-            Self::Padded(width) => format!("FANWAVE_ITEM_0{width}"),
-            Self::Name => "FANWAVE_ITEM_NAME".into(),
-            Self::Stem => "FANWAVE_ITEM_STEM".into(),
-            Self::Dir => "FANWAVE_ITEM_DIR".into(),
-            Self::Index => "FANWAVE_ITEM_INDEX".into(),
-        }
+        let form = match self.form {
+            Form::Whole => "",
+            Form::Padded(width) => &format!("_0{width}"),
+            Form::Name => "_NAME",
+            Form::Stem => "_STEM",
+            Form::Dir => "_DIR",
+            Form::Index => "_INDEX",
+        };
+        // A shell's variables have only ASCII letters in their names, and a field may have any.
+        let field = self.field.map(|field| format!("_{:.12}", blake3::hash(field.as_bytes()).to_hex().as_str()));
+        format!("FANWAVE_ITEM{}{form}", field.unwrap_or_default())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Piece<'t> {
     Text(&'t str),
-    Placeholder(Placeholder),
+    Placeholder(Placeholder<'t>),
     /// It looks as if it were meant for a placeholder. This is all of it, with its braces.
     Unknown(&'t str),
 }
@@ -91,7 +112,7 @@ pub struct Template<'t>(Vec<Piece<'t>>);
 /// belong to awk, jq or JSON.
 fn braced_word(text: &str) -> Option<&str> {
     let rest = text.strip_prefix('{')?;
-    let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.' | ':' | '-'))?;
+    let end = rest.find(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '.' | ':' | '-'))?;
     let head = rest[..end].split(['.', ':']).next().unwrap_or_default().to_ascii_lowercase();
     let is_meant = ["item", "items", "itme", "iten", "tiem", "ietm", "itm"].contains(&head.as_str());
     (is_meant && rest[end..].starts_with('}')).then_some(&rest[..end])
@@ -124,15 +145,32 @@ impl<'t> Template<'t> {
 
     /// The template that is filled to give `text` itself.
     pub(crate) fn escape(text: &str) -> String {
+        Self::escape_where(text, |_, _| true)
+    }
+
+    /// The same, for the placeholders of fields alone. In a unit without items those belong to its program.
+    pub(crate) fn escape_fields(text: &str) -> String {
+        Self::escape_where(text, |open, word| {
+            let is_escaped = text[..open].ends_with('{') && text[open + word.len() + 2..].starts_with('}');
+            word.starts_with("item.") && !is_escaped
+        })
+    }
+
+    fn escape_where(text: &str, is_meant: impl Fn(usize, &str) -> bool) -> String {
         let (mut escaped, mut done) = (String::new(), 0);
-        for (open, word) in braced_words(text) {
+        for (open, word) in braced_words(text).filter(|&(open, word)| is_meant(open, word)) {
             escaped.extend([&text[done..open], "{{", word, "}}"]);
             done = open + word.len() + 2;
         }
         escaped + &text[done..]
     }
 
-    fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+    /// The fields of a row that it names.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &'t str> {
+        self.placeholders().filter_map(|placeholder| placeholder.field)
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = Placeholder<'t>> {
         self.0.iter().filter_map(|piece| if let Piece::Placeholder(found) = piece { Some(*found) } else { None })
     }
 
@@ -145,7 +183,7 @@ impl<'t> Template<'t> {
         let unknown =
             self.0.iter().find_map(|piece| if let Piece::Unknown(text) = piece { Some(text) } else { None })?;
         Some(format!(
-            "{unknown} is no placeholder; those are {{item}}, {{item:name}}, {{item:stem}}, {{item:dir}}, {{item:index}} \
+            "{unknown} is no placeholder; those are {{item}}, {{item.FIELD}}, {{item:name}}, {{item:stem}}, {{item:dir}}, {{item:index}} \
              and {{item:04}}. For the text itself, write {{{unknown}}}"
         ))
     }

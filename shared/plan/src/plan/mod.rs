@@ -9,11 +9,14 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 mod readers;
+mod stream;
 
 pub(crate) use readers::Readers;
+pub use stream::Stream;
 
 use crate::{
-    Command, Effort, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, UnitType, Worktree, names,
+    Command, Effort, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Template, UnitType, Worktree,
+    names,
 };
 
 /// A unit's position in its plan.
@@ -101,6 +104,9 @@ pub struct Unit {
     /// Present in a unit of a sub-plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub graft: Option<Box<Graft>>,
+    /// See [`Plan::stream_of`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stream: Option<Box<Stream>>,
 }
 
 /// What a unit does in its worktree.
@@ -166,6 +172,10 @@ pub struct Settings {
     pub retries: u32,
     pub timeout: Option<Micros>,
     pub cache: bool,
+    pub warm: bool,
+    pub checkpoint: Option<Name>,
+    /// Its tasks are not given their items' indices, so a result is reused wherever its items stand.
+    pub reuses_by_value: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,8 +226,30 @@ impl Unit {
     /// The glob of its items, if it reads the source `name` only to find those.
     pub fn glob_in(&self, name: &str) -> Option<&str> {
         let Some(Items::Glob { glob, .. }) = &self.settings.items else { return None };
-        let mut declared = self.inputs.iter().flatten().take(self.declared_inputs as usize);
-        declared.all(|input| input.name != name).then_some(glob)
+        (!self.declares(name)).then_some(glob)
+    }
+
+    /// Whether it reads the source `name` only for the files that its rows name.
+    pub fn takes_named_files_from(&self, name: &str) -> bool {
+        let names_files = self.settings.items.as_ref().is_some_and(|items| !items.file_fields().is_empty());
+        names_files && name == names::WHOLE_FOLDER && !self.declares(name)
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        self.inputs.iter().flatten().take(self.declared_inputs as usize).any(|input| input.name == name)
+    }
+
+    /// The texts in which placeholders are filled.
+    fn templates(&self) -> impl Iterator<Item = &str> {
+        let words = self.commands().into_iter().flatten().flat_map(Command::argv);
+        words.chain(self.settings.env.values().chain(&self.settings.prompt).map(String::as_str))
+    }
+
+    /// The fields of its rows that its placeholders name.
+    pub fn named_fields(&self) -> Vec<String> {
+        let mut fields = std::collections::BTreeSet::new();
+        self.templates().for_each(|text| fields.extend(Template::parse(text).fields()));
+        fields.into_iter().map(String::from).collect()
     }
 
     fn is_review(&self) -> bool {
@@ -319,6 +351,7 @@ impl Plan {
         let first = self.units.len() as u32;
         for unit in &mut other.units {
             unit.deps.iter_mut().for_each(|dep| dep.0 += first);
+            unit.stream.iter_mut().for_each(|stream| stream.source.0 += first);
             for input in unit.inputs.iter_mut().flatten() {
                 if let Origin::Output { unit, .. } = &mut input.origin {
                     unit.0 += first;

@@ -1,5 +1,6 @@
 //! A unit as a map spells it. The reader, the JSON Schema and patches all use these types.
 
+mod placeholders;
 pub(crate) mod read;
 
 use std::collections::BTreeMap;
@@ -87,6 +88,10 @@ pub struct UnitSpec {
     pub allow_failures: Option<Tally>,
     /// Stop the unit once this many items have failed.
     pub max_failures: Option<Count>,
+    /// Start `run` once, and give it one task after another on its standard input.
+    pub warm: Option<bool>,
+    /// A folder that is saved, and that a task's next attempt starts with.
+    pub checkpoint: Option<String>,
     pub env: Option<BTreeMap<String, String>>,
     /// Further attempts after a failure. Default: none.
     pub retries: Option<Tally>,

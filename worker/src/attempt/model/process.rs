@@ -221,6 +221,7 @@ fn launch(
         isolated: true,
         folder: folder.into(),
         stdin: Some(stdin),
+        answers: None,
         has_result: true,
         outputs: Outputs {
             paths: jobs.iter().flat_map(|staged| staged.environment().output_paths()).collect(),

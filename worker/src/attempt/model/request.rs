@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use fanwave_plan::{ItemGlob, size, text};
+use fanwave_plan::{size, text};
 
 use super::brief::Briefing;
 use crate::attempt::collect::files_in;
 use crate::attempt::environment::Environment;
 use crate::attempt::stage::StagedJob;
 use crate::runners::endpoint::Attachment;
-use crate::task::{FailureKind, Incomplete, ItemSource, Role, failed, failed_by};
+use crate::task::{FailureKind, Incomplete, Role, failed, failed_by};
 
 const ATTACHMENT_BYTES: u64 = 20 << 20;
 /// What a budget sets aside for an image.
@@ -109,12 +109,9 @@ fn for_other_items<'a>(environment: &'a Environment<'_>) -> impl Fn(&str) -> boo
     let own = environment.items();
     let procedure = environment.job().procedure;
     let list = procedure.list_file();
-    let glob = match &procedure.item_source {
-        Some(ItemSource::Glob(pattern)) => ItemGlob::new(pattern).ok(),
-        _ => None,
-    };
+    let glob = procedure.item_source.as_ref().and_then(|source| source.glob().ok());
     move |file| {
-        let is_an_item = glob.as_ref().is_some_and(|glob| glob.matches(file));
+        let is_an_item = glob.is_some_and(|glob| glob.matches(file));
         let is_own = own.iter().any(|item| Path::new(file).starts_with(item.trim_start_matches("./")));
         !own.is_empty() && (list.as_deref() == Some(file) || (is_an_item && !is_own))
     }

@@ -28,7 +28,7 @@ fn booking(id: &str, share_gb: Option<u64>) -> [GpuBooking; 1] {
     [GpuBooking { id: id.into(), share_bytes: share_gb.map(|gb| gb * GB) }]
 }
 
-fn mask(gpus: &Gpus, id: &str) -> Option<String> {
+fn mask(gpus: &mut Gpus, id: &str) -> Option<String> {
     let variables = gpu_variables(gpus.claim(&booking(id, None))?.devices());
     variables.into_iter().find(|(name, _)| *name == "CUDA_VISIBLE_DEVICES").map(|(_, mask)| mask)
 }
@@ -39,8 +39,8 @@ fn an_inherited_mask_leaves_only_its_card_under_its_own_number() {
         let (mut gpus, _) = machine((0..4).map(|n| card(n, 0)).collect(), Some(inherited));
         let (offered, ..) = gpus.measure(&[], 0);
         assert_eq!(offered.iter().map(|gpu| &gpu.id).collect::<Vec<_>>(), ["GPU-card2"]);
-        assert_eq!(mask(&gpus, "GPU-card2").unwrap(), "2");
-        assert_eq!(mask(&gpus, "GPU-card0"), None);
+        assert_eq!(mask(&mut gpus, "GPU-card2").unwrap(), "2");
+        assert_eq!(mask(&mut gpus, "GPU-card0"), None);
     }
     assert_eq!(machine(vec![card(0, 0)], Some("")).0.measure(&[], 0).0, []);
 }
@@ -51,7 +51,7 @@ fn a_card_is_followed_by_its_uuid_when_the_numbers_shift() {
     gpus.measure(&[], 0);
     *driver.lock().unwrap() = vec![Device { card: 0, ..card(1, 0) }];
     gpus.measure(&[], 0);
-    assert_eq!(mask(&gpus, "GPU-card1").unwrap(), "0");
+    assert_eq!(mask(&mut gpus, "GPU-card1").unwrap(), "0");
 }
 
 #[test]

@@ -2,14 +2,16 @@
 
 mod items;
 mod judges;
+mod streams;
 mod sub_plans;
 
 use fanwave_plan::{Micros, UnitId};
 
 use super::graph::Mark;
 use super::holds::Gate;
+use super::items::Listing;
 use super::{Run, RunState, TaskState, UnitState, Wait};
-use crate::{Ending, Entry, Failure, Part, Placement, Record, Setback, TaskId, Yield};
+use crate::{Ending, Entry, Failure, FailureKind, Part, Placement, Record, Setback, TaskId, Yield};
 
 impl Run {
     /// Fails if the entry names a task that the run does not have, as in a damaged journal.
@@ -28,6 +30,18 @@ impl Run {
             }
             Record::Halved { task } => self.halve(*task, at),
             Record::OverBudget { task } => self.fail(*task, self.stopped_by_budget(task.unit).ok_or(*task)?, at),
+            Record::Cut { unit, starts } if self.items.listing(*unit) == Some(Listing::Undivided) => {
+                self.items.divide(*unit, starts.clone())
+            }
+            Record::Arrived { unit, arrival } => {
+                self.take_arrival(*unit, arrival, at).ok_or(TaskId::new(*unit, Part::List))?
+            }
+            Record::StreamFailed { unit, why } if self.is_growing(*unit) => {
+                self.give_up(*unit, Failure::new(FailureKind::Items, why), at)
+            }
+            Record::Cut { unit, .. } | Record::StreamFailed { unit, .. } => return Err(TaskId::new(*unit, Part::List)),
+            Record::Dropped { task } => self.drop_item(*task, at),
+            Record::Checkpointed { task, checkpoint } => _ = self.checkpoints.insert(*task, *checkpoint),
             Record::Approved { unit } => self.approve(*unit, at),
             Record::Grafted { unit, sub_plan, exceeds } => {
                 let whole = TaskId::new(*unit, Part::Whole);
@@ -39,6 +53,7 @@ impl Run {
             Record::Moved { .. } => {}
             Record::Cancelled => self.stop(RunState::Cancelled),
             Record::Finished => {
+                self.block_unfinished_streams();
                 let counts = self.counts();
                 self.status.end(counts[UnitState::Completed] == counts.total(), at);
             }
@@ -63,6 +78,9 @@ impl Run {
         }
         if let Some(unit_state) = self.unit_state_after(task, state) {
             self.units.set(task.unit, self.plan[task.unit].wave, unit_state);
+            if unit_state.is_final() {
+                self.tell_streamed_readers(task.unit);
+            }
         }
     }
 
@@ -95,12 +113,20 @@ impl Run {
         self.make_ready(task, at);
     }
 
+    /// The units that stream from it wait only for this, and not for its end.
     pub(super) fn open_unit(&mut self, unit: UnitId, at: Micros) {
-        if self.plan[unit].split {
+        if !self.plan[unit].split {
+            return self.make_ready(TaskId::new(unit, Part::Whole), at);
+        }
+        let mut opened = vec![unit];
+        while let Some(unit) = opened.pop() {
             self.items.add(unit, self.plan[unit].settings.batch);
-            self.add_ready(TaskId::new(unit, Part::List), at);
-        } else {
-            self.make_ready(TaskId::new(unit, Part::Whole), at);
+            match self.plan.stream_of(unit) {
+                Some(_) => self.open_stream(unit, at),
+                None => self.add_ready(TaskId::new(unit, Part::List), at),
+            }
+            opened
+                .extend(self.plan.streamed_readers(unit).filter(|&reader| self.graph.satisfy(reader, Mark::default())));
         }
     }
 
@@ -124,6 +150,13 @@ impl Run {
     pub(crate) fn start(&mut self, task: TaskId, placement: Placement) {
         self.set_task(task, TaskState::Running(placement.attempt));
         self.note_placement(task, placement);
+    }
+
+    /// For a task that has waited its turn at a warm process.
+    pub(crate) fn note_begun(&mut self, task: TaskId, started: Micros) {
+        if let Some(placement) = self.tasks.get(task).and_then(|task| task.placement.clone()) {
+            self.tasks.note_placement(task, Placement { started, ..placement });
+        }
     }
 
     fn note_placement(&mut self, task: TaskId, placement: Placement) {
@@ -185,17 +218,15 @@ impl Run {
         self.withdraw_offer(task);
         self.ranks.note_done(self.work_of(task));
         let mark = Mark::of(task, result.fingerprint);
-        if let Part::Batch { .. } = task.part {
+        self.checkpoints.remove(&task);
+        if let Part::Batch { first, .. } = task.part {
             self.items.note_completed(self.tasks.remove(task), mark);
+            self.plan.streamed_readers(task.unit).for_each(|reader| self.inflows.add(reader, first, mark));
         }
         let unit = task.unit;
         match task.part {
             _ if !is_wanted => {}
-            Part::List => {
-                self.items.note_listed(unit, result.items, mark, at);
-                self.estimates.count_items(unit, result.items.div_ceil(self.plan[unit].settings.batch));
-                self.join_or_give_up(unit, at);
-            }
+            Part::List => self.take_list(unit, result.items, mark, at),
             Part::Batch { .. } => self.join_or_give_up(unit, at),
             Part::Whole if !self.is_last(task) => self.offer_sub_plan(unit, mark, at),
             Part::Whole | Part::Join | Part::Finish if self.goes_to_judge(unit) => self.send_to_judge(unit, mark, at),
@@ -220,7 +251,7 @@ impl Run {
         {
             self.make_ready(TaskId::new(parent, Part::Finish), at);
         }
-        for &reader in plan.readers(unit) {
+        for &reader in plan.readers(unit).iter().filter(|&&reader| !plan.streams_from(reader, unit)) {
             if self.graph.satisfy(reader, result) {
                 self.open_or_confirm(reader, at);
             } else {

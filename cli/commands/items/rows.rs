@@ -1,0 +1,186 @@
+//! Putting together what the lab says of a unit's batches with their items and their results.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use fanwave_blobs::{Digest, Layered, Layout, Manifest, Parcel, Source, StoredFile};
+use fanwave_core::UnitState;
+use fanwave_plan::{ItemGlob, ItemRow};
+use fanwave_proto::{digest, v1};
+use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde_json::value::RawValue;
+
+use crate::args::TaskName;
+use crate::lab::Handle;
+
+/// A larger output is not shown.
+const RESULT_BYTES: u64 = 16 << 10;
+/// How many batches' blobs are fetched together.
+const BATCHES_AT_ONCE: usize = 2000;
+
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// Absent for items in any state.
+    pub state: Option<UnitState>,
+    pub results: bool,
+}
+
+pub struct Row {
+    index: u32,
+    item: String,
+    is_object: bool,
+    batch: Arc<v1::BatchView>,
+    /// A batch's is shown with its first item.
+    result: Option<String>,
+}
+
+impl Row {
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub fn item(&self) -> &str {
+        &self.item
+    }
+
+    /// `None` unless the item is a row.
+    pub fn fields(&self) -> Option<ItemRow<'_>> {
+        self.is_object.then(|| ItemRow::parse(&self.item))?
+    }
+
+    pub fn batch(&self) -> &v1::BatchView {
+        &self.batch
+    }
+
+    pub fn result(&self) -> Option<&str> {
+        self.result.as_deref()
+    }
+
+    /// Its share of its batch's, in dollars.
+    pub fn cost(&self) -> Option<f64> {
+        Some(self.batch.cost_usd? / f64::from(self.batch.count))
+    }
+
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        self.batch.metrics.iter().find(|metric| metric.name == name).map(|metric| metric.value)
+    }
+
+    /// A metric, or else its time or its cost.
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.metric(name).or_else(|| match name {
+            "seconds" => self.batch.seconds,
+            "cost" => self.cost(),
+            _ => None,
+        })
+    }
+}
+
+impl Serialize for Row {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let metrics = self.batch.metrics.iter().map(|metric| (metric.name.clone(), metric.value.into()));
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("index", &self.index)?;
+        match self.is_object.then(|| serde_json::from_str::<&RawValue>(&self.item).ok()).flatten() {
+            Some(object) => map.serialize_entry("item", object)?,
+            None => map.serialize_entry("item", &self.item)?,
+        }
+        map.serialize_entry("state", &self.batch.state)?;
+        map.serialize_entry("worker", &self.batch.worker)?;
+        map.serialize_entry("seconds", &self.batch.seconds)?;
+        map.serialize_entry("error", &self.batch.error)?;
+        map.serialize_entry("metrics", &metrics.collect::<serde_json::Map<_, _>>())?;
+        map.serialize_entry("cost", &self.cost())?;
+        map.serialize_entry("result", &self.result)?;
+        map.end()
+    }
+}
+
+pub async fn read(run: &Handle, unit: &str, wanted: Wanted) -> anyhow::Result<Vec<Row>> {
+    let asked = run.task(&TaskName { unit: unit.into(), item: None });
+    let mut pages = run.client().list_items(asked).await?.into_inner();
+    let head = pages.message().await?.context("the lab listed nothing")?;
+    let mut batches = Vec::new();
+    while let Some(page) = pages.message().await? {
+        let is_wanted = |batch: &v1::BatchView| wanted.state.is_none_or(|state| batch.state.parse() == Ok(state));
+        batches.extend(page.batches.into_iter().filter(is_wanted).map(Arc::new));
+    }
+    run.with_blobs(move |blobs| rows_of(&head, &batches, wanted, blobs)).await
+}
+
+fn rows_of(
+    head: &v1::ItemsPage,
+    batches: &[Arc<v1::BatchView>],
+    wanted: Wanted,
+    blobs: &dyn Source,
+) -> anyhow::Result<Vec<Row>> {
+    let list = blobs.bytes(head.list.as_deref().map_or(Ok(Digest::empty()), digest::decode)?);
+    let list =
+        String::from_utf8(list.context("the items cannot be read; a local_only unit's stay with its submitter")?)?;
+    let listed: Vec<&str> = list.split_terminator('\0').collect();
+    let glob = head.glob.as_deref().map(ItemGlob::new).transpose().map_err(anyhow::Error::msg)?;
+    let mut rows = Vec::new();
+    for some in batches.chunks(BATCHES_AT_ONCE) {
+        let mut results = if wanted.results { results_of(some, blobs)? } else { Vec::new() }.into_iter();
+        let folders = some.iter().flat_map(|batch| &batch.arrived).filter_map(|part| part.folder.as_ref());
+        let at_hand = small_blobs_of(folders, blobs)?;
+        for batch in some {
+            let items = match &glob {
+                Some(glob) => arrived_items(batch, glob, &Layered(vec![&at_hand, blobs]))?,
+                None => listed
+                    .iter()
+                    .skip(batch.first as usize)
+                    .take(batch.count as usize)
+                    .map(|&item| item.into())
+                    .collect(),
+            };
+            let mut result = results.next().flatten();
+            for (item, index) in items.into_iter().zip(batch.first..) {
+                rows.push(Row { index, item, is_object: head.has_rows, batch: batch.clone(), result: result.take() });
+            }
+        }
+    }
+    Ok(rows)
+}
+
+fn small_blobs_of<'a>(folders: impl Iterator<Item = &'a v1::Artifact>, blobs: &dyn Source) -> anyhow::Result<Parcel> {
+    let folders = folders.map(v1::Artifact::read).collect::<Result<Vec<_>, _>>()?;
+    let small: Vec<Digest> =
+        folders.iter().flat_map(|folder| folder.own_blobs()).filter(|blob| blob.is_small()).collect();
+    Ok(Parcel::fetch(blobs, &small)?)
+}
+
+fn arrived_items(batch: &v1::BatchView, glob: &ItemGlob, blobs: &dyn Source) -> anyhow::Result<Vec<String>> {
+    let mut items = Vec::new();
+    for part in &batch.arrived {
+        let part = part.read()?;
+        let own = part.items(&Manifest::load(part.folder, blobs)?, glob).map_err(anyhow::Error::msg)?;
+        items.extend(own.into_iter().map(String::from));
+    }
+    Ok(items)
+}
+
+/// For each batch: the one file that it has made, or else its standard output, if that is small text.
+fn results_of(batches: &[Arc<v1::BatchView>], blobs: &dyn Source) -> anyhow::Result<Vec<Option<String>>> {
+    let made = || batches.iter().map(|batch| batch.made.as_ref());
+    let manifests = small_blobs_of(made().flatten().flat_map(|made| &made.outputs), blobs)?;
+    let candidates = made().map(|made| made.map_or(Ok(Vec::new()), |made| candidates(made, &manifests)));
+    let candidates = candidates.collect::<anyhow::Result<Vec<_>>>()?;
+    let contents = Parcel::fetch(blobs, &candidates.iter().flatten().map(StoredFile::blob).collect::<Vec<_>>())?;
+    let text_of =
+        |file: &StoredFile| String::from_utf8(file.bytes(&contents).ok()?).ok().filter(|text| !text.contains('\0'));
+    Ok(candidates.iter().map(|files| files.iter().find_map(text_of)).collect())
+}
+
+fn candidates(made: &v1::Made, manifests: &Parcel) -> anyhow::Result<Vec<StoredFile>> {
+    let mut layout = Layout::default();
+    let mut is_all_known = true;
+    for (position, output) in v1::Artifact::read_all(&made.outputs)?.into_iter().enumerate() {
+        // A manifest that is not small has more than one file.
+        is_all_known &= layout.add(position.to_string().as_bytes(), output, manifests).is_ok();
+    }
+    let only = layout.files().next().copied().filter(|_| is_all_known && layout.files().count() == 1);
+    let stdout = made.stdout.as_deref().map(digest::decode).transpose()?;
+    let stdout = stdout.map(|content| StoredFile { content, executable: false, packed: None });
+    Ok(only.into_iter().chain(stdout).filter(|file| (1..=RESULT_BYTES).contains(&file.content.size)).collect())
+}

@@ -1,0 +1,127 @@
+//! Finding the outputs that `fetch` asks for.
+
+use fanwave_blobs::Artifact;
+use fanwave_core::{Run, RunId, UnitState};
+use fanwave_plan::{Plan, UnitId, names};
+use fanwave_proto::v1;
+use tonic::Status;
+
+use super::{Pager, Service};
+use crate::product::BatchProducts;
+use crate::run_data::RunData;
+use crate::views;
+
+const PAGE: usize = 2000;
+
+#[derive(Default)]
+struct Found {
+    whole: Vec<v1::Output>,
+    /// Outputs of units that have not completed: each without its content, then its position among
+    /// its unit's, and what the batches have made.
+    partial: Vec<(v1::Output, usize, BatchProducts)>,
+    unfinished: u32,
+}
+
+impl Found {
+    fn add_partial(&mut self, run: &Run, data: &RunData, unit: UnitId, index: u32, within: &str) {
+        let output = v1::Output { is_part: true, within: within.into(), ..views::output_name(run, unit, index) };
+        self.partial.push((output, index as usize, data.products().completed_batches(unit)));
+    }
+
+    fn into_outputs(self) -> impl Iterator<Item = v1::Output> {
+        let parts = self.partial.into_iter().flat_map(|(output, index, batches)| {
+            batches.unpack().filter_map(move |(_, product)| {
+                let results = product.results?;
+                let part = results.outputs().get(index).copied().or(results.stdout().map(Artifact::bytes))?;
+                (part.digest().size > 0).then(|| v1::Output { artifact: Some(part.into()), ..output.clone() })
+            })
+        });
+        self.whole.into_iter().chain(parts)
+    }
+}
+
+pub async fn list(
+    service: Service,
+    id: RunId,
+    asked: v1::OutputsRequest,
+    pager: Pager<v1::Outputs>,
+) -> Result<(), Status> {
+    let find = move |_: &_, run: &Run, data: &RunData| {
+        if asked.name.is_empty() { Ok(results(run, data, asked.partial)) } else { named(run, data, &asked) }
+    };
+    let found = service.with_run(id, find).await?;
+    pager.send(v1::Outputs { outputs: Vec::new(), unfinished: found.unfinished }).await?;
+    let send_all = move |_: &_| {
+        let mut outputs = found.into_outputs().peekable();
+        while outputs.peek().is_some()
+            && pager.send_blocking(v1::Outputs { outputs: outputs.by_ref().take(PAGE).collect(), unfinished: 0 })
+        {
+        }
+        Ok(())
+    };
+    service.blocking(send_all).await
+}
+
+fn has_parts(run: &Run, unit: UnitId) -> bool {
+    run.plan()[unit].split && run.unit_state(unit) != UnitState::Completed
+}
+
+fn results(run: &Run, data: &RunData, with_partial: bool) -> Found {
+    let mut found = Found::default();
+    for unit in run.plan().ids() {
+        if with_partial && has_parts(run, unit) {
+            run.plan().results(unit).for_each(|(index, _)| found.add_partial(run, data, unit, index, ""));
+            continue;
+        }
+        for result in views::results(run, data, unit) {
+            found.unfinished += u32::from(result.is_none());
+            found.whole.extend(result);
+        }
+    }
+    found
+}
+
+/// The output with this name or around this path, or else all that the unit with this id has made.
+fn named(run: &Run, data: &RunData, asked: &v1::OutputsRequest) -> Result<Found, Status> {
+    let (unit, indices, within) = locate(run.plan(), &asked.name)?;
+    let mut found = Found::default();
+    for index in indices {
+        if has_parts(run, unit) && (asked.partial || !within.is_empty()) {
+            found.add_partial(run, data, unit, index, &within);
+            continue;
+        }
+        let output = views::output(run, data, unit, index).ok_or_else(|| {
+            let hint = if has_parts(run, unit) { "; --partial fetches what its finished items have made" } else { "" };
+            Status::failed_precondition(format!(
+                "{} is {}, so it has no outputs{hint}",
+                run.plan()[unit].id,
+                run.unit_state(unit)
+            ))
+        })?;
+        found.whole.push(v1::Output { within: within.clone(), ..output });
+    }
+    Ok(found)
+}
+
+/// The unit that `name` means, the positions among its outputs, and the path inside the one.
+fn locate(plan: &Plan, name: &str) -> Result<(UnitId, std::ops::Range<u32>, String), Status> {
+    let path = names::relative_path(name).unwrap_or_default();
+    let outputs = || {
+        plan.ids().flat_map(|unit| plan[unit].outputs.iter().zip(0..).map(move |(output, index)| (unit, index, output)))
+    };
+    if let Some((unit, index, _)) = outputs().find(|(.., output)| **output == path || *output == name) {
+        return Ok((unit, index..index + 1, String::new()));
+    }
+    if let Ok(unit) = plan.find(name) {
+        return Ok((unit, 0..plan[unit].outputs.len() as u32 + u32::from(plan[unit].keeps_stdout()), String::new()));
+    }
+    let around = outputs().filter_map(|(unit, index, output)| Some((unit, index, names::inside(&path, output)?)));
+    if let Some((unit, index, within)) =
+        around.filter(|(.., within)| !within.is_empty()).min_by_key(|(.., within)| within.len())
+    {
+        return Ok((unit, index..index + 1, within.into()));
+    }
+    let known = plan.units.iter().flat_map(|unit| unit.outputs.iter().chain([&unit.id]));
+    let hint = names::closest(name, known.map(|name| name.as_str())).map(|near| format!("; did you mean {near:?}?"));
+    Err(Status::not_found(format!("the run has no output or unit {name:?}{}", hint.unwrap_or_default())))
+}
