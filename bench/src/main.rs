@@ -7,6 +7,7 @@ mod lab;
 mod measure;
 mod moves;
 mod network;
+mod pipelines;
 mod prompts;
 mod random_files;
 mod scale;
@@ -48,7 +49,13 @@ pub struct Options {
     /// The items of `items` print nothing
     #[arg(long)]
     silent_items: bool,
-    /// For the generated inputs
+    /// How many items `backlog` streams
+#[arg(long, default_value_t = 100_000)]
+streamed_items: u32,
+/// A Python that has `timm`, for `vision`
+#[arg(long, value_name = "PYTHON")]
+vision_python: Option<PathBuf>,
+/// For the generated inputs
     #[arg(long, default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
@@ -69,8 +76,7 @@ enum Benchmark {
     Items,
     BigFile,
     SmallFiles,
-    Moves,
-    LargeInput,
+    Moves, Pipeline, WarmNoOps, Vision, Backlog, LargeInput,
     ManyInputs,
     Forecasts,
     Live,
@@ -108,7 +114,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::BigFile => transfer::big_file,
             Benchmark::SmallFiles => transfer::small_files,
             Benchmark::Moves => moves::run,
-            Benchmark::LargeInput => staging::large_input,
+            Benchmark::Pipeline => pipelines::pipeline, Benchmark::WarmNoOps => pipelines::warm_no_ops, Benchmark::Vision => pipelines::vision, Benchmark::Backlog => pipelines::backlog, Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,
             Benchmark::Live => schedules::live,

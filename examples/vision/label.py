@@ -1,34 +1,35 @@
-"""Prints a line for each image: its path, label, confidence and the device used.
+"""A warm unit: loads the model once, and writes each picture's five likeliest labels to `scores`."""
 
-Usage: label.py WEIGHTS IMAGE...
-"""
-
+import json
 import os
-import sys
+from pathlib import Path
 
 import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 from timm.data import ImageNetInfo, create_transform, resolve_data_config
+from warm import serve
 
-MODEL = "resnet18.a1_in1k"
 
+class Labeller:
+    def __init__(self, weights: str) -> None:
+        torch.set_num_threads(int(os.environ.get("FANWAVE_CPUS", "1")))
+        # fanwave shows a unit only the GPU that it has booked.
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.model = timm.create_model("resnet18.a1_in1k")
+        self.model.load_state_dict(load_file(weights))
+        self.model.eval().to(self.device)
+        self.prepare = create_transform(**resolve_data_config(model=self.model))
+        self.names = ImageNetInfo()
 
-def main(weights: str, *images: str) -> None:
-    torch.set_num_threads(int(os.environ.get("FANWAVE_CPUS", "1")))
-    # fanwave shows a unit only the GPU that it has booked.
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = timm.create_model(MODEL)
-    model.load_state_dict(load_file(weights))
-    prepare = create_transform(**resolve_data_config(model=model))
-    batch = torch.stack([prepare(Image.open(path).convert("RGB")) for path in images])
-    with torch.inference_mode():
-        best = model.eval().to(device)(batch.to(device)).softmax(dim=1).max(dim=1)
-    names = ImageNetInfo()
-    for path, index, confidence in zip(images, best.indices.tolist(), best.values.tolist(), strict=True):
-        print(path, names.index_to_description(index), f"{confidence:.3f}", device, sep="\t")
+    def label(self, folder: Path, picture: str) -> None:
+        with Image.open(folder / picture) as pixels, torch.inference_mode():
+            best = self.model(self.prepare(pixels).unsqueeze(0).to(self.device))[0].softmax(dim=0).topk(5)
+        labels = [self.names.index_to_description(index) for index in best.indices.tolist()]
+        scores = {"labels": labels, "confidences": best.values.tolist(), "device": self.device}
+        (folder / "scores" / f"{Path(picture).stem}.json").write_text(json.dumps(scores))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(Labeller("model.safetensors").label)

@@ -58,9 +58,7 @@ fn the_vision_example_recognises_a_cat_and_a_coffee() {
     let rig = Rig::new();
     let samples = "import pathlib, skimage.data as d, PIL.Image as i; pathlib.Path('images').mkdir(); [i.fromarray(getattr(d, n)()).save(f'images/{n}.png') for n in ('chelsea', 'coffee')]";
     Process::start(Command::new("python3").args(["-c", samples]).current_dir(rig.path(""))).wait().exits(0);
-    for name in ["map.json", "label.py", "download.py"] {
-        std::fs::copy(format!("{ROOT}/examples/vision/{name}"), rig.path(name)).unwrap();
-    }
+    rig.sh(&format!("cp -r {ROOT}/examples/vision/* ."));
     // The download needs to know how this machine reaches the hub, and nothing else of the environment.
     let reach = std::env::vars().filter(|(name, _)| {
         name.starts_with("HF_HUB_") || ["HF_ENDPOINT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].contains(&name.as_str())
@@ -72,6 +70,42 @@ fn the_vision_example_recognises_a_cat_and_a_coffee() {
         lines.len() == 3 && lines[1].contains("cat") && (lines[2].contains("espresso") || lines[2].contains("cup")),
         "{labels}"
     );
+}
+
+#[test]
+#[ignore = "needs Blender and ffmpeg"]
+fn the_render_example_is_looked_at_half_way_and_has_frames_redone() {
+    let rig = Rig::new();
+    rig.sh(&format!("cp {ROOT}/examples/render/* .; sed -i s/0001-0100x4/0001-0029x4/ map.json"));
+    let run = rig.start("run map.json --out out --cpu 1");
+    until("two frames are done", || rig.status()["units"]["frames"]["items"]["completed"].as_u64() >= Some(2));
+    rig.call("fetch last png --partial --out look").exits(0);
+    assert!(std::fs::read(rig.path("look/png/0005.png")).unwrap().starts_with(b"\x89PNG"));
+    run.wait().exits(0);
+    let retried = rig.call("retry last --redo frames --items 5-9,21 --json").exits(0).json();
+    assert_eq!(retried["units"]["frames"]["attempts"], 3);
+    let count = "ffprobe -v error -count_frames -show_entries stream=nb_read_frames -of csv=p=0 out/film.mp4";
+    assert_eq!(rig.sh(count).trim(), "8");
+}
+
+#[test]
+#[ignore = "needs python3 with scikit-learn"]
+fn the_sweep_example_keeps_its_best_trial_and_moves_one_from_its_checkpoint() {
+    let rig = Rig::lab(&["a --cpu 1"]);
+    rig.sh(&format!("cp {ROOT}/examples/sweep/* ."));
+    rig.sh(r#"sed -i -e 's/"retries": 1/"env": {"EPOCHS": "400"}/' -e 's/0.0001, 0.001/0.00001/; s/16, 64/16/' map.json"#);
+    let run = rig.start("run map.json --out out");
+    until("a trial reports", || rig.call("items last train --json").out.contains("loss"));
+    rig.call("drain a --now").exits(0);
+    until("it has stopped", || rig.worker("a")["state"] == "drained");
+    rig.call("resume a").exits(0);
+    run.wait().exits(0);
+    let log = rig.call("logs last train").exits(0).says("goes on from its checkpoint").out;
+    assert!(log.lines().any(|line| line.starts_with("starting after") && !line.ends_with(" 0")), "{log}");
+    let items = rig.call("items last train --json --sort -accuracy").exits(0).json();
+    let best: serde_json::Value = serde_json::from_str(&rig.read("out/best/score.json")).unwrap();
+    assert_eq!((&items["items"][0]["item"]["rate"], &best["rate"]), (&json!(0.01), &json!(0.01)));
+    assert_eq!(items["items"][0]["metrics"]["accuracy"], best["accuracy"]);
 }
 
 /// The fenced blocks in this language, of the README and the manual.

@@ -16,6 +16,7 @@ use serde_json::json;
 use self::patterns::Pattern;
 use self::peer::Peer;
 use self::workload::Workload;
+pub use self::ray::ray_data;
 use crate::Options;
 use crate::lab::Lab;
 use crate::measure::{heading, medians, timed};
@@ -41,7 +42,7 @@ pub struct Settings {
     /// A Python that has `ndcctools`, with `vine_worker` beside it
     #[arg(long, value_name = "PYTHON")]
     taskvine: Option<PathBuf>,
-    /// A Python that has `ray`, with that program beside it
+    /// A Python that has `ray`, with that program beside it. `pipeline` uses it too, and needs `ray[data]`
     #[arg(long, value_name = "PYTHON")]
     ray: Option<PathBuf>,
     /// How long a peer may take over one workload, or to start one node

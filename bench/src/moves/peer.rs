@@ -36,7 +36,7 @@ impl<'a> Peer<'a> {
     /// The figure is not a number if the peer was not given or has failed. One that has failed is not tried again.
     pub fn measure(&mut self, settings: &Settings, workload: &Workload) -> f64 {
         let Some(python) = self.python.filter(|_| !self.has_failed) else { return f64::NAN };
-        let figure = workload.measure(|| (self.run)(&PeerLab::start(python, settings, workload)?, workload));
+        let figure = workload.measure(|| (self.run)(&PeerLab::start(python, settings, workload.workers())?, workload));
         figure.unwrap_or_else(|error| {
             eprintln!("\n{}: {error:#}", self.name);
             self.has_failed = true;
@@ -59,9 +59,9 @@ pub struct PeerLab {
 }
 
 impl PeerLab {
-    fn start(python: &Path, settings: &Settings, workload: &Workload) -> anyhow::Result<Self> {
+    pub fn start(python: &Path, settings: &Settings, workers: usize) -> anyhow::Result<Self> {
         Ok(Self {
-            network: Network::start(workload.workers(), settings.link_mbit)?,
+            network: Network::start(workers, settings.link_mbit)?,
             folder: tempfile::tempdir()?,
             // Following its link would lead out of a virtual environment.
             python: std::path::absolute(python)?,
@@ -110,7 +110,11 @@ impl PeerLab {
             workload.sources().display().to_string(),
             format!("{COORDINATOR_ADDRESS}:{PORT}"),
         ];
-        let printed = self.output(self.network.coordinator(), &self.python, &arguments)?;
-        printed.lines().last().and_then(|line| line.parse().ok()).with_context(|| format!("{driver} printed no time"))
+        self.seconds_of(&arguments) }
+
+/// The first argument is the driver.
+pub fn seconds_of(&self, arguments: &[String]) -> anyhow::Result<f64> {
+let printed = self.output(self.network.coordinator(), &self.python, arguments)?;
+        printed.lines().last().and_then(|line| line.parse().ok()).with_context(|| format!("{} printed no time", arguments[0]))
     }
 }

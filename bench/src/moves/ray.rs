@@ -1,13 +1,26 @@
 //! Ray's nodes: a head that runs no tasks, and workers that each have their name as a resource.
 
-use super::WORKER_CPUS;
+use super::{Settings, WORKER_CPUS};
 use super::peer::{PORT, PeerLab};
 use super::workload::Workload;
 use crate::network::{COORDINATOR_ADDRESS, Host};
 
-pub fn run(lab: &PeerLab, workload: &Workload) -> anyhow::Result<f64> {
+fn prepare_home(lab: &PeerLab) -> std::io::Result<()> {
     // Without this file in its home, the head asks the clouds' metadata servers where it is, even with usage stats off.
-    std::fs::write(lab.path().join("ray_bootstrap_config.yaml"), "{}")?;
+    std::fs::write(lab.path().join("ray_bootstrap_config.yaml"), "{}")
+}
+
+/// The seconds for the pipeline on one machine. They are not a number if Ray was not given.
+pub fn ray_data(settings: &Settings, items: u32) -> anyhow::Result<f64> {
+    let Some(python) = &settings.ray else { return Ok(f64::NAN) };
+    let lab = PeerLab::start(python, settings, 0)?;
+    prepare_home(&lab)?;
+    let driver = concat!(env!("CARGO_MANIFEST_DIR"), "/ray_pipeline.py");
+    lab.seconds_of(&[driver.into(), items.to_string(), COORDINATOR_ADDRESS.to_string()])
+}
+
+pub fn run(lab: &PeerLab, workload: &Workload) -> anyhow::Result<f64> {
+    prepare_home(lab)?;
     // The nodes and the driver find the cluster's token in the home that they share.
     let make_token = ["get-auth-token", "--generate"].map(String::from);
     lab.output(lab.network().coordinator(), &lab.beside_python("ray"), &make_token)?;
