@@ -50,12 +50,12 @@ pub struct Options {
     #[arg(long)]
     silent_items: bool,
     /// How many items `backlog` streams
-#[arg(long, default_value_t = 100_000)]
-streamed_items: u32,
-/// A Python that has `timm`, for `vision`
-#[arg(long, value_name = "PYTHON")]
-vision_python: Option<PathBuf>,
-/// For the generated inputs
+    #[arg(long, default_value_t = 100_000)]
+    streamed_items: u32,
+    /// A Python that has `timm`, for `vision`
+    #[arg(long, value_name = "PYTHON")]
+    vision_python: Option<PathBuf>,
+    /// For the generated inputs
     #[arg(long, default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
@@ -76,7 +76,12 @@ enum Benchmark {
     Items,
     BigFile,
     SmallFiles,
-    Moves, Pipeline, WarmNoOps, Vision, Backlog, LargeInput,
+    Moves,
+    Pipeline,
+    WarmNoOps,
+    Vision,
+    Backlog,
+    LargeInput,
     ManyInputs,
     Forecasts,
     Live,
@@ -114,7 +119,11 @@ fn main() -> anyhow::Result<()> {
             Benchmark::BigFile => transfer::big_file,
             Benchmark::SmallFiles => transfer::small_files,
             Benchmark::Moves => moves::run,
-            Benchmark::Pipeline => pipelines::pipeline, Benchmark::WarmNoOps => pipelines::warm_no_ops, Benchmark::Vision => pipelines::vision, Benchmark::Backlog => pipelines::backlog, Benchmark::LargeInput => staging::large_input,
+            Benchmark::Pipeline => pipelines::pipeline,
+            Benchmark::WarmNoOps => pipelines::warm_no_ops,
+            Benchmark::Vision => pipelines::vision,
+            Benchmark::Backlog => pipelines::backlog,
+            Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,
             Benchmark::Live => schedules::live,

@@ -61,7 +61,10 @@ pub fn warm_no_ops(options: &Options) -> anyhow::Result<()> {
     lab.write_map("cold.json", [json!({"id": "u", "item_count": NO_OPS, "run": [NO_OP]})])?;
     let run = |map: &str| timed(&mut lab.command(&format!("run {map}.json"))).map(|seconds| NO_OPS as f64 / seconds);
     let [warm, cold] = medians(options.rounds, [&mut || run("warm"), &mut || run("cold")])?;
-    heading(format_args!("{NO_OPS} no-op items, one a task"), format!("a second: warm {warm:.0}, a process each {cold:.0}"));
+    heading(
+        format_args!("{NO_OPS} no-op items, one a task"),
+        format!("a second: warm {warm:.0}, a process each {cold:.0}"),
+    );
     verdict("× a process each", warm / cold, AtLeast(2.0));
     Ok(())
 }
@@ -81,8 +84,11 @@ pub fn vision(options: &Options) -> anyhow::Result<()> {
         lab.write_map(&format!("{cpu}.json"), [unit])?;
     }
     let run = |cpu: u32| timed(&mut lab.command(&format!("run {cpu}.json")));
-    let [two, one, plain] = medians(options.rounds, [&mut || run(1), &mut || run(2), &mut || script("plain_loop.py label")])?;
-    let figures = format!("seconds: a plain loop on two threads {plain:.1}; warm, one such process {one:.1}, two of one thread {two:.1}");
+    let [two, one, plain] =
+        medians(options.rounds, [&mut || run(1), &mut || run(2), &mut || script("plain_loop.py label")])?;
+    let figures = format!(
+        "seconds: a plain loop on two threads {plain:.1}; warm, one such process {one:.1}, two of one thread {two:.1}"
+    );
     heading(format_args!("ResNet-18 on {PICTURES} pictures"), figures);
     verdict("× the plain loop, as two processes", two / plain, AtMost(1.1));
     verdict("× the plain loop, as one", one / plain, AtMost(1.1));

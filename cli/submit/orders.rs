@@ -25,6 +25,8 @@ pub struct Orders {
     pub cwd: PathBuf,
     pub out: Option<PathBuf>,
     pub overwrite: bool,
+    /// `--limit` has left out items, so what earlier runs made of those stays.
+    pub is_limited: bool,
     /// Store format 1 has none, and no history of what was written.
     pub author: Option<Author>,
     /// The digest of the table of the sources that were sent.
@@ -58,6 +60,7 @@ impl Orders {
             cwd: std::env::current_dir()?,
             out: args.out.as_ref().map(std::path::absolute).transpose()?,
             overwrite: args.overwrite,
+            is_limited: args.limit.is_some(),
             pass_env: args.pass_env.clone(),
             declared: capacity.declared(),
             capabilities: capacity.capability.clone(),
@@ -87,7 +90,8 @@ impl Orders {
 
     pub fn result_folder(&self, run: RunId, history: History, overwrite: Overwrite) -> ResultFolder {
         let sources = self.sources.map(|table| SentSources::new(&self.dir, table));
-        ResultFolder::new(history, self.author(run), overwrite, sources)
+        let folder = ResultFolder::new(history, self.author(run), overwrite, sources);
+        if self.is_limited { folder.removing_nothing() } else { folder }
     }
 
     /// Of the folder that the run's results go to.

@@ -29,8 +29,12 @@ pub fn matching_files<'m>(name: &str, folder: &'m Manifest, glob: &ItemGlob) -> 
 impl Arrived {
     /// `manifest` is that of its folder.
     pub fn items(&self, manifest: &Manifest, glob: &ItemGlob) -> Result<Vec<Name>, String> {
-        let files = matching_files(&self.name, manifest, glob)?.into_iter();
-        Ok(files.skip(self.files.start).take(self.files.len()).map(|(item, _)| item).collect())
+        Ok(self.among(matching_files(&self.name, manifest, glob)?).map(|(item, _)| item).collect())
+    }
+
+    /// Its own among all of its folder's [`matching_files`].
+    pub fn among<T>(&self, files: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        files.into_iter().skip(self.files.start).take(self.files.len())
     }
 }
 

@@ -93,7 +93,9 @@ fn the_render_example_is_looked_at_half_way_and_has_frames_redone() {
 fn the_sweep_example_keeps_its_best_trial_and_moves_one_from_its_checkpoint() {
     let rig = Rig::lab(&["a --cpu 1"]);
     rig.sh(&format!("cp {ROOT}/examples/sweep/* ."));
-    rig.sh(r#"sed -i -e 's/"retries": 1/"env": {"EPOCHS": "400"}/' -e 's/0.0001, 0.001/0.00001/; s/16, 64/16/' map.json"#);
+    rig.sh(
+        r#"sed -i -e 's/"retries": 1/"env": {"EPOCHS": "400"}/' -e 's/0.0001, 0.001/0.00001/; s/16, 64/16/' map.json"#,
+    );
     let run = rig.start("run map.json --out out");
     until("a trial reports", || rig.call("items last train --json").out.contains("loss"));
     rig.call("drain a --now").exits(0);

@@ -18,7 +18,8 @@ fn numbers_ranges_and_grids_give_their_items_in_order() {
         {"id": "program", "run": "echo '{item.name}'"},
     ]))
     .run("", 0);
-    let printed = ["list", "step", "frames", "grid", "objects", "program"].map(|id| rig.read(&format!("out/{id}")).replace('\n', "|"));
+    let printed = ["list", "step", "frames", "grid", "objects", "program"]
+        .map(|id| rig.read(&format!("out/{id}")).replace('\n', "|"));
     let expected = [
         "1|8.5|x|",
         "001|005|009|",
@@ -57,13 +58,18 @@ fn faulty_items_are_refused_before_anything_starts() {
 fn a_row_brings_only_its_files_and_an_edit_redoes_only_its_row() {
     let rig = Rig::lab(&["a"]);
     rig.sh("mkdir in; for n in a b c; do echo $n > in/$n.txt; done; echo secret > unnamed");
-    let table = |last: &str| format!("\u{feff}Pictures;\r\nName;File\r\n=one;in/a.txt\r\n;\r\n\"two\r\nlines\";in/b.txt\r\n{last}");
+    let table = |last: &str| {
+        format!("\u{feff}Pictures;\r\nName;File\r\n=one;in/a.txt\r\n;\r\n\"two\r\nlines\";in/b.txt\r\n{last}")
+    };
     rig.write("t.csv", table(""));
     let run = "echo >> $HERE/ran; find . -type f; cat {item.file}";
     rig.map(json!([{"id": "u", "items": {"csv": "t.csv", "files": ["file"]}, "run": run, "cache": true}])).run("", 0);
     assert_eq!(rig.read("out/u"), "./in/a.txt\na\n./in/b.txt\nb\n");
     let listed = rig.call("items last u --csv").exits(0).out;
-    assert!(listed.starts_with("index,Name,File,state,") && listed.contains("\n0,'=one,in/a.txt,completed,a,"), "{listed}");
+    assert!(
+        listed.starts_with("index,Name,File,state,") && listed.contains("\n0,'=one,in/a.txt,completed,a,"),
+        "{listed}"
+    );
     assert!(!any_file_holds(&rig.state("lab"), "secret"));
     rig.write("t.csv", table("three;in/c.txt"));
     rig.write("in/a.txt", "edited\n");
@@ -77,11 +83,14 @@ fn a_new_item_redoes_only_its_own_batch_and_repeats_stay_apart() {
     let count = |items: Vec<String>, more: &str| {
         let script = format!("echo >> $HERE/ran; echo \"$@\" {more}");
         rig.write("ran", "");
-        rig.map(json!([{"id": "u", "items": items, "batch": 5, "cache": true, "run": ["sh", "-c", script, "-", "{item}"]}]));
+        rig.map(
+            json!([{"id": "u", "items": items, "batch": 5, "cache": true, "run": ["sh", "-c", script, "-", "{item}"]}]),
+        );
         rig.run("--overwrite", 0);
         rig.read("ran").len()
     };
-    let list = |new: &[&str]| new.iter().map(ToString::to_string).chain((0..23).map(|n| format!("i{n}"))).collect::<Vec<_>>();
+    let list =
+        |new: &[&str]| new.iter().map(ToString::to_string).chain((0..23).map(|n| format!("i{n}"))).collect::<Vec<_>>();
     assert_eq!(count(list(&[]), ""), 5);
     assert_eq!(count(list(&["new"]), ""), 1);
     assert_eq!(rig.read("out/u").split_whitespace().collect::<Vec<_>>(), list(&["new"]));
@@ -93,11 +102,13 @@ fn a_new_item_redoes_only_its_own_batch_and_repeats_stay_apart() {
 
 #[test]
 fn a_models_answer_follows_its_item_to_a_new_index() {
-    let server = Scripted::start(|asked| Reply::outputs(json!({"answers": asked.text.split("About ").nth(1).unwrap()[..1]})));
+    let server =
+        Scripted::start(|asked| Reply::outputs(json!({"answers": asked.text.split("About ").nth(1).unwrap()[..1]})));
     let rig = Rig::new();
     rig.configure(&server.endpoint("e", ""));
     let ask = |items: Value| {
-        let unit = json!({"id": "u", "prompt": "About {item.topic}", "outputs": ["answers"], "items": items, "cache": true});
+        let unit =
+            json!({"id": "u", "prompt": "About {item.topic}", "outputs": ["answers"], "items": items, "cache": true});
         rig.map(json!([unit])).run("--overwrite", 0)["usage"]["calls"].clone()
     };
     let rows = |topics: &str| topics.chars().map(|topic| json!({"topic": topic})).collect::<Value>();

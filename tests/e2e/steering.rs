@@ -24,7 +24,7 @@ fn one_bad_frame_hides_no_others() {
     rig.map(frames("[ {item} != 0003 ] || exit 1")).call("run map.json").exits(1).says("render[2] (0003): exit code 1");
     rig.call("fetch last png").exits(2).says("--partial");
     rig.call("fetch last render --partial --out look").exits(0);
-    assert_eq!((files(&rig.path("look/png")).len(), rig.read("look/render").lines().count()), (7, 7));
+    assert_eq!((files(&rig.path("look/png")).len(), rig.read("look/render.part-7").lines().count()), (7, 7));
     assert_eq!(rig.call("fetch last png/0004.png --out -").exits(0).out, "0004\n");
     rig.call("fetch last png/0003.png").exits(2).says("has no \"0003.png\"");
     rig.call("items last render").exits(0).says("exit code 1");
@@ -64,7 +64,9 @@ fn a_cancelled_item_stops_and_the_others_complete() {
 fn a_cancelled_item_leaves_its_batch() {
     let rig = Rig::new();
     let script = "echo >> $HERE/ran; $HOLD; printf '%s ' \"$@\"";
-    rig.map(json!([{"id": "render", "items": {"range": [0, 9]}, "batch": 5, "run": ["sh", "-c", script, "-", "{item}"]}]));
+    rig.map(
+        json!([{"id": "render", "items": {"range": [0, 9]}, "batch": 5, "run": ["sh", "-c", script, "-", "{item}"]}]),
+    );
     let run = rig.start("run map.json --out out --cpu 1");
     rig.await_file("ran");
     rig.call("cancel last render[3]").exits(0);

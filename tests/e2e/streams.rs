@@ -27,7 +27,10 @@ fn items_pass_on_as_they_are_made_and_are_joined_by_name() {
     rig.run("--cpu 4", 0);
     assert_eq!(rig.read("out/read"), "a.meta a.txt\na\nb.meta b.txt\nb\n");
     let items = rig.call("items last read --json").exits(0).json();
-    assert_eq!((&items["items"][0]["item"], &items["items"][0]["result"]), (&json!("raw/b.txt"), &json!("b.meta b.txt\nb\n")));
+    assert_eq!(
+        (&items["items"][0]["item"], &items["items"][0]["result"]),
+        (&json!("raw/b.txt"), &json!("b.meta b.txt\nb\n"))
+    );
 }
 
 #[test]
@@ -66,7 +69,9 @@ fn a_fast_source_waits_for_its_slow_reader() {
             {"id": "read", "items": from("raw/*"), "run": "$HOLD; echo {item}", "needs": {"gpu": true}},
         ]))
         .start("run map.json --out out");
-    until("the source pauses", || rig.status()["units"]["make"]["waiting_for"].as_str().is_some_and(|why| why.contains("catch up")));
+    until("the source pauses", || {
+        rig.status()["units"]["make"]["waiting_for"].as_str().is_some_and(|why| why.contains("catch up"))
+    });
     assert!((512..700).contains(&completed(&rig, "make")));
     rig.release();
     run.wait().exits(0);
@@ -76,9 +81,7 @@ fn a_fast_source_waits_for_its_slow_reader() {
 /// Three stages, each of which passes on its files.
 fn pipeline(rig: &Rig, count: usize, batch: usize) -> &Rig {
     (0..count).for_each(|n| rig.write(&format!("in/{:05}", n + 1), format!("{n}\n")));
-    let stage = |id: &str, items: Value, output: &str| {
-        json!({"id": id, "items": items, "outputs": [output], "run": server(output), "warm": true, "cache": true, "retries": 2})
-    };
+    let stage = |id: &str, items: Value, output: &str| json!({"id": id, "items": items, "outputs": [output], "run": server(output), "warm": true, "cache": true, "retries": 2});
     let mut second = stage("second", from("one/*"), "two");
     second["batch"] = batch.into();
     rig.map(json!([stage("first", json!({"glob": "in/*"}), "one"), second, stage("third", from("two/*"), "three")]))
@@ -91,7 +94,11 @@ fn one_new_picture_runs_one_task_in_each_stage() {
         pipeline(&rig, 700, batch).run("--cpu 4", 0);
         rig.write("in/00000", "new\n");
         let report = rig.run("--cpu 4", 0);
-        assert_eq!(["first", "second", "third"].map(|unit| &report["units"][unit]["attempts"]), [1, 1, 1], "in batches of {batch}");
+        assert_eq!(
+            ["first", "second", "third"].map(|unit| &report["units"][unit]["attempts"]),
+            [1, 1, 1],
+            "in batches of {batch}"
+        );
         rig.sh("diff -r in out/three");
     }
 }

@@ -20,7 +20,10 @@ fn one_process_serves_every_task_and_each_has_its_own_output() {
         "setup": "echo >> $HERE/setups", "cleanup": "test -e weights && echo >> $HERE/cleanups", "check": "test -e weights -a -s u"});
     rig.map(json!([unit])).run("--cpu 1", 0);
     assert_eq!(rig.read("out/u"), (1..=300).map(|n| format!("{n}\n")).collect::<String>());
-    assert_eq!((starts(&rig), ["setups", "cleanups", "left"].map(|name| rig.read(name)).concat()), (1, "\n\n\n".into()));
+    assert_eq!(
+        (starts(&rig), ["setups", "cleanups", "left"].map(|name| rig.read(name)).concat()),
+        (1, "\n\n\n".into())
+    );
     assert_eq!(rig.call("logs last u[0]").out, "loading\n1\n");
     assert_eq!(rig.call("logs last u[41]").out, "42\n");
 }
@@ -71,7 +74,8 @@ fn a_streamed_process_starts_before_its_first_item_exists() {
 fn an_idle_process_leaves_before_another_unit_gets_its_gpu() {
     let rig = Rig::lab(&["a --cpu 4 --gpu card:8"]);
     let model = json!({"id": "model", "items": {"glob": "raw/*", "stream": true}, "warm": true, "run": server(""), "needs": {"gpu": true}});
-    let run = rig.map(json!([source("[ {item} = 1 ] || $HOLD; echo > raw/{item}"), model])).start("run map.json --out out");
+    let run =
+        rig.map(json!([source("[ {item} = 1 ] || $HOLD; echo > raw/{item}"), model])).start("run map.json --out out");
     until("the model has served one", || rig.status()["units"]["model"]["items"]["completed"] == 1);
     let other = json!({"units": [{"id": "u", "run": format!("test -e {}", rig.path("left").display()), "needs": {"gpu": true}}]});
     rig.write("other.json", other.to_string());

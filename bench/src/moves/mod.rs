@@ -15,8 +15,8 @@ use serde_json::json;
 
 use self::patterns::Pattern;
 use self::peer::Peer;
-use self::workload::Workload;
 pub use self::ray::ray_data;
+use self::workload::Workload;
 use crate::Options;
 use crate::lab::Lab;
 use crate::measure::{heading, medians, timed};

@@ -110,11 +110,16 @@ impl PeerLab {
             workload.sources().display().to_string(),
             format!("{COORDINATOR_ADDRESS}:{PORT}"),
         ];
-        self.seconds_of(&arguments) }
+        self.seconds_of(&arguments)
+    }
 
-/// The first argument is the driver.
-pub fn seconds_of(&self, arguments: &[String]) -> anyhow::Result<f64> {
-let printed = self.output(self.network.coordinator(), &self.python, arguments)?;
-        printed.lines().last().and_then(|line| line.parse().ok()).with_context(|| format!("{} printed no time", arguments[0]))
+    /// The first argument is the driver.
+    pub fn seconds_of(&self, arguments: &[String]) -> anyhow::Result<f64> {
+        let printed = self.output(self.network.coordinator(), &self.python, arguments)?;
+        printed
+            .lines()
+            .last()
+            .and_then(|line| line.parse().ok())
+            .with_context(|| format!("{} printed no time", arguments[0]))
     }
 }

@@ -1,8 +1,8 @@
 //! Ray's nodes: a head that runs no tasks, and workers that each have their name as a resource.
 
-use super::{Settings, WORKER_CPUS};
 use super::peer::{PORT, PeerLab};
 use super::workload::Workload;
+use super::{Settings, WORKER_CPUS};
 use crate::network::{COORDINATOR_ADDRESS, Host};
 
 fn prepare_home(lab: &PeerLab) -> std::io::Result<()> {

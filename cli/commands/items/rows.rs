@@ -1,11 +1,14 @@
 //! Putting together what the lab says of a unit's batches with their items and their results.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use anyhow::Context;
 use fanwave_blobs::{Digest, Layered, Layout, Manifest, Parcel, Source, StoredFile};
 use fanwave_core::UnitState;
 use fanwave_plan::{ItemGlob, ItemRow};
+use fanwave_proto::matching_files;
 use fanwave_proto::{digest, v1};
 use serde::Serialize;
 use serde::ser::SerializeMap;
@@ -119,14 +122,14 @@ fn rows_of(
         String::from_utf8(list.context("the items cannot be read; a local_only unit's stay with its submitter")?)?;
     let listed: Vec<&str> = list.split_terminator('\0').collect();
     let glob = head.glob.as_deref().map(ItemGlob::new).transpose().map_err(anyhow::Error::msg)?;
-    let mut rows = Vec::new();
+    let (mut rows, mut known) = (Vec::new(), Matches::new());
     for some in batches.chunks(BATCHES_AT_ONCE) {
         let mut results = if wanted.results { results_of(some, blobs)? } else { Vec::new() }.into_iter();
         let folders = some.iter().flat_map(|batch| &batch.arrived).filter_map(|part| part.folder.as_ref());
         let at_hand = small_blobs_of(folders, blobs)?;
         for batch in some {
             let items = match &glob {
-                Some(glob) => arrived_items(batch, glob, &Layered(vec![&at_hand, blobs]))?,
+                Some(glob) => arrived_items(batch, glob, &mut known, &Layered(vec![&at_hand, blobs]))?,
                 None => listed
                     .iter()
                     .skip(batch.first as usize)
@@ -150,12 +153,24 @@ fn small_blobs_of<'a>(folders: impl Iterator<Item = &'a v1::Artifact>, blobs: &d
     Ok(Parcel::fetch(blobs, &small)?)
 }
 
-fn arrived_items(batch: &v1::BatchView, glob: &ItemGlob, blobs: &dyn Source) -> anyhow::Result<Vec<String>> {
+/// The items in each of a stream's folders, by the folder's digest. Many batches may share one.
+type Matches = HashMap<Digest, Vec<String>>;
+
+fn arrived_items(
+    batch: &v1::BatchView,
+    glob: &ItemGlob,
+    known: &mut Matches,
+    blobs: &dyn Source,
+) -> anyhow::Result<Vec<String>> {
     let mut items = Vec::new();
     for part in &batch.arrived {
         let part = part.read()?;
-        let own = part.items(&Manifest::load(part.folder, blobs)?, glob).map_err(anyhow::Error::msg)?;
-        items.extend(own.into_iter().map(String::from));
+        if let Entry::Vacant(unknown) = known.entry(part.folder.digest()) {
+            let manifest = Manifest::load(part.folder, blobs)?;
+            let files = matching_files(&part.name, &manifest, glob).map_err(anyhow::Error::msg)?;
+            unknown.insert(files.into_iter().map(|(item, _)| item.into()).collect());
+        }
+        items.extend(part.among(&known[&part.folder.digest()]).cloned());
     }
     Ok(items)
 }

@@ -41,6 +41,7 @@ pub struct ResultFolder {
     /// Absent if it is not known what the run was sent. Any file may then have been.
     sources: Option<SentSources>,
     displaced: Displaced,
+    removes_stale: bool,
 }
 
 /// What became of one path of a result.
@@ -57,7 +58,12 @@ enum Outcome {
 
 impl ResultFolder {
     pub fn new(history: History, author: Author, overwrite: Overwrite, sources: Option<SentSources>) -> Self {
-        Self { history, author, overwrite, sources, displaced: Displaced::default() }
+        Self { history, author, overwrite, sources, displaced: Displaced::default(), removes_stale: true }
+    }
+
+    /// For a run that makes only some of the results.
+    pub fn removing_nothing(self) -> Self {
+        Self { removes_stale: false, ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -214,6 +220,9 @@ impl ResultFolder {
         is_stale: impl Fn(&[u8], &Delivery) -> bool,
         blobs: &dyn Source,
     ) -> io::Result<()> {
+        if !self.removes_stale {
+            return Ok(());
+        }
         let earlier = self.history.under(root).rev().filter(|(_, old)| !old.is_edit && self.author.follows(old.author));
         let stale: Vec<Vec<u8>> =
             earlier.filter(|(path, old)| is_stale(path, old)).map(|(path, _)| path.clone()).collect();

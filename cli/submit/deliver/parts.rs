@@ -25,6 +25,10 @@ impl Assembly {
             let first = &parts[0];
             let mut artifact = if first.is_part { assembly.join(parts, blobs)? } else { first.content()? };
             let mut name = first.name.clone();
+            if first.is_part && !first.declared {
+                // It grows, so it must neither pass for the whole nor be in the way of a later fetch.
+                name = format!("{name}.part-{}", parts.len());
+            }
             if !first.within.is_empty() {
                 let found = assembly.pick(artifact, first.within.as_bytes(), blobs)?;
                 let so_far = if first.is_part { " so far" } else { "" };

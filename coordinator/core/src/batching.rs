@@ -22,6 +22,10 @@ impl Window {
     pub fn of(marks: &[u128]) -> Self {
         Self { hash: marks.iter().copied().fold(0, extend), count: marks.len() }
     }
+
+    pub fn item_count(self) -> usize {
+        self.count
+    }
 }
 
 /// Says whether there is an earlier result for a batch of these items.

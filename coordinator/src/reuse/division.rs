@@ -33,7 +33,10 @@ impl Dividing {
         match &self.items {
             &ToDivide::List { marks, count, batch_size } => {
                 let marks = marks.and_then(|marks| read_marks(marks, 0..count, store)).unwrap_or_default();
-                Division::Starts(batch_starts(&marks, batch_size, &is_known))
+                // A batch that was halved is found by its place, so it must not be cut where a half begins.
+                let has_halves = lookup.is_some_and(|(lookup, _)| lookup.was_any_batch_halved());
+                let may_match = |window: Window| !has_halves || window.item_count() == batch_size as usize;
+                Division::Starts(batch_starts(&marks, batch_size, &|window| may_match(window) && is_known(window)))
             }
             ToDivide::Stream { backlog, folders, files } => {
                 let marks_of = |batch| {

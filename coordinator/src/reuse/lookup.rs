@@ -171,6 +171,10 @@ impl Lookup {
         Answer { run: self.run, task: self.task, reuse, product, absent: absent.unwrap_or_default() }
     }
 
+    pub(super) fn was_any_batch_halved(&self) -> bool {
+        self.earlier.halved.iter().any(|(unit, _)| *unit == self.unit.id)
+    }
+
     pub(super) fn has_result(&self, key: ReuseKey, store: &impl ReuseStore) -> bool {
         self.stored(key, store).is_some()
     }

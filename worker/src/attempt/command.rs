@@ -17,7 +17,7 @@ use crate::process::{Ending, Exit, Launch, Launcher, Outputs, ProcessTree, Strea
 use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
 pub const CLEANUP_LIMIT: Duration = Duration::from_secs(600);
-const CLEANUP_LIMIT_AFTER_STOP: Duration = Duration::from_secs(20);
+pub const CLEANUP_LIMIT_AFTER_STOP: Duration = Duration::from_secs(20);
 /// Slurm and a shutdown send SIGTERM to every process, in any order. If the worker gets it too within
 /// this time, the unit was interrupted and has not failed.
 const WORKER_MAY_FOLLOW: Duration = Duration::from_secs(2);
@@ -163,13 +163,21 @@ fn run_process(
     watcher: &mut Watcher<'_>,
 ) -> Result<(), Incomplete> {
     let words: Vec<_> = launch.argv.iter().take(WORDS_DIAGNOSED).cloned().collect();
-    let ending = launcher.run(launch, staged.time_left(), watcher).map_err(failed_by(FailureKind::CouldNotStart))?;
+    let ending = launcher.run(launch, staged.time_left(), watcher).map_err(|error| lost_supervisor(staged, error))?;
     if ending.stdout_abandoned {
         staged
             .attempt()
             .note("a process that it left had its standard output open and had gone quiet, so that was not waited for");
     }
     require_success(staged, step, &words, &ending)
+}
+
+/// The process that runs the command has failed, and has taken that with it.
+pub fn lost_supervisor(staged: &StagedJob<'_>, error: std::io::Error) -> Incomplete {
+    if let Some(checkpoint) = staged.checkpoint() {
+        checkpoint.note_killed();
+    }
+    failed_by(FailureKind::CouldNotStart)(error)
 }
 
 /// `words` are the first of the command that has ended.
@@ -180,7 +188,7 @@ pub fn require_success(
     ending: &Ending,
 ) -> Result<(), Incomplete> {
     if let Some(checkpoint) = staged.checkpoint() {
-        checkpoint.note_exit(&ending.exit);
+        checkpoint.note_exit(ending.exit.clone());
     }
     let attempt = staged.attempt();
     let ended_by =

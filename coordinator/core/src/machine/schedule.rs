@@ -330,7 +330,9 @@ impl Core {
             run.queues_mut().count_overtaking(self.lab[choice.worker].rank as usize, choice.booking.resources);
         }
         let Some((key, grouping)) = group else {
-            let task = self.prefetched_in_place_of(run, turn.entry(), choice.worker);
+            // A warm process serves only its own unit.
+            let is_free = choice.booking.process.is_none();
+            let task = if is_free { self.prefetched_in_place_of(run, turn.entry(), choice.worker) } else { task };
             self.start(run, task, choice, 0);
             return Ok(());
         };

@@ -40,6 +40,11 @@ impl Core {
             return Err(Refused(format!("{name} is too far from its turn; cancel it once that is nearer")));
         }
         match batch.state {
+            TaskState::Running(_) if live.starts_once(batch.id) => {
+                return Err(Refused(format!(
+                    "{name} has started what cannot be undone; let it end, or cancel the run"
+                )));
+            }
             TaskState::Running(attempt) => {
                 self.cancelled_items.insert((id, unit, item));
                 self.stop(attempt);

@@ -99,8 +99,11 @@ impl Core {
     /// Call once an attempt of the process has been unbooked.
     pub(super) fn leave_process(&mut self, worker: WorkerId, process: AttemptId, attempt: AttemptId) {
         if self.processes.get(process).is_none_or(|known| known.worker != worker) {
-            // It is from an earlier boot, and none of its attempts has been adopted.
-            return self.outbox.push(Effect::Stop(worker, process));
+            // It is from an earlier boot, and none of its attempts has been adopted so far.
+            if !self.lab[worker].attempts().any(|(_, booking)| booking.process == Some(process)) {
+                self.outbox.push(Effect::Stop(worker, process));
+            }
+            return;
         }
         let next = self.processes.take_back(process, attempt, self.now).and_then(|next| self.running.get_mut(next));
         if let Some(next) = next

@@ -67,7 +67,7 @@ impl Run {
     fn backlog(&self, unit: UnitId) -> Option<Backlog> {
         let source = self.plan.stream_of(unit)?.source;
         let batch_size = self.plan[unit].settings.batch;
-        let has_ended = self.unit_state(source).is_final();
+        let has_ended = self.unit_state(source).is_final() || self.has_run_dry(source);
         let mut untaken = self.inflows.untaken(unit);
         let mut stretches: Vec<Vec<Piece>> = Vec::new();
         for pieces in untaken.by_ref().take(LOOKED_INTO + 2 * batch_size as usize) {
@@ -85,6 +85,12 @@ impl Run {
         let is_last = has_ended && untaken.next().is_none();
         let backlog = Backlog { stretches, batch_size, room: most - self.items(unit)?.total, is_last };
         (is_last || !backlog.stretches.is_empty()).then_some(backlog)
+    }
+
+    /// Whether the unit's own source has failed, and it has done all that came from there.
+    fn has_run_dry(&self, unit: UnitId) -> bool {
+        self.items.listing(unit) == Some(Listing::CutShort)
+            && self.items(unit).is_some_and(|items| items.ended() == items.total)
     }
 
     /// Call when one of the source's batches has ended, or the source itself.

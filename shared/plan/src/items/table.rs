@@ -13,6 +13,8 @@ use crate::json;
 const DELIMITERS: [u8; 3] = *b",;\t";
 /// How many rows decide the delimiter and the header.
 const SAMPLE: usize = 50;
+/// How many rows a title may have.
+const TITLE_ROWS: usize = 10;
 /// The row that is put after the file's last. A quote that is never closed swallows it.
 const END: &str = "\u{3}";
 
@@ -54,6 +56,11 @@ fn filled_width(record: &StringRecord) -> usize {
     record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
 }
 
+/// In a sentence, a space follows the comma or semicolon.
+fn is_prose(record: &StringRecord) -> bool {
+    record.iter().skip(1).all(|cell| cell.starts_with(' '))
+}
+
 /// One way to read the file.
 struct Reading {
     delimiter: u8,
@@ -69,14 +76,21 @@ impl Reading {
         let sample: Vec<_> = records(text, delimiter).take(SAMPLE).filter(|record| !is_end(record)).collect();
         let has_needed = |record: &StringRecord| needed.iter().all(|field| row::position(field, record.iter()).is_ok());
         // A title has only its first cell filled.
-        let first_wide = sample.iter().position(|record| filled_width(record) > 1);
+        let first_wide = sample.iter().take(TITLE_ROWS + 1).position(|record| filled_width(record) > 1);
         let named = first_wide.filter(|&at| has_needed(&sample[at]));
-        let named = named.or_else(|| sample.iter().position(has_needed)).filter(|_| !needed.is_empty());
-        let widths_agree =
-            |&at: &usize| 2 * sample[at..].iter().filter(|row| row.len() > 1).count() > sample.len() - at;
-        let header_at = named.or(first_wide.filter(widths_agree)).unwrap_or(0);
-        let width = sample.get(header_at).map_or(0, StringRecord::len);
-        let rows_that_fit = sample.iter().skip(header_at).filter(|record| record.len() == width && width > 1).count();
+        let above = || sample.iter().take(first_wide.unwrap_or(TITLE_ROWS + 1)).position(has_needed);
+        let named = named.or_else(above).filter(|_| !needed.is_empty());
+        let rows_that_fit = |at: usize| {
+            let width = sample.get(at).map_or(0, StringRecord::len);
+            sample.iter().skip(at).filter(|record| record.len() == width && width > 1).count()
+        };
+        // A spreadsheet pads a title to the table's width. A bare one could also be the start of a single column.
+        let is_below_title = |&at: &usize| {
+            let is_padded = sample[..at].iter().all(|title| title.len() > 1 || title[0].starts_with("sep="));
+            is_padded || (rows_that_fit(at) == sample.len() - at && rows_that_fit(at) > at && !is_prose(&sample[at]))
+        };
+        let header_at = named.or(first_wide.filter(is_below_title)).unwrap_or(0);
+        let rows_that_fit = rows_that_fit(header_at);
         Self { delimiter, header_at, has_needed_fields: named.is_some(), rows_that_fit }
     }
 
@@ -170,6 +184,15 @@ mod tests {
     fn one_column_keeps_its_semicolons() {
         assert_eq!(read("text\na; b\nc; d\n", &["text"]).unwrap(), "{\"text\":\"a; b\"}\n{\"text\":\"c; d\"}");
         assert_eq!(read("text\na\nc; d\ne\n", &[]).unwrap().lines().count(), 3);
+    }
+
+    #[test]
+    fn no_row_is_taken_for_the_header() {
+        for text in ["text\na\nb\nc; d\ne; f\n", "text\na\nb\nc\nd\te\n"] {
+            assert_eq!(read(text, &[]).unwrap().matches("\"text\"").count(), 4, "{text:?}");
+        }
+        assert!(read("text\nhello, world\nfoo, bar\n", &[]).unwrap_err().contains("needs quotes"));
+        assert!(read("file,kind\na.png,image\nb.png,image\n", &["image"]).is_err());
     }
 
     #[test]

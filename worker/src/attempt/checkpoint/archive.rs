@@ -1,7 +1,7 @@
 //! A checkpoint's folder as one blob.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,9 +19,15 @@ impl Contents {
         for entry in walk(folder).min_depth(1).sort_by_file_name() {
             let entry = entry?;
             let signature = Signature::of(&entry.path().symlink_metadata()?);
-            entries.push((entry.into_path(), signature));
+            entries.push((entry.path().strip_prefix(folder).map_err(io::Error::other)?.into(), signature));
         }
         Ok(Self(entries))
+    }
+
+    /// Whether they differ in anything but the files that `is_log` picks.
+    pub fn differs_from(&self, other: &Self, is_log: impl Fn(&Path) -> bool) -> bool {
+        let counts = |(path, _): &&(PathBuf, Signature)| !is_log(path);
+        self.0.iter().filter(counts).ne(other.0.iter().filter(counts))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,7 +50,19 @@ pub fn was_just_written(folder: &Path) -> bool {
 pub fn pack(folder: &Path, archive: &Path, run: u64) -> io::Result<()> {
     let mut builder = tar::Builder::new(BufWriter::with_capacity(1 << 20, File::create(archive)?));
     builder.follow_symlinks(false);
-    builder.append_dir_all(".", folder)?;
+    for entry in walk(folder).min_depth(1) {
+        let path = entry?.into_path();
+        let name = path.strip_prefix(folder).map_err(io::Error::other)?;
+        let found = path.symlink_metadata()?;
+        if found.is_file() {
+            let mut header = tar::Header::new_gnu();
+            header.set_metadata(&found);
+            // A log may change its length meanwhile, and the archive must have as much as its header says.
+            builder.append_data(&mut header, name, File::open(&path)?.chain(io::repeat(0)).take(found.len()))?;
+        } else if found.is_dir() || found.is_symlink() {
+            builder.append_path_with_name(&path, name)?;
+        }
+    }
     let mut file = builder.into_inner()?;
     file.write_all(&fanwave_proto::random::<8>())?;
     file.write_all(&run.to_le_bytes())?;

@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use fanwave_blobs::{Digest, Parcel, Source, Store, capture};
+use rustix::process::Signal;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Attempt;
@@ -23,8 +24,9 @@ use archive::Contents;
 use writers::Writers;
 
 const SAVED_EVERY: Duration = Duration::from_secs(60);
-/// A save that is dropped is tried again this soon.
+/// A save that is dropped is tried again this soon, or after this many times as long as it took.
 const LOOKED_AT_EVERY: Duration = Duration::from_secs(3);
+const RESTS_FOR: u32 = 4;
 /// How long the last save waits for a coordinator that is away.
 const PATIENCE: Duration = Duration::from_secs(30);
 const HALF_WRITTEN: &str = "one of its files was being written";
@@ -48,7 +50,8 @@ struct State {
     writers: Writers,
     /// Present once the command has been told to stop.
     was_writing_at_stop: Option<bool>,
-    was_killed: bool,
+    /// Of the last of its processes to end.
+    exit: Exit,
 }
 
 impl<'a> Checkpoint<'a> {
@@ -73,7 +76,7 @@ impl<'a> Checkpoint<'a> {
             last_archive: None,
             writers: Writers::in_folder(folders.work().canonicalize()?.join(name)),
             was_writing_at_stop: None,
-            was_killed: false,
+            exit: Exit::Code(0),
         };
         Ok(Some(Self {
             folder,
@@ -96,11 +99,13 @@ impl<'a> Checkpoint<'a> {
         let coordinator = self.coordinator.with_limits(cancel.clone(), Duration::MAX);
         std::thread::scope(|threads| {
             threads.spawn(move || {
-                let mut saved_at = Instant::now();
+                let mut due = Instant::now() + SAVED_EVERY;
                 while has_ended.recv_timeout(LOOKED_AT_EVERY) == Err(RecvTimeoutError::Timeout) {
-                    if !self.is_being_written() && saved_at.elapsed() >= SAVED_EVERY && self.save(&coordinator).is_ok()
-                    {
-                        saved_at = Instant::now();
+                    let start = Instant::now();
+                    if !self.is_being_written() && start >= due {
+                        let rest =
+                            self.save(&coordinator).map_or_else(|_| start.elapsed() * RESTS_FOR, |()| SAVED_EVERY);
+                        due = Instant::now() + rest;
                     }
                 }
             });
@@ -120,18 +125,36 @@ impl<'a> Checkpoint<'a> {
         self.state().was_writing_at_stop = Some(was_writing);
     }
 
-    pub fn note_exit(&self, exit: &Exit) {
-        // A shell reports a signal as an exit code above 128.
-        self.state().was_killed = matches!(exit, Exit::Signal(_) | Exit::Code(129..=159));
+    pub fn note_exit(&self, exit: Exit) {
+        self.state().exit = exit;
+    }
+
+    /// Its supervisor has gone, and with that the command is killed.
+    pub fn note_killed(&self) {
+        self.note_exit(Exit::Signal(Signal::KILL.as_raw()));
+    }
+
+    fn may_be_torn(&self) -> bool {
+        let state = self.state();
+        let signal = match state.exit {
+            Exit::Signal(signal) => Some(signal),
+            // A shell reports a signal as an exit code above 128.
+            Exit::Code(code @ 129..=159) => Some(code - 128),
+            _ => None,
+        };
+        match (state.was_writing_at_stop, signal) {
+            (Some(true), _) => true,
+            (Some(false), Some(signal)) if signal == Signal::TERM.as_raw() => false,
+            (_, Some(_)) => archive::was_just_written(&self.folder),
+            (_, None) => false,
+        }
     }
 
     /// For an attempt that ends without a result.
     pub fn save_last(&self, attempt: &Attempt<'_>) {
-        let State { was_killed, was_writing_at_stop, .. } = *self.state();
-        let may_be_torn = was_killed && was_writing_at_stop.unwrap_or_else(|| archive::was_just_written(&self.folder));
         // A stop cancels the attempt's own calls.
         let coordinator = self.coordinator.with_limits(CancellationToken::new(), PATIENCE);
-        let saved = if may_be_torn { Err(io::Error::other(HALF_WRITTEN)) } else { self.save(&coordinator) };
+        let saved = if self.may_be_torn() { Err(io::Error::other(HALF_WRITTEN)) } else { self.save(&coordinator) };
         if let Err(error) = saved {
             attempt.note(&format!("its checkpoint was not saved at its end, as {error}; the last whole one stands"));
         }
@@ -143,7 +166,7 @@ impl<'a> Checkpoint<'a> {
             return Ok(());
         }
         archive::pack(&self.folder, &self.archive, self.run)?;
-        if Contents::of(&self.folder)? != contents {
+        if Contents::of(&self.folder)?.differs_from(&contents, |name| self.state().writers.is_log(name)) {
             return Err(io::Error::other(HALF_WRITTEN));
         }
         let mut parcel = Parcel::default();

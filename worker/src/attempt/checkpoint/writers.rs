@@ -1,7 +1,7 @@
 //! Whether a command is in the middle of writing a file of its checkpoint.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
@@ -20,6 +20,11 @@ pub struct Writers {
 impl Writers {
     pub fn in_folder(folder: PathBuf) -> Self {
         Self { folder, open_since: HashMap::new() }
+    }
+
+    /// `name` is a path within the folder.
+    pub fn is_log(&self, name: &Path) -> bool {
+        self.open_since.get(&self.folder.join(name)).is_some_and(|since| since.elapsed() >= LOG_AFTER)
     }
 
     /// Looks at the descendants of `root`.

@@ -6,6 +6,7 @@ mod process;
 
 use std::time::Instant;
 
+use super::command::{CLEANUP_LIMIT, CLEANUP_LIMIT_AFTER_STOP};
 use super::context::Attempt;
 use super::stage::StagedJob;
 use super::stdout::Stdout;
@@ -38,7 +39,8 @@ fn take_turn(staged: &StagedJob<'_>, seat: &Seat) -> Result<Stdout, Incomplete> 
         if process.is_alive() {
             *turn = Some(process);
         } else {
-            process.close(attempt.site());
+            let is_stopped = attempt.control().stop().is_some();
+            process.close(attempt.site(), if is_stopped { CLEANUP_LIMIT_AFTER_STOP } else { CLEANUP_LIMIT });
         }
         match served {
             Served::Ended(ended) => return ended,
@@ -57,9 +59,9 @@ fn start(attempt: &Attempt<'_>, task: Job<'_>, seat: &Seat) -> Result<WarmProces
 pub fn warm_up(attempt: &Attempt<'_>) {
     let Some(seat) = attempt.take_seat() else { return };
     if let Some(job) = Job::of(attempt.assignment())
+        && await_room(attempt).is_ok()
         && let Ok(mut turn) = attempt.wait_for(seat.turn())
         && turn.is_none()
-        && await_room(attempt).is_ok()
     {
         *turn = start(attempt, job, &seat).ok();
     }

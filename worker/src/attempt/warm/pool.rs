@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::process::WarmProcess;
 use crate::attempt::Site;
+use crate::attempt::command::{CLEANUP_LIMIT, CLEANUP_LIMIT_AFTER_STOP};
 use crate::capacity::{GpuClaim, Usage};
 use crate::system::Processes;
 use crate::task::Booking;
@@ -40,7 +41,7 @@ pub(super) fn release(seat: Arc<Seat>, site: &Site) {
     if let Some(Seat { process, _gpus, .. }) = Arc::into_inner(seat)
         && let Some(process) = process.into_inner()
     {
-        process.close(site);
+        process.close(site, CLEANUP_LIMIT_AFTER_STOP);
     }
 }
 
@@ -62,6 +63,9 @@ impl Leaving {
     /// Blocks until it has gone.
     pub fn see_off(self, site: &Site) {
         let counts = holds_memory(&self.0.booking);
+        // This waits for a start that is under way, which holds the room too.
+        let process = self.0.process.blocking_lock().take();
+        process.into_iter().for_each(|process| process.close(site, CLEANUP_LIMIT));
         release(self.0, site);
         site.warm().leaving.send_modify(|count| *count -= usize::from(counts));
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::line::{self, Answer, Pipe};
 use crate::attempt::Site;
-use crate::attempt::command::{self, CLEANUP_LIMIT, WORDS_DIAGNOSED, Watcher};
+use crate::attempt::command::{self, WORDS_DIAGNOSED, Watcher};
 use crate::attempt::context::Attempt;
 use crate::attempt::environment::{REPORT, Step};
 use crate::attempt::stage::{StagedJob, Tree};
@@ -188,7 +188,7 @@ impl WarmProcess {
         self.is_alive = false;
         let ending = match ending {
             Ok(ending) => ending,
-            Err(error) => return failed_by(FailureKind::CouldNotStart)(error),
+            Err(error) => return command::lost_supervisor(staged, error),
         };
         let when = if self.has_read { "without answering on descriptor 3" } else { "before it read its first task" };
         match command::require_success(staged, Step::Run, &self.words, &ending) {
@@ -202,7 +202,7 @@ impl WarmProcess {
     }
 
     /// Ends its input, which tells it to leave, and then runs the unit's `cleanup`.
-    pub fn close(self, site: &Site) {
+    pub fn close(self, site: &Site, cleanup_limit: Duration) {
         let Self { mut workspace, started: Started { files, tasks, answers, cleanup }, is_alive, .. } = self;
         let (_, launcher) = workspace.parts();
         drop(tasks);
@@ -211,7 +211,7 @@ impl WarmProcess {
         }
         drop(answers);
         if let Some(cleanup) = cleanup {
-            let _nobody_is_told = launcher.run(cleanup, Some(CLEANUP_LIMIT), &mut Unwatched);
+            let _nobody_is_told = launcher.run(cleanup, Some(cleanup_limit), &mut Unwatched);
         }
         launcher.sweep(&mut Unwatched);
         if launcher.is_swept() {

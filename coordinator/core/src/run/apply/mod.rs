@@ -17,6 +17,13 @@ impl Run {
     /// Fails if the entry names a task that the run does not have, as in a damaged journal.
     pub fn apply(&mut self, entry: &Entry) -> Result<(), TaskId> {
         let at = entry.at;
+        if let Some(task) = entry.record.task()
+            && self.items.listing(task.unit) == Some(Listing::Undivided)
+            && matches!(task.part, Part::Batch { .. })
+        {
+            // Store formats 1 and 2 cut every list evenly, and have no record of that.
+            self.items.divide(task.unit, Vec::new());
+        }
         if let Some(task) = entry.record.task().filter(|&task| !self.open_through(task)) {
             return Err(task);
         }

@@ -30,6 +30,7 @@ impl Run {
             self.questions.raise(unit);
         } else if self.unit_state(source) != UnitState::Completed {
             self.items.set_listing(unit, Listing::CutShort);
+            self.tell_streamed_readers(unit);
         } else if self.items(unit)?.total == 0 {
             let why = format!("its glob matches nothing that {} has made", self.plan[source].id);
             self.give_up(unit, Failure::new(FailureKind::Items, why), at);
