@@ -59,6 +59,16 @@ fn a_task_that_is_killed_in_the_middle_of_a_file_leaves_the_last_whole_checkpoin
 }
 
 #[test]
+fn a_save_that_outlasts_the_grace_period_leaves_the_last_whole_checkpoint() {
+    let rig = Rig::new();
+    let slow_save = "trap 'while :; do head -c 9000 /dev/zero > ckpt/model; sleep 0.2; done' TERM; sleep 100 & wait";
+    let mut unit = trainer(&format!("case $FANWAVE_ATTEMPT in 1) exit 1;; 2) {slow_save};; esac; wc -c < ckpt/model"));
+    unit["timeout_minutes"] = json!(0.05);
+    rig.map(with_retries(unit, 2)).run("", 0);
+    assert_eq!(rig.read("out/train").trim(), "3000000");
+}
+
+#[test]
 #[ignore = "waits a minute"]
 fn a_checkpoint_outlives_a_worker_that_is_killed() {
     let mut rig = Rig::lab(&["a"]);

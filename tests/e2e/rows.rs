@@ -117,3 +117,29 @@ fn a_models_answer_follows_its_item_to_a_new_index() {
     let answers: String = (0..11).map(|index| rig.read(&format!("out/answers/{index}.txt"))).collect();
     assert_eq!(answers.replace('\n', ""), "zabcdefghij");
 }
+
+#[test]
+fn a_mended_item_is_redone_without_the_rest_of_its_batch() {
+    let rig = Rig::new();
+    let script = "for item; do [ $item != bad ] || exit 1; done; echo $@ >> $HERE/ran";
+    let map = |third: &str| {
+        let items = json!(["a", "b", third, "d", "e"]);
+        json!([{"id": "u", "items": items, "batch": 5, "cache": true, "run": ["sh", "-c", script, "-", "{item}"]}])
+    };
+    rig.map(map("bad")).run("", 1);
+    rig.sh("rm ran");
+    rig.map(map("c")).call("retry last --map map.json").exits(0);
+    assert_eq!(rig.read("ran"), "c\n");
+}
+
+#[test]
+fn the_files_of_private_rows_do_not_leave_with_those_of_other_rows() {
+    let rig = Rig::lab(&["a"]);
+    rig.sh("echo 1 > secret; echo 2 > open; printf 'f\\nsecret\\n' > a.csv; printf 'f\\nopen\\n' > b.csv");
+    let reader = |id: &str, local_only: bool| {
+        let items = json!({"csv": format!("{id}.csv"), "files": ["f"]});
+        json!({"id": id, "items": items, "local_only": local_only, "run": "cat {item.f}"})
+    };
+    rig.map(json!([reader("a", true), reader("b", false)])).call("run map.json").exits(2).says("would upload");
+    rig.map(json!([reader("a", true)])).run("", 0);
+}

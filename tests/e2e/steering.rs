@@ -40,6 +40,8 @@ fn a_limit_tries_a_few_and_a_retry_does_the_rest_or_redoes_some() {
     rig.call("retry last --redo render --items 99").exits(2).says("no item \"99\"");
     rig.call("retry last --redo render --items 2-3,0008").exits(0);
     assert_eq!((take_ran(&rig).trim(), files(&rig.path("out/png")).len()), ("0002 0003 0008", 8));
+    rig.call("retry last --limit 2").exits(0);
+    assert_eq!(files(&rig.path("out/png")).len(), 8);
     rig.call("fetch last png/0002.png --out one").exits(0);
     assert_eq!(files(&rig.path("one")), [rig.path("one/png/0002.png")]);
 }

@@ -150,7 +150,7 @@ impl Assigner<'_> {
     }
 
     fn cpus(self, unit: UnitId) -> u64 {
-        self.run.needs(unit).resources.millicores.div_ceil(1000)
+        self.run.needs_without_runner(unit).resources.millicores.div_ceil(1000)
     }
 
     /// The surroundings in which a cached task could be run now. None are recorded for a task that runs

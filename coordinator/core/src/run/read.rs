@@ -156,6 +156,11 @@ impl Run {
         &self.demand_of_unit(unit).needs
     }
 
+    /// Whichever runner is picked for it.
+    pub fn needs_without_runner(&self, unit: UnitId) -> &Needs {
+        &self.demand(self.demands.of_unit(unit)).needs
+    }
+
     /// Whether a worker could be given the unit's work. A model unit's runner is left out of that.
     pub fn could_run_on(&self, unit: UnitId, spec: &WorkerSpec) -> bool {
         matches!(self.demand_of_unit(unit).check(spec), Ok(()) | Err(Mismatch::NoRunner(_)))
