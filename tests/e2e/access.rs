@@ -9,7 +9,18 @@ use tonic::Code;
 
 use crate::rig::*;
 
-const FOR_WORKERS: &[&str] = &["Work", "ListInputs", "ListChecks", "Reserve", "FindMissing", "Put", "Get", "Identify"];
+const FOR_WORKERS: &[&str] = &[
+    "Work",
+    "ListInputs",
+    "ListChecks",
+    "Reserve",
+    "SaveCheckpoint",
+    "FindMissing",
+    "Put",
+    "Locate",
+    "Get",
+    "Identify",
+];
 const FOR_VIEWERS: &[&str] = &[
     "Get",
     "Identify",
@@ -24,6 +35,7 @@ const FOR_VIEWERS: &[&str] = &[
     "ListUnits",
     "GetUnit",
     "ListAttempts",
+    "ListItems",
     "Recall",
     "ListWorkers",
 ];

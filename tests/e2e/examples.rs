@@ -140,6 +140,8 @@ fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
         rig.write("bin/render", "#!/bin/sh\necho > \"$5/$3.png\"\n");
         rig.write("bin/ffmpeg", "#!/bin/sh\nls png > \"$3\"\n");
         rig.write("bin/cargo", "#!/bin/sh\necho formatted > src/lib.rs\n");
+        rig.write("bin/train", "#!/bin/sh\necho weights\n");
+        rig.write("bin/score", "#!/bin/sh\ncat \"$1\"\n");
         rig.write("src/lib.rs", "");
         rig.sh("chmod +x bin/*; git init -q; git add src; git commit -qm first");
         rig.write("map.json", block.replace("/srv/project/", rig.path("").to_str().unwrap()));

@@ -44,7 +44,7 @@ fn each_prints_the_other_outputs_in_order_when_an_item_fails() {
     let rig = Rig::new();
     let each =
         Process::start(rig.command("each --range 1-5 -- sh -c").arg("test $FANWAVE_ITEM != 3 && echo $FANWAVE_ITEM"));
-    assert_eq!(each.wait().exits(1).says("each[2]; the first: exit code 1").out, "1\n2\n4\n5\n");
+    assert_eq!(each.wait().exits(1).says("each[2] (3); the first: exit code 1").out, "1\n2\n4\n5\n");
     rig.call("retry last").exits(1).says("4/5 items");
 }
 

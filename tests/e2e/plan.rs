@@ -175,7 +175,7 @@ fn a_forecast_names_machines_the_finish_and_what_limits_it() {
     let forecast = rig.map(units).call("forecast map.json --lab lab.json --json").exits(0).json();
     assert_eq!(
         [&forecast["seconds"], &forecast["lower_bound_seconds"], &forecast["limited_by"]],
-        [&json!(1800.0), &json!(1800.0), &json!("gpu")]
+        [&json!(1800.006), &json!(1800.0), &json!("gpu")]
     );
     assert_eq!([&forecast["units"]["index"]["worker"], &forecast["units"]["index"]["runner_up"]], ["small", "render"]);
     rig.call("forecast map.json --lab lab.json").says("RUNNER-UP").says("Finish: 30m00s");
@@ -186,8 +186,11 @@ fn a_forecast_uses_what_earlier_runs_measured() {
     for rig in [Rig::new(), Rig::lab(&["w"])] {
         rig.map(json!([{"id": "nap", "run": ["sleep", "0.2"], "needs": {"minutes": 60}}]));
         let finish = || rig.call("forecast map.json --json").exits(0).json()["seconds"].as_f64().unwrap();
-        assert_eq!(finish(), 3600.0);
+        // Each start counts for 2 ms.
+        assert_eq!(finish(), 3600.002);
         let unit = &rig.run("", 0)["units"]["nap"];
-        assert!((finish() - (unit["ended"].as_f64().unwrap() - unit["started"].as_f64().unwrap())).abs() < 1e-3);
+        assert!(
+            (finish() - 0.002 - (unit["ended"].as_f64().unwrap() - unit["started"].as_f64().unwrap())).abs() < 1e-3
+        );
     }
 }

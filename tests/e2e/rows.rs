@@ -138,7 +138,7 @@ fn the_files_of_private_rows_do_not_leave_with_those_of_other_rows() {
     rig.sh("echo 1 > secret; echo 2 > open; printf 'f\\nsecret\\n' > a.csv; printf 'f\\nopen\\n' > b.csv");
     let reader = |id: &str, local_only: bool| {
         let items = json!({"csv": format!("{id}.csv"), "files": ["f"]});
-        json!({"id": id, "items": items, "local_only": local_only, "run": "cat {item.f}"})
+        json!({"id": id, "items": items, "needs": {"local_only": local_only}, "run": "cat {item.f}"})
     };
     rig.map(json!([reader("a", true), reader("b", false)])).call("run map.json").exits(2).says("would upload");
     rig.map(json!([reader("a", true)])).run("", 0);

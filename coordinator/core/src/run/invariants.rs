@@ -19,7 +19,8 @@ impl Run {
             if has_started || task.state.is_open() {
                 assert!(self.has_its_inputs(task.id.unit), "{} waits for its dependencies", unit.id);
             }
-            if has_started {
+            // A stream that has brought nothing fails its join, which never starts.
+            if has_started && (task.id.part, task.state) != (crate::Part::Join, TaskState::Failed) {
                 assert_eq!(self.gate(task.id.unit), None, "{} waits for the invalidators", unit.id);
             }
             if matches!(task.state, TaskState::Running(_)) && task.id.part.runs_command() {

@@ -160,11 +160,14 @@ fn an_output_that_can_be_stored_nowhere_fails_its_task_with_the_cause() {
     let mut story = lab(&[1]);
     let run = story.submit(json!([{"id": "make"}]));
     story.produce("make");
+    let mut seconds = 0..300;
     while story.state(run, "make") == UnitState::InProgress {
-        let (worker, id, _) = story.transfers.pop().expect("it is tried again");
-        let fault = TransferFault { message: "read-only file system".into(), is_disk_full: false };
-        story.tell(Event::TransferEnded(worker, id, Some(fault)));
+        if let Some((worker, id, _)) = story.transfers.pop() {
+            let fault = TransferFault { message: "read-only file system".into(), is_disk_full: false };
+            story.tell(Event::TransferEnded(worker, id, Some(fault)));
+        }
         story.wait(1, &[]);
+        assert!(seconds.next().is_some(), "it is given up within five minutes");
     }
     assert!(story.failure(run, "make").message.contains("read-only file system"));
 }

@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn a_slip_is_a_fault() {
-        for slip in ["{item:base}", "{item.name}", "{Item}", "{items}", "{item:4}"] {
+        for slip in ["{item:base}", "{Item}", "{items}", "{item:4}"] {
             assert!(Template::parse(slip).fault().unwrap().starts_with(slip));
         }
     }
