@@ -183,6 +183,9 @@ pub struct Each {
     /// A file or folder that the command reads
     #[arg(long, value_name = "PATH")]
     pub input: Vec<String>,
+    /// A field of --csv or --jsonl that names a file, which goes to that row's task
+    #[arg(long, value_name = "FIELD", conflicts_with_all = ["glob", "lines", "range"])]
+    pub files: Vec<String>,
     /// A folder that the command writes into; all items' files arrive in it [default: whatever it creates or changes goes to --out]
     #[arg(long, value_name = "DIR")]
     pub output: Option<String>,

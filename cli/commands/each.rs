@@ -24,7 +24,7 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
     if args.output.is_some() {
         orders.out.get_or_insert(orders.dir.clone());
     }
-    let Some(items) = items(&args.items, &orders.dir)? else { return Ok(Exit::Done) };
+    let Some(items) = items(&args.items, &args.files, &orders.dir)? else { return Ok(Exit::Done) };
     let needs = &args.needs;
     let [cpu, ram_gb, disk_gb, minutes, vram_gb] =
         [needs.cpu, needs.ram_gb, needs.disk_gb, needs.minutes, needs.vram_gb].map(|amount| amount.map(Amount));
@@ -69,7 +69,7 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
 }
 
 /// `None` for a list with nothing in it.
-fn items(args: &EachItems, dir: &Path) -> anyhow::Result<Option<Items>> {
+fn items(args: &EachItems, files: &[String], dir: &Path) -> anyhow::Result<Option<Items>> {
     if let Some(glob) = args.glob.clone() {
         let pattern = ItemGlob::new(&glob).map_err(anyhow::Error::msg).context("--glob")?;
         // From the whole folder, a match that is a link brings its target. But no link is entered on the way down.
@@ -78,10 +78,10 @@ fn items(args: &EachItems, dir: &Path) -> anyhow::Result<Option<Items>> {
         return Ok(Some(Items::Glob { glob, from: Some(from.into()), stream: false }));
     }
     if let Some(csv) = args.csv.clone() {
-        return Ok(Some(Items::Csv { csv, files: Vec::new() }));
+        return Ok(Some(Items::Csv { csv, files: files.into() }));
     }
     if let Some(jsonl) = args.jsonl.clone() {
-        return Ok(Some(Items::Jsonl { jsonl, files: Vec::new() }));
+        return Ok(Some(Items::Jsonl { jsonl, files: files.into() }));
     }
     let Some(file) = &args.lines else { return Ok(args.range.clone().map(|range| Items::Range { range })) };
     let list = text_file::read(if file == "-" { Path::new("/dev/stdin") } else { file })?;

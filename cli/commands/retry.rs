@@ -33,6 +33,12 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
         earlier.ask(async |run| adopt_results(run, &earlier_orders).await).await?;
     }
     show::note(format_args!("Retrying run {}, {}, in {}", earlier.id(), before.title, orders.dir.display()));
+    if args.map.is_none() && was_edited_since(&earlier_orders.dir.join(&before.title), &earlier.folder.orders()) {
+        show::note(format_args!(
+            "warning: {} has been edited since, and is used only if you give it with --map",
+            before.title
+        ));
+    }
     // A budget is for one run, so a retry gets the same again unless it is given another.
     let given = args.models.budget();
     let budget = if given.is_set() { given } else { before.budget.map(Into::into).unwrap_or_default() };
@@ -61,6 +67,11 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     }
     lab.close().await?;
     submit::run(global, job, args.submit.detach, Some(&folder)).await
+}
+
+fn was_edited_since(file: &Path, other: &Path) -> bool {
+    let modified = |path: &Path| path.metadata().ok().filter(|found| found.is_file())?.modified().ok();
+    modified(file).zip(modified(other)).is_some_and(|(own, others)| own > others)
 }
 
 async fn adopt_results(run: &Handle, orders: &Orders) -> anyhow::Result<()> {

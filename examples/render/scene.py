@@ -1,6 +1,7 @@
 """Saves scene.blend: a monkey's head that turns once in 100 frames. Run it with `blender --background --python`."""
 
 import math
+import os
 
 import bpy
 
@@ -17,4 +18,4 @@ scene.cycles.samples = 8
 scene.cycles.use_denoising = False
 scene.render.resolution_x = 320
 scene.render.resolution_y = 180
-bpy.ops.wm.save_as_mainfile(filepath="scene.blend")
+bpy.ops.wm.save_as_mainfile(filepath=os.path.abspath("scene.blend"))

@@ -15,9 +15,12 @@ fn numbers_ranges_and_grids_give_their_items_in_order() {
         echo("frames", json!({"range": "0008-0010,0020-0040x10"}), "echo {item}"),
         echo("grid", json!({"grid": {"lr": [0.1, 0.01], "a b": ["it's", 2]}}), "echo {item.lr} \"$FANWAVE_FIELD_A_B\" {item.a_b}"),
         echo("objects", json!([{"n": 7, "path": "a/b.png"}]), "echo {item.n:02} {item.path:stem} \"$FANWAVE_ITEM\""),
-        {"id": "program", "run": "echo '{item.name}'"},
+                echo("loose", json!([{"Shot #": 1, "Shot %": 2, "Größe": 3}]), "echo {item.Shot #} $FANWAVE_FIELD_SHOT___ $FANWAVE_FIELD_GR__E"),
+        echo("code", json!(["a"]), "echo {item} '{item.n + 1}'"),
+{"id": "program", "run": "echo '{item.name}'"},
     ]))
     .run("", 0);
+    assert_eq!([rig.read("out/loose"), rig.read("out/code")], ["1 2 3\n", "a {item.n + 1}\n"]);
     let printed = ["list", "step", "frames", "grid", "objects", "program"]
         .map(|id| rig.read(&format!("out/{id}")).replace('\n', "|"));
     let expected = [
@@ -142,4 +145,5 @@ fn the_files_of_private_rows_do_not_leave_with_those_of_other_rows() {
     };
     rig.map(json!([reader("a", true), reader("b", false)])).call("run map.json").exits(2).says("would upload");
     rig.map(json!([reader("a", true)])).run("", 0);
+    assert_eq!(rig.call("each --csv b.csv --files f -- cat {item.f}").exits(0).out, "2\n");
 }

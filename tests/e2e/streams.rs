@@ -120,3 +120,17 @@ fn every_item_arrives_once_whatever_is_killed_in_the_middle() {
     rig.sh("diff -r in out/three");
     assert_eq!(rig.read("out/third"), (1..=1500).map(|n| format!("two/{n:05}\n")).collect::<String>());
 }
+
+#[test]
+fn the_last_unit_is_told_of_the_failures_of_every_stage() {
+    let rig = Rig::new();
+    rig.map(json!([
+        {"id": "make", "items": {"range": [1, 4]}, "outputs": ["raw"], "allow_failures": 1, "run": "[ {item} != 2 ] && touch raw/{item}"},
+        {"id": "read", "items": from("raw/*"), "allow_failures": 1, "run": "[ {item} != raw/3 ]"},
+        {"id": "last", "deps": ["read"], "run": "sort $FANWAVE_FAILED_ITEMS"},
+    ]))
+    .call("run map.json --out out");
+    assert_eq!(rig.read("out/last"), "2\nraw/3\n");
+    rig.sh("echo >> map.json");
+    rig.call("retry last").says("map.json has been edited");
+}

@@ -115,6 +115,10 @@ impl Assigner<'_> {
     pub(super) fn failed_items(self, unit: UnitId) -> impl Iterator<Item = Input> {
         let plan = self.run.plan();
         let with_items = plan[unit].deps.iter().filter(move |&&dep| plan[dep].split && !plan.streams_from(unit, dep));
-        with_items.filter_map(move |&dep| self.data.last_results(self.run, dep)?.failed_items()).map(Input::FailedItems)
+        // An item that fails early in a chain of streams is missing at its end too.
+        let upstream = |&dep: &UnitId| std::iter::successors(Some(dep), |&unit| Some(plan.stream_of(unit)?.source));
+        let mut seen = foldhash::HashSet::default();
+        let each_once = with_items.flat_map(upstream).filter(move |&dep| seen.insert(dep));
+        each_once.filter_map(move |dep| self.data.last_results(self.run, dep)?.failed_items()).map(Input::FailedItems)
     }
 }

@@ -131,9 +131,11 @@ fn critical_units(engine: &Engine, run: &Run, wave: Option<u32>) -> Vec<v1::Find
 fn holders(engine: &Engine) -> Vec<v1::Finding> {
     let (mut by_run, mut outside) = (BTreeMap::<_, (Resources, usize)>::new(), Vec::new());
     for (_, worker) in engine.core().lab().iter().filter(|(_, worker)| worker.presence() != Presence::Offline) {
-        for (attempt, booking) in
-            worker.attempts().filter_map(|(id, booking)| Some((engine.core().attempt(id)?, booking)))
-        {
+        // The tasks of one warm process share its booking.
+        let mut processes = std::collections::HashSet::new();
+        let own =
+            worker.attempts().filter(|(_, booking)| booking.process.is_none_or(|process| processes.insert(process)));
+        for (attempt, booking) in own.filter_map(|(id, booking)| Some((engine.core().attempt(id)?, booking))) {
             let (held, gpus) = by_run.entry(attempt.run).or_default();
             (*held, *gpus) = (*held + booking.resources, *gpus + booking.gpus.len());
         }

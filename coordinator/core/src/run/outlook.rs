@@ -143,10 +143,16 @@ impl Run {
         path
     }
 
-    /// How long the units of a path ran, without their waits.
+    /// How long the units of a path ran, without their waits. Where streamed ones overlap, that counts once.
     pub fn time_on(&self, path: &[UnitId]) -> Micros {
-        let ran = |&unit: &UnitId| Some(self.last_task(unit).ended - self.unit_started(unit)?);
-        path.iter().filter_map(ran).fold(Micros::ZERO, |sum, time| sum + time)
+        let (mut total, mut counted_until) = (Micros::ZERO, Micros::ZERO);
+        for &unit in path {
+            let Some(started) = self.unit_started(unit) else { continue };
+            let ended = self.last_task(unit).ended;
+            total += ended - started.max(counted_until).min(ended);
+            counted_until = counted_until.max(ended);
+        }
+        total
     }
 
     /// The ready or running unit with the longest chain left, and that chain's length.

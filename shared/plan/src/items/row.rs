@@ -51,8 +51,15 @@ impl<'t> Row<'t> {
         self.0.iter().map(|field| (field.name.as_str(), text_of(field.value)))
     }
 
-    /// A variable for each field.
+    /// A variable for each field. A shell reads only ASCII names, and one that is taken gets another `_`.
     pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
-        self.fields().map(|(name, value)| (format!("FANWAVE_FIELD_{}", plain_name(name)), value.into()))
+        let mut taken = foldhash::HashSet::default();
+        self.fields().map(move |(field, value)| {
+            let mut name = format!("FANWAVE_FIELD_{}", plain_name(&field.replace(|c: char| !c.is_ascii(), "_")));
+            while !taken.insert(name.clone()) {
+                name.push('_');
+            }
+            (name, value.into())
+        })
     }
 }

@@ -77,9 +77,13 @@ impl Reading {
         let has_needed = |record: &StringRecord| needed.iter().all(|field| row::position(field, record.iter()).is_ok());
         // A title has only its first cell filled.
         let first_wide = sample.iter().take(TITLE_ROWS + 1).position(|record| filled_width(record) > 1);
-        let named = first_wide.filter(|&at| has_needed(&sample[at]));
-        let above = || sample.iter().take(first_wide.unwrap_or(TITLE_ROWS + 1)).position(has_needed);
-        let named = named.or_else(above).filter(|_| !needed.is_empty());
+        // A named field also finds a header below a title that has several, if it is wider than that.
+        let may_be_header = |&at: &usize| {
+            first_wide.is_none_or(|wide| at < wide)
+                || sample[..at].iter().all(|above| filled_width(above) < filled_width(&sample[at]))
+        };
+        let others = (0..sample.len().min(TITLE_ROWS + 1)).filter(may_be_header);
+        let named = first_wide.into_iter().chain(others).find(|&at| !needed.is_empty() && has_needed(&sample[at]));
         let rows_that_fit = |at: usize| {
             let width = sample.get(at).map_or(0, StringRecord::len);
             sample.iter().skip(at).filter(|record| record.len() == width && width > 1).count()
@@ -87,7 +91,9 @@ impl Reading {
         // A spreadsheet pads a title to the table's width. A bare one could also be the start of a single column.
         let is_below_title = |&at: &usize| {
             let is_padded = sample[..at].iter().all(|title| title.len() > 1 || title[0].starts_with("sep="));
-            is_padded || (rows_that_fit(at) == sample.len() - at && rows_that_fit(at) > at && !is_prose(&sample[at]))
+            let is_table = rows_that_fit(at) == sample.len() - at && rows_that_fit(at) > at && !is_prose(&sample[at]);
+            let is_data = at > 0 && sample[at][0].trim().parse::<f64>().is_ok();
+            (is_padded || is_table) && !is_data
         };
         let header_at = named.or(first_wide.filter(is_below_title)).unwrap_or(0);
         let rows_that_fit = rows_that_fit(header_at);
@@ -129,6 +135,7 @@ pub fn csv_rows(text: &str, needed: &[String]) -> Rows<'static> {
     let names = field_names(&header)?;
     needed.iter().try_for_each(|field| row::position(field, names.iter().map(String::as_str)).map(drop))?;
     let line_of = |record: &StringRecord| record.position().map_or(0, csv::Position::line);
+    let is_spaced = header.len() > 1 && is_prose(&header);
     let mut last_line = line_of(&header);
     let mut rows = Vec::new();
     while let Some(record) = records.next() {
@@ -139,7 +146,12 @@ pub fn csv_rows(text: &str, needed: &[String]) -> Rows<'static> {
             }
             break;
         }
-        if filled_width(&record) > names.len() {
+        if (names.len() + 1..=header.len()).contains(&filled_width(&record)) {
+            return Err(format!(
+                "line {last_line} fills a column that has no name in line {}; name it, or remove that line if it is no header",
+                line_of(&header)
+            ));
+        } else if filled_width(&record) > names.len() {
             return Err(format!(
                 "line {last_line} has {} cells, and the header has {}; a cell with {:?} in it needs quotes",
                 filled_width(&record),
@@ -147,7 +159,8 @@ pub fn csv_rows(text: &str, needed: &[String]) -> Rows<'static> {
                 char::from(delimiter)
             ));
         }
-        let cells = record.iter().chain(std::iter::repeat("")).map(Value::from);
+        let cells = record.iter().map(|cell| cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell));
+        let cells = cells.chain(std::iter::repeat("")).map(Value::from);
         let row: Map<String, Value> = names.iter().cloned().zip(cells).collect();
         add(&mut rows, json::to_string(&row).into()).map_err(|why| format!("line {last_line}: {why}"))?;
     }
@@ -192,6 +205,8 @@ mod tests {
             assert_eq!(read(text, &[]).unwrap().matches("\"text\"").count(), 4, "{text:?}");
         }
         assert!(read("text\nhello, world\nfoo, bar\n", &[]).unwrap_err().contains("needs quotes"));
+        assert!(read("shot;;\n010;a;b\n020;c;d\n", &[]).unwrap_err().contains("no name in line 1"));
+        assert_eq!(read("Shots;March;\nshot;a;b\n1;2;3\n", &["shot"]), read("shot, a, b\n1, 2, 3\n", &[]));
         assert!(read("file,kind\na.png,image\nb.png,image\n", &["image"]).is_err());
     }
 

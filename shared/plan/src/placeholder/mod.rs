@@ -108,14 +108,24 @@ enum Piece<'t> {
 #[derive(Debug)]
 pub struct Template<'t>(Vec<Piece<'t>>);
 
+/// A field whose name has anything else is written loosely, as in `{item.Shot #}`.
+fn is_word_character(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '.' | ':' | '-')
+}
+
 /// The word in the braces that `text` starts with, if it is meant for a placeholder. Other braces
 /// belong to awk, jq or JSON.
 fn braced_word(text: &str) -> Option<&str> {
     let rest = text.strip_prefix('{')?;
-    let end = rest.find(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | '.' | ':' | '-'))?;
+    let is_field = rest.starts_with("item.");
+    let end = rest.find(|c| if is_field { matches!(c, '{' | '}' | '\n') } else { !is_word_character(c) })?;
     let head = rest[..end].split(['.', ':']).next().unwrap_or_default().to_ascii_lowercase();
     let is_meant = ["item", "items", "itme", "iten", "tiem", "ietm", "itm"].contains(&head.as_str());
     (is_meant && rest[end..].starts_with('}')).then_some(&rest[..end])
+}
+
+fn is_loose(word: &str) -> bool {
+    !word.chars().all(is_word_character)
 }
 
 /// Each such word with the position of its brace. One after a dollar sign is the shell's.
@@ -152,8 +162,13 @@ impl<'t> Template<'t> {
     pub(crate) fn escape_fields(text: &str) -> String {
         Self::escape_where(text, |open, word| {
             let is_escaped = text[..open].ends_with('{') && text[open + word.len() + 2..].starts_with('}');
-            word.starts_with("item.") && !is_escaped
+            is_loose(word) || (word.starts_with("item.") && !is_escaped)
         })
+    }
+
+    /// The same, for those that are written loosely. Unless the items are rows, they are the program's code.
+    pub(crate) fn escape_loose_fields(text: &str) -> String {
+        Self::escape_where(text, |_, word| is_loose(word))
     }
 
     fn escape_where(text: &str, is_meant: impl Fn(usize, &str) -> bool) -> String {

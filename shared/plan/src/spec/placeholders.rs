@@ -14,14 +14,15 @@ impl UnitSpec {
 
     /// In a unit without items, `{item.name}` is part of its program, such as one of Python's f-strings.
     pub(crate) fn keep_fields_literal(&mut self) {
-        if self.has_items() || !self.mentions("{item.") {
+        if self.items.as_ref().is_some_and(Items::has_rows) || !self.mentions("{item.") {
             return;
         }
+        let escape = if self.has_items() { Template::escape_loose_fields } else { Template::escape_fields };
         for command in [&mut self.setup, &mut self.run, &mut self.check, &mut self.cleanup].into_iter().flatten() {
-            *command = Command::rewritten(command, Template::escape_fields);
+            *command = Command::rewritten(command, escape);
         }
         for text in self.env.iter_mut().flatten().map(|(_, value)| value).chain(&mut self.prompt) {
-            *text = Template::escape_fields(text);
+            *text = escape(text);
         }
     }
 
