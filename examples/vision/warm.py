@@ -17,7 +17,7 @@ def serve(handle: Callable[[Path, str], None]) -> None:
             try:
                 for item in task["items"]:
                     handle(Path(task["folder"]), item)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - any fault fails only this task
                 traceback.print_exc()
                 answer.update(ok=False, reason=str(error))
             print(json.dumps(answer), file=answers)
