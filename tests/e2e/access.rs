@@ -18,6 +18,7 @@ const FOR_WORKERS: &[&str] = &[
     "FindMissing",
     "Put",
     "Locate",
+    "Vouch",
     "Get",
     "Identify",
 ];
@@ -73,9 +74,11 @@ async fn every_call_refuses_no_ticket_a_revoked_one_and_the_wrong_role() {
     for method in methods {
         assert_eq!(call(&client, false, method).await.code(), Code::Unauthenticated, "{method}");
         assert_eq!(call(&revoked, true, method).await.code(), Code::Unauthenticated, "{method}");
-        for (ticket, allowed) in
-            [(&client, true), (&worker, FOR_WORKERS.contains(&method)), (&viewer, FOR_VIEWERS.contains(&method))]
-        {
+        for (ticket, allowed) in [
+            (&client, method != "Vouch"),
+            (&worker, FOR_WORKERS.contains(&method)),
+            (&viewer, FOR_VIEWERS.contains(&method)),
+        ] {
             let status = call(ticket, true, method).await;
             assert_eq!(
                 status.message().contains("ticket does not allow"),
