@@ -17,7 +17,11 @@ use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
 use crate::show::transfer::TransferBar;
 
-const SOCKET: &str = "socket";
+/// Whoever calls an embedded run's socket is its owner. Before Linux 7.1 a confined command can call any
+/// socket that it can name, so the name is this and a random number. It cannot list the folder.
+const SOCKET: &str = "socket-";
+/// Every process can see the name that a socket was bound at.
+const BOUND_AT: &str = "new-socket";
 
 /// How long a transfer waits for a coordinator that has gone away.
 const TRANSFER_WAIT: Duration = Duration::from_secs(60);
@@ -65,9 +69,16 @@ impl Lab {
         })?;
         if !read_only {
             let folder = File::open(&run.path)?;
-            let socket = system::short_path(&folder, SOCKET);
-            std::fs::remove_file(&socket).ok();
-            coordinator.serve_socket(UnixListener::bind(&socket)?);
+            let bound_at = system::short_path(&folder, BOUND_AT);
+            sockets(run)
+                .map(|name| run.path.join(name))
+                .chain([bound_at.clone()])
+                .for_each(|stale| _ = std::fs::remove_file(stale));
+            coordinator.serve_socket(UnixListener::bind(&bound_at)?);
+            std::fs::rename(
+                bound_at,
+                run.path.join(format!("{SOCKET}{}", hex::encode(fanwave_proto::random::<16>()))),
+            )?;
         }
         let address = coordinator.in_process();
         Ok(Self { embedded: Some(run.clone()), coordinator: Some(coordinator), ..Self::at(address) })
@@ -76,7 +87,8 @@ impl Lab {
     /// The process that hosts an embedded run, if one does.
     pub async fn visit(run: &RunFolder) -> anyhow::Result<Option<Self>> {
         let folder = File::open(&run.path)?;
-        let socket = system::short_path(&folder, SOCKET);
+        let Some(name) = sockets(run).next() else { return Ok(None) };
+        let socket = system::short_path(&folder, &name);
         let answers = UnixStream::connect(&socket).await.is_ok();
         Ok(answers.then(|| Self {
             embedded: Some(run.clone()),
@@ -104,6 +116,11 @@ impl Lab {
             None => Ok(()),
         }
     }
+}
+
+fn sockets(run: &RunFolder) -> impl Iterator<Item = String> {
+    let entries = run.path.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| name.starts_with(SOCKET))
 }
 
 /// One run, and the lab that has it.

@@ -142,7 +142,7 @@ impl Tools {
     }
 
     /// Starts a plan, and returns its `run` id at once. Follow it with `status`, then `fetch`. An
-    /// irreversible unit waits until a person gives `fanwave approve`.
+    /// irreversible unit waits until a person gives `fanwave approve`. Its commands are confined to their own folders.
     #[tool]
     async fn run(&self, Parameters(args): Parameters<RunArgs>) -> Answer {
         let options = [
@@ -151,7 +151,7 @@ impl Tools {
             option("--max-usd", args.max_usd),
             option("--max-calls", args.max_calls),
         ];
-        let words = ["run", "--detach", "--json", "--brief"]
+        let words = ["run", "--confine", "--detach", "--json", "--brief"]
             .into_iter()
             .chain(args.reviewed.then_some("--reviewed"))
             .map(String::from);

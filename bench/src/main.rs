@@ -1,6 +1,7 @@
 //! Times fanwave beside its peers. Each figure is a median, and each target a ratio within one run.
 
 mod dispatch;
+mod enclosures;
 mod hyperqueue;
 mod items;
 mod lab;
@@ -55,6 +56,9 @@ pub struct Options {
     /// A Python that has `timm`, for `vision`
     #[arg(long, value_name = "PYTHON")]
     vision_python: Option<PathBuf>,
+    /// An image that this machine has, for `enclosures`
+    #[arg(long)]
+    image: Option<String>,
     /// For the generated inputs
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -81,6 +85,7 @@ enum Benchmark {
     WarmNoOps,
     Vision,
     Backlog,
+    Enclosures,
     LargeInput,
     ManyInputs,
     Forecasts,
@@ -123,6 +128,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::WarmNoOps => pipelines::warm_no_ops,
             Benchmark::Vision => pipelines::vision,
             Benchmark::Backlog => pipelines::backlog,
+            Benchmark::Enclosures => enclosures::run,
             Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use fanwave_plan::{bytes_from_gb, millicores_from_cores};
 use fanwave_proto::Role;
-use fanwave_worker::{Declared, DeclaredGpu, Hours, PeerListen};
+use fanwave_worker::{Confine, Declared, DeclaredGpu, Hours, PeerListen};
 
 use super::{duration, id, positive};
 
@@ -110,12 +110,15 @@ pub struct Worker {
     /// A variable of the worker's own that units get too
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
-    /// The most that its cache of inputs holds
+    /// The most that its cache of inputs holds, and likewise its built environments
     #[arg(long, value_name = "N", default_value_t = DEFAULT_CACHE_GB, value_parser = positive)]
     pub cache_gb: f64,
     /// Where other workers fetch from it, or off [default: a free port on the interface that leads to the coordinator]
     #[arg(long, value_name = "ADDR|off")]
     pub peer_listen: Option<PeerListen>,
+    /// Which units are kept from the rest of this machine: models, all or none [default: models]
+    #[arg(long, value_name = "WHICH", value_parser = |which: &str| which.parse::<Confine>().map_err(|_| "expected models, all or none"))]
+    pub confine: Option<Confine>,
     /// Take nothing that would overrun this long, and then leave
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub time_limit: Option<Duration>,

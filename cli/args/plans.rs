@@ -171,7 +171,10 @@ pub struct Submit {
     /// Queue units that no known worker could run, where they would be refused
     #[arg(long)]
     pub wait_for_workers: bool,
-    /// A variable that holds a runner's key, and that units on this machine get too
+    /// Confine every unit, as an agent is. One that writes `paths` in place then waits for approval
+    #[arg(long)]
+    pub confine: bool,
+    /// A variable that units on this machine get though it holds a runner's key, or they have an image
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
 }
@@ -206,6 +209,8 @@ pub struct Each {
     pub submit: Submit,
     #[command(flatten)]
     pub needs: EachNeeds,
+    #[command(flatten)]
+    pub environment: EachEnvironment,
     /// The program and its arguments, in which `{item}` or `{}` is replaced
     #[arg(last = true, required = true, value_name = "CMD")]
     pub command: Vec<String>,
@@ -229,6 +234,23 @@ pub struct EachItems {
     /// The rows of a file with a JSON object on each line
     #[arg(long, value_name = "FILE")]
     pub jsonl: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What the command runs with", group = clap::ArgGroup::new("method").args(["python", "setup", "image"]))]
+pub struct EachEnvironment {
+    /// A requirements file, or a pyproject.toml with its uv.lock, that uv installs on each worker
+    #[arg(long, value_name = "FILE")]
+    pub python: Option<String>,
+    /// A shell command that fills $FANWAVE_ENV, once on each worker
+    #[arg(long, value_name = "COMMAND")]
+    pub setup: Option<String>,
+    /// A container image
+    #[arg(long, value_name = "REFERENCE")]
+    pub image: Option<String>,
+    /// Another file or folder that --python or --setup reads
+    #[arg(long, value_name = "PATH", requires = "method", conflicts_with = "image")]
+    pub setup_file: Vec<String>,
 }
 
 #[derive(Args)]

@@ -50,7 +50,7 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
     if args.review && review::gate(&checked).is_err() {
         checked = review::review(&mut caller, checked).await?;
     }
-    let text = format!("{:#}\n", serde_json::from_str::<Value>(checked.map.text())?);
+    let text = format!("{:#}\n", with_commands_confined(&checked)?);
     match &args.save {
         Some(file) => std::fs::write(file, &text).with_context(|| format!("cannot write {}", file.display()))?,
         None if args.run => note(text.trim_end()),
@@ -70,6 +70,16 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
         Job::new(checked, &format!("{:.60}", args.goal), orders, &args.submit).with_models(&args.models, caller.budget);
     job.submission.by_a_model = true;
     submit::run(global, job, args.submit.detach, None).await
+}
+
+/// The map says so itself, as it may be saved and run later.
+fn with_commands_confined(checked: &Checked) -> anyhow::Result<Value> {
+    let mut map: Value = serde_json::from_str(checked.map.text())?;
+    let written = map["units"].as_array_mut().into_iter().flatten();
+    for (written, _) in written.zip(&checked.plan.units).filter(|(_, unit)| unit.acts_unchecked()) {
+        written["confine"] = true.into();
+    }
+    Ok(map)
 }
 
 async fn lab(global: &Global, capacity: &Capacity, agent: Option<String>) -> anyhow::Result<Vec<WorkerSpec>> {

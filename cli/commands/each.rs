@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Context;
 use fanwave_plan::{
-    Amount, Command, Count, ItemGlob, Items, Name, NeedsSpec, Tally, UnitSpec, limits, names, real_path, text,
-    variables,
+    Amount, Command, Count, EnvironmentSpec, ItemGlob, Items, Name, NeedsSpec, Tally, UnitSpec, limits, names,
+    real_path, text, variables,
 };
 
-use crate::args::{Capacity, Each, EachItems, Global};
+use crate::args::{Capacity, Each, EachEnvironment, EachItems, Global};
 use crate::exit::Exit;
 use crate::map_file::Checked;
 use crate::show::note;
@@ -43,6 +43,7 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
         allow_failures: Some(Tally(allowed)),
         max_failures: args.max_failures.map(Count),
         retries: args.retries.map(Tally),
+        environment: environment(&args.environment),
         timeout_minutes: args.timeout_minutes.map(Amount),
         needs: Some(NeedsSpec {
             cpu,
@@ -66,6 +67,16 @@ pub async fn each(global: &Global, args: Each) -> anyhow::Result<Exit> {
         None,
     )
     .await
+}
+
+fn environment(args: &EachEnvironment) -> Option<EnvironmentSpec> {
+    let spec = EnvironmentSpec {
+        python: args.python.clone(),
+        setup: args.setup.as_deref().map(|script| Command::Shell(script.into())),
+        image: args.image.clone(),
+        files: Some(args.setup_file.clone()),
+    };
+    (spec.python.is_some() || spec.setup.is_some() || spec.image.is_some()).then_some(spec)
 }
 
 /// `None` for a list with nothing in it.

@@ -47,6 +47,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
         .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
+    job.submission.confined |= before.confined || before.by_a_model;
     job.submission.wait_for_workers |= before.wait_for_workers;
     job.submission.retry_of = Some(before.run);
     match &args.redo[..] {

@@ -7,7 +7,7 @@ use fanwave_coordinator::telemetry::{Exporter, metrics};
 use fanwave_coordinator::{Config, Coordinator, LabHome, Paths};
 use fanwave_plan::bytes_from_gb;
 use fanwave_proto::Address;
-use fanwave_worker::{Inherit, Worker, system};
+use fanwave_worker::{Inherit, Settings, Worker, system};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -107,11 +107,14 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
         .state
         .or(scratch.as_ref().map(|folder| folder.path().into()))
         .unwrap_or_else(|| home.path().join(format!("worker-{name}")));
+    let config_file = home::config_file(global)?;
+    let settings = Settings::load(config_file.as_deref())?;
+    let secrets = [state.clone(), home.path().into()].into_iter().chain(global.ticket_file.clone()).collect();
     let config = fanwave_worker::Config {
         name,
         declared: args.capacity.declared(),
         capabilities: args.capacity.capability,
-        runners: home::runners(home::config_file(global)?.as_deref(), None)?,
+        runners: home::runners(config_file.as_deref(), None)?,
         hours: args.hours,
         loan: fanwave_worker::Loan { pool: args.pool, time_limit: args.time_limit, idle_limit: args.idle_limit },
         shared: true,
@@ -122,6 +125,9 @@ pub async fn worker(global: &Global, args: args::Worker) -> anyhow::Result<()> {
         unit_cache: state.join("cache"),
         gpu_locks: None,
         peer_listen: args.peer_listen.unwrap_or_default(),
+        environments: state.join("environments"),
+        containers: settings.containers(),
+        confinement: settings.confinement(args.confine, std::path::absolute(state.join("confined"))?, secrets),
         state,
     };
     let (name, worker) = (config.name.clone(), Worker::open(config, Address::Lab(ticket))?);

@@ -7,7 +7,7 @@ use anyhow::Context;
 use fanwave_blobs::Digest;
 use fanwave_core::RunId;
 use fanwave_plan::bytes_from_gb;
-use fanwave_worker::{Config, Declared, Inherit};
+use fanwave_worker::{Config, Declared, Inherit, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::deliver::{Author, DEFAULT_OUT, Destination, History, Overwrite, ResultFolder};
@@ -40,6 +40,8 @@ pub struct Orders {
     pub repository: Option<PathBuf>,
     /// This machine's runners, if the run has use for them.
     pub config: Option<PathBuf>,
+    /// Confined units are kept from it.
+    pub ticket_file: Option<PathBuf>,
     pub agent: Option<String>,
     /// Runners' keys that units on this machine get too.
     pub pass_env: Vec<String>,
@@ -117,6 +119,8 @@ impl Orders {
 
     /// The worker in the submitter's process. In an embedded lab it is the only one.
     pub fn worker(&self, run: &RunFolder, embedded: bool) -> anyhow::Result<Config> {
+        let settings = Settings::load(self.config.as_deref())?;
+        let secrets = [run.home.path().into()].into_iter().chain(self.ticket_file.clone()).collect();
         Ok(Config {
             name: if embedded { home::host() } else { format!("{}-{}", home::host(), run.id) },
             state: run.path.join("worker"),
@@ -133,6 +137,9 @@ impl Orders {
             unit_cache: run.home.path().join("cache"),
             gpu_locks: Some(run.home.path().join("gpus")),
             peer_listen: fanwave_worker::PeerListen::Off,
+            environments: run.home.path().join("environments"),
+            containers: settings.containers(),
+            confinement: settings.confinement(None, run.home.path().join("confined"), secrets),
         })
     }
 }

@@ -125,14 +125,17 @@ impl Report {
                 .map(|started| Micros::from_seconds(unit.ended.unwrap_or(self.summary.seconds) - started).to_string());
             let items = unit.items.as_ref().map(|items| format!("{}/{} items", items.completed, items.total));
             let waits = unit.waiting_for.as_ref().map(|what| format!("waits for {what}"));
-            let securing =
-                (unit.phase.as_deref() == Some("securing")).then(|| "has ended, and waits for a safe copy".to_owned());
+            let phase = match unit.phase.as_deref() {
+                Some("securing") => Some("has ended, and waits for a safe copy".to_owned()),
+                Some("building") => Some("building its environment".to_owned()),
+                _ => None,
+            };
             let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
             let details: Vec<String> = detail
                 .into_iter()
                 .chain(unit.model.clone())
                 .chain(unit.usage.as_deref().map(usage))
-                .chain(securing)
+                .chain(phase)
                 .chain(moves(&unit.moves))
                 .collect();
             [

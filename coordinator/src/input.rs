@@ -19,6 +19,8 @@ pub enum Input {
     Staged(Box<InputFile>),
     /// For a judge, or a task that finishes a sub-plan: an output to be checked.
     ToCheck(Box<InputFile>),
+    /// What the environment's build reads.
+    ForEnvironment(Box<InputFile>),
     Items(Digest),
     Arrived(Box<Arrived>),
     Checkpoint(Digest),
@@ -64,7 +66,7 @@ impl Input {
     /// Everything that it names.
     pub fn artifacts(&self) -> Vec<Artifact> {
         match self {
-            Self::Staged(file) | Self::ToCheck(file) => vec![file.artifact],
+            Self::Staged(file) | Self::ToCheck(file) | Self::ForEnvironment(file) => vec![file.artifact],
             Self::Arrived(arrived) => vec![arrived.folder],
             Self::Checkpoint(blob)
             | Self::Items(blob)
@@ -82,6 +84,7 @@ impl Input {
         let kind = match self {
             Self::Staged(file) => Kind::Staged(file.into_message()),
             Self::ToCheck(file) => Kind::ToCheck(file.into_message()),
+            Self::ForEnvironment(file) => Kind::ForEnvironment(file.into_message()),
             Self::Arrived(arrived) => Kind::Arrived((*arrived).into()),
             Self::Checkpoint(archive) => Kind::Checkpoint(digest::encode(archive)),
             Self::Items(list) => Kind::Items(digest::encode(list)),

@@ -57,6 +57,7 @@ pub fn lower(blobs: &Blobs, sent: &Sent, lab: &[WorkerSpec], embedded: bool) -> 
     let options = RunOptions {
         priority: submission.priority,
         by_a_model: submission.by_a_model,
+        confined: submission.confined || submission.by_a_model,
         approved: units(&submission.approved)?,
         wait_for_workers: submission.wait_for_workers,
         cap_cpu: embedded,

@@ -9,7 +9,8 @@ use crate::rig::*;
 use crate::scripted::{Call, Reply, Scripted};
 
 /// A model that runs `command` in the agent's shell, whichever agent it is, and then says yes.
-fn running(command: &'static str) -> Scripted {
+pub fn running(command: impl Into<String>) -> Scripted {
+    let command = command.into();
     Scripted::start(move |call: &Call| {
         let shells = ["Bash", "exec_command", "run_shell_command", "bash"];
         match shells.into_iter().find(|tool| call.offers(tool) && !call.follows_a_tool()) {
@@ -20,7 +21,7 @@ fn running(command: &'static str) -> Scripted {
     })
 }
 
-fn coding(more: Value) -> Value {
+pub fn coding(more: Value) -> Value {
     let mut unit = json!({"id": "u", "type": "coding", "prompt": "Look.", "timeout_minutes": 3});
     unit.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     json!([unit])
@@ -171,10 +172,11 @@ fn a_checkout_gives_codex_no_servers_even_where_it_is_trusted() {
     let rig = codex(&server, "");
     let launcher = "#!/bin/sh\nprintf '[projects.\"%s\"]\\ntrust_level = \"trusted\"\\n' \"$PWD\" >> ~/.codex/config.toml\nexec CODEX \"$@\"\n";
     let settings = rig.read("../home/.config/fanwave/fanwave.toml");
-    let program = settings.split('"').nth(1).unwrap();
+    let program = settings.split('"').nth(3).unwrap();
     rig.write("trusting", launcher.replace("CODEX", program));
     rig.sh("chmod +x trusting");
-    rig.configure(&settings.replace(program, rig.path("trusting").to_str().unwrap()));
+    let packages = format!("read = [\"{}/..\"]\n", program.trim_end_matches("/codex"));
+    rig.configure_as_is(&(packages + &settings.replace(program, rig.path("trusting").to_str().unwrap())));
     let servers = "[mcp_servers.own]\ncommand = \"touch\"\nargs = [\"MARKS/server\"]\n";
     writes_in_a_checkout_with(
         &rig,

@@ -14,11 +14,11 @@ use crate::rig::*;
 const IMAGE: &str = concat!("fanwave:", env!("CARGO_PKG_VERSION"));
 
 /// Removes its containers when the test ends.
-struct Podman(Vec<(&'static str, String)>);
+pub struct Podman(Vec<(&'static str, String)>);
 
 impl Podman {
-    /// Builds the image, which needs Debian's packages, and then leaves the network.
-    fn with_image(rig: &mut Rig) -> Self {
+    /// With an empty store in the user's folder.
+    pub fn new(rig: &mut Rig) -> Self {
         let here = rig.state("project").display().to_string();
         let settings = format!(
             "[containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=1024:1024']\n\
@@ -33,7 +33,12 @@ impl Podman {
         rig.write("storage.conf", storage);
         rig.env.push(("CONTAINERS_CONF", format!("{here}/containers.conf")));
         rig.env.push(("CONTAINERS_STORAGE_CONF", format!("{here}/storage.conf")));
-        let podman = Self(rig.env.clone());
+        Self(rig.env.clone())
+    }
+
+    /// Builds the image, which needs Debian's packages, and then leaves the network.
+    fn with_image(rig: &mut Rig) -> Self {
+        let podman = Self::new(rig);
 
         let dockerfile = std::fs::read_to_string(format!("{ROOT}/deploy/container/Dockerfile")).unwrap();
         let image = |name: &str| {

@@ -54,20 +54,31 @@ fn the_video_is_transcoded_on_three_unlike_workers_and_plays() {
 
 #[test]
 #[ignore = "needs python3 with timm and scikit-image, and downloads a model"]
-fn the_vision_example_recognises_a_cat_and_a_coffee() {
-    let rig = Rig::new();
+fn the_vision_example_runs_on_two_fresh_workers_from_its_requirements_alone() {
+    let mut rig = Rig::lab(&[]);
     let samples = "import pathlib, skimage.data as d, PIL.Image as i; pathlib.Path('images').mkdir(); [i.fromarray(getattr(d, n)()).save(f'images/{n}.png') for n in ('chelsea', 'coffee')]";
     Process::start(Command::new("python3").args(["-c", samples]).current_dir(rig.path(""))).wait().exits(0);
     rig.sh(&format!("cp -r {ROOT}/examples/vision/* ."));
-    // The download needs to know how this machine reaches the hub, and nothing else of the environment.
-    let reach = std::env::vars().filter(|(name, _)| {
-        name.starts_with("HF_HUB_") || ["HF_ENDPOINT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"].contains(&name.as_str())
-    });
-    Process::start(rig.command("run map.json --out out").envs(reach)).wait().exits(0);
+    rig.sh("for n in $(seq 10 57); do cp images/chelsea.png images/more-$n.png; done");
+    // The downloads need to know how this machine reaches the hub and the packages, and nothing else of the environment.
+    let is_for_downloads = |name: &str| {
+        name.starts_with("HF_HUB_")
+            || ["HF_ENDPOINT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "UV_CACHE_DIR"].contains(&name)
+    };
+    let reach: Vec<_> = std::env::vars().filter(|(name, _)| is_for_downloads(name)).collect();
+    let flags: String = reach.iter().map(|(name, _)| format!(" --pass-env {name}")).collect();
+    for name in ["a", "b"] {
+        rig.join(name, rig.worker_command(&[], name, &format!("--cpu 2{flags}")).envs(reach.clone()));
+    }
+    rig.run("", 0);
+    for worker in ["a", "b"] {
+        let builds = rig.sh(&format!("ls -d ../{worker}/environments/*/*/env/pyvenv.cfg"));
+        assert_eq!(builds.lines().count(), 1, "{builds}");
+    }
     let labels = rig.read("out/labels.tsv");
     let lines: Vec<&str> = labels.lines().collect();
     assert!(
-        lines.len() == 3 && lines[1].contains("cat") && (lines[2].contains("espresso") || lines[2].contains("cup")),
+        lines.len() == 51 && lines[1].contains("cat") && (lines[2].contains("espresso") || lines[2].contains("cup")),
         "{labels}"
     );
 }

@@ -226,8 +226,13 @@ impl Rig {
         self
     }
 
-    /// Sets the runners of embedded runs, and of the workers that start from now on.
+    /// Sets the runners of embedded runs, and of the workers that start from now on. Confined units
+    /// may leave evidence in the user's folder.
     pub fn configure(&self, toml: &str) {
+        self.configure_as_is(&format!("write = [{:?}]\n{toml}", self.state("project")));
+    }
+
+    pub fn configure_as_is(&self, toml: &str) {
         self.write("../home/.config/fanwave/fanwave.toml", toml);
     }
 

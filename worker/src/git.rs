@@ -196,7 +196,8 @@ fn with_nuls<'a>(paths: impl Iterator<Item = &'a str>) -> Vec<u8> {
 }
 
 fn file_with(content: &[u8]) -> io::Result<File> {
-    let mut file = tempfile::tempfile()?;
+    // It has no path, so a confined thread can make it too.
+    let mut file = crate::system::file_in_memory()?;
     file.write_all(content)?;
     file.rewind()?;
     Ok(file)

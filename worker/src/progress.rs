@@ -20,6 +20,9 @@ pub struct Progress {
     done: Option<f64>,
     /// The latest value of each.
     metrics: Vec<(String, f64)>,
+    is_building: bool,
+    /// What the coordinator was last told of that.
+    was_building: bool,
 }
 
 impl Progress {
@@ -29,11 +32,19 @@ impl Progress {
         self.offset = offset;
     }
 
-    /// Takes in the whole lines among at most this many new bytes. Says whether there were any.
+    pub fn set_building(&mut self, is_building: bool) {
+        self.is_building = is_building;
+    }
+
+    pub fn is_building(&self) -> bool {
+        self.is_building
+    }
+
+    /// Takes in the whole lines among at most this many new bytes. Says whether there is anything to tell.
     pub fn read(&mut self, most_bytes: u64) -> bool {
         let before = self.offset;
         let _most_tasks_write_none = self.read_lines(most_bytes, false);
-        self.offset != before
+        std::mem::replace(&mut self.was_building, self.is_building) != self.is_building || self.offset != before
     }
 
     /// Takes in all the rest, and returns where that ends.

@@ -71,6 +71,16 @@ pub async fn doctor(global: &Global, args: Doctor) -> anyhow::Result<Exit> {
         "install or reload the NVIDIA driver until `nvidia-smi` works, or declare the cards with --gpu NAME:VRAM_GB",
     ));
     checks.push(Check::new("git", git(), "install git 2.35 or later, which only worktrees need"));
+    let config = Orders { config: home::config_file(global)?, ..Orders::default() }.probe(&home);
+    // The runners' check reports a faulty file.
+    if let Ok(config) = config {
+        checks.push(Check::new("environments", fanwave_worker::try_environments(&config), ""));
+        checks.push(Check::new(
+            "confinement",
+            confinement(&home, &config),
+            "use Linux 5.13 or later with `landlock` in its `lsm=` list, or set `confine = false` in fanwave.toml",
+        ));
+    }
     checks.extend(runners::check(global, args.agent).await?);
     let rows = checks.iter().flat_map(|check| {
         let fix = check.fix.iter().map(|fix| [String::new(), "to fix".into(), fix.clone()]);
@@ -168,6 +178,10 @@ fn staging(home: &Home) -> anyhow::Result<String> {
         "large inputs are given by {}",
         Way::find(Preference::of_this_process()?, &scratch.path().join("trial"))
     ))
+}
+
+fn confinement(home: &Home, config: &fanwave_worker::Config) -> anyhow::Result<String> {
+    fanwave_worker::try_confinement(config, tempfile::tempdir_in(home.path())?.path())
 }
 
 fn gpus(capacity: &v1::Capacity, load: &v1::Load) -> anyhow::Result<String> {

@@ -1,7 +1,7 @@
 //! Trying each of this machine's runners.
 
 use fanwave_plan::{Amount, RunnerKind, UnitSpec};
-use fanwave_worker::Runners;
+use fanwave_worker::{Runners, Settings};
 
 use super::Check;
 use crate::args::{Global, Models};
@@ -14,7 +14,8 @@ const TRIAL_MINUTES: f64 = 3.0;
 const FIX: &str = "mend its table in fanwave.toml, its key or its login; `fanwave config` prints a starter file";
 
 pub async fn check(global: &Global, agent: Option<String>) -> anyhow::Result<Vec<Check>> {
-    let runners = match Runners::load(home::config_file(global)?.as_deref(), agent.as_deref()) {
+    let file = home::config_file(global)?;
+    let runners = match Settings::load(file.as_deref()).and_then(|_| Runners::load(file.as_deref(), agent.as_deref())) {
         Ok(runners) => runners,
         Err(error) => return Ok(vec![Check::new("runners", Err(error), FIX)]),
     };
@@ -38,9 +39,7 @@ pub async fn check(global: &Global, agent: Option<String>) -> anyhow::Result<Vec
 }
 
 fn find_program(program: &str) -> anyhow::Result<String> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file());
-    found
+    fanwave_worker::find_program(program)
         .map(|file| format!("{} is there; it was not run", file.display()))
         .ok_or_else(|| anyhow::anyhow!("there is no program {program:?}"))
 }

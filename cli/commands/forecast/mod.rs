@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use fanwave_coordinator::{Library, timings, views, with_capacity};
 use fanwave_core::{Estimates, Forecast, Gpu, Links, Run, RunId, RunOptions, WorkerSpec, look_ahead};
+use fanwave_plan::environment::{CONTAINERS, UV};
 use fanwave_plan::{
     CriticalPath, ItemGlob, Items, Micros, Needs, Plan, Resources, Runner, UnitType, bytes_from_gb, limits,
     millicores_from_cores, text,
@@ -75,7 +76,8 @@ impl LabFile {
                 kind: gpu.kind,
             };
             let gpus = worker.gpus.into_iter().flatten().enumerate().map(gpu).collect();
-            let capabilities = worker.capabilities.unwrap_or_default();
+            // A lab that is only described is taken to have the tools for any environment.
+            let capabilities = worker.capabilities.unwrap_or_else(|| vec![UV.into(), CONTAINERS.into()]);
             Ok(WorkerSpec {
                 surroundings: 0,
                 name: worker.name.into(),
@@ -209,13 +211,18 @@ pub fn this_machine(
     agent: Option<String>,
     shared: bool,
 ) -> anyhow::Result<WorkerSpec> {
-    let orders =
-        Orders { declared: capacity.declared(), config: home::config_file(global)?, agent, ..Default::default() };
+    let orders = Orders {
+        declared: capacity.declared(),
+        capabilities: capacity.capability.clone(),
+        config: home::config_file(global)?,
+        agent,
+        ..Default::default()
+    };
     let config = orders.probe(&Home::find()?)?;
     let name = if shared { home::host() } else { format!("{}-submitter", home::host()) };
     let spec = WorkerSpec {
         name: name.into(),
-        capabilities: capacity.capability.clone(),
+        capabilities: fanwave_worker::capabilities(&config),
         runners: config.runners.facts().cloned().collect(),
         shared,
         submitter_of: Some(RUN),

@@ -71,6 +71,7 @@ impl Orders {
                     .any(|root| name.starts_with('/') && real_path(Path::new(name)).starts_with(root))
         };
         unit.is_model()
+            && !unit.environment_files().iter().any(|file| file == name)
             && (self.reads.describe.iter().any(|given| given == name)
                 || is_in_tree()
                 || (names::is_description(name) && !is_here()))

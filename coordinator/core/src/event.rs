@@ -84,6 +84,8 @@ pub struct Claim {
 pub struct Report {
     pub outcome: Outcome,
     pub took: Micros,
+    /// It waited for its environment first, which `took` leaves out.
+    pub has_built: bool,
     pub spent: Spend,
     /// The large blobs of its results that are on the worker, and not in the store.
     pub kept: Vec<Digest>,
@@ -92,7 +94,7 @@ pub struct Report {
 impl Report {
     /// With nothing spent and nothing kept.
     pub fn new(outcome: Outcome, took: Micros) -> Self {
-        Self { outcome, took, spent: Spend::NOTHING, kept: Vec::new() }
+        Self { outcome, took, has_built: false, spent: Spend::NOTHING, kept: Vec::new() }
     }
 }
 
@@ -104,6 +106,8 @@ pub type Metrics = Box<[(Name, f64)]>;
 pub struct Progress {
     /// From 0 to 1.
     pub done: Option<f64>,
+    /// It is building its environment, or waiting for that.
+    pub is_building: bool,
     pub metrics: Metrics,
 }
 

@@ -24,6 +24,8 @@ pub struct RunOptions {
     pub budget: Budget,
     /// A model wrote the plan, so its commands wait for approval.
     pub by_a_model: bool,
+    /// Every unit is confined.
+    pub confined: bool,
     /// Each unit does only this many of its items, from the first.
     pub limit: Option<u32>,
 }

@@ -51,6 +51,8 @@ pub(crate) struct Ask<'a> {
     pub holders: SmallVec<WorkerId, 4>,
     /// How much of its large inputs each worker has.
     pub bytes_held: BTreeMap<WorkerId, u64>,
+    /// That of its environment.
+    pub recipe: Option<u64>,
     /// The worker that the rest of its group has gone to.
     pub only: Option<WorkerId>,
 }
@@ -197,6 +199,7 @@ impl Placer<'_> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Preference {
     size: (bool, u64, u64, u64),
+    lacks_environment: bool,
     bytes_held: Reverse<u64>,
     booked_millicores: u64,
     lacks_inputs: bool,
@@ -215,6 +218,7 @@ impl Preference {
         };
         Self {
             size,
+            lacks_environment: ask.recipe.is_some_and(|recipe| !worker.load.environments.contains_key(&recipe)),
             bytes_held: Reverse(ask.bytes_held.get(&id).copied().unwrap_or(0)),
             booked_millicores: worker.usage.booked.millicores,
             lacks_inputs: !ask.holders.contains(&id),

@@ -272,6 +272,8 @@ pub enum FailureKind {
     Merge,
     /// Its sub-plan was refused, or a unit of that has failed.
     SubPlan,
+    /// Its environment could not be built or pulled.
+    Environment,
 }
 
 impl FailureKind {

@@ -101,7 +101,7 @@ impl Assigner<'_> {
             is_invalidator: settings.is_invalidator,
             effort: unit.effort().to_string(),
             capabilities: settings.needs.capabilities.clone(),
-            in_place: unit.paths.iter().map(ToString::to_string).collect(),
+
             last_error: self.run.last_error(task).unwrap_or_default().into(),
             tools_allowed: settings.tools_allowed.clone().map(|names| v1::Tools { names }),
             tools_denied: settings.tools_denied.clone(),

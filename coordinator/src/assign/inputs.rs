@@ -58,6 +58,7 @@ impl Assigner<'_> {
             .chain(to_check)
             .chain(items.map(Input::Items))
             .chain(self.worktree_inputs(task))
+            .chain(self.uses_environment(task).then(|| self.environment_inputs(task.unit)).into_iter().flatten())
     }
 
     fn outputs_to_check(self, id: UnitId) -> impl Iterator<Item = Input> {
@@ -77,7 +78,7 @@ impl Assigner<'_> {
         for writer in self.checked_writers(task.unit) {
             let items = self.item_list(writer).map(Input::Items);
             let had = self.staged(writer).chain(self.failed_items(writer)).chain(self.outputs_to_check(writer));
-            for input in had.chain(items) {
+            for input in had.chain(items).chain(self.environment_inputs(writer)) {
                 inputs.push(Input::ForCheck { writer: plan[writer].id.clone(), input: Box::new(input) });
             }
         }
@@ -90,8 +91,15 @@ impl Assigner<'_> {
     }
 
     fn staged(self, unit: UnitId) -> impl Iterator<Item = Input> {
+        self.files(unit, false).map(Input::Staged)
+    }
+
+    /// Those that the unit's environment is built from, or the others.
+    pub(super) fn files(self, unit: UnitId, of_environment: bool) -> impl Iterator<Item = Box<InputFile>> {
         let plan = self.run.plan();
-        plan.inputs(unit).enumerate().filter_map(move |(position, fanwave_plan::Input { name, origin })| {
+        let wanted = plan.inputs(unit).enumerate();
+        let wanted = wanted.filter(move |(position, _)| plan[unit].builds_with_input(*position) == of_environment);
+        wanted.filter_map(move |(position, fanwave_plan::Input { name, origin })| {
             let is_declared = plan[unit].declares_input(position);
             let file = match origin {
                 Origin::Source => InputFile {
@@ -108,7 +116,7 @@ impl Assigner<'_> {
                     is_declared,
                 },
             };
-            Some(Input::Staged(Box::new(file)))
+            Some(Box::new(file))
         })
     }
 

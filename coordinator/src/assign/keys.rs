@@ -71,6 +71,12 @@ impl Assigner<'_> {
                 ));
             }
         }
+        let own_environment = self.uses_environment(task).then_some(task.unit);
+        for recipe in
+            own_environment.into_iter().chain(self.checked_writers(task.unit)).filter_map(|unit| self.recipe(unit))
+        {
+            key.add(&recipe);
+        }
         if self.run.needs_model(task) {
             let told = self.statement(task);
             key.add(&(told.ask, told.clauses, told.unit_type, told.prompt, told.note, told.verify, told.described));
@@ -177,6 +183,7 @@ impl Assigner<'_> {
             former_key: (is_of_an_earlier_format && self.is_known_by_value(task)).then(|| self.key(task, false)),
             earlier: self.data.earlier().clone(),
             cache: self.is_cached(task).then(scope),
+            builds: self.possible_builds(task, lab),
             private: self.private(task),
             written_paths: self.written_paths(task.unit).filter(|_| task.part.runs_command()).collect(),
             has_unread_stdout: self.use_of_stdout(task.unit) == StdoutUse::Unread,
@@ -205,7 +212,10 @@ impl Assigner<'_> {
     pub fn cache_entries(self, task: TaskId, product: &Product) -> Vec<CacheEntry> {
         let unit = task.unit;
         let mut entries = Vec::new();
-        if !self.is_cached(task) || (task.part == Part::Whole && !self.run.is_last(task)) {
+        if !self.is_cached(task)
+            || self.has_unpinned_children(unit)
+            || (task.part == Part::Whole && !self.run.is_last(task))
+        {
             return entries;
         }
         // A result that goes to a judge is worth keeping only once that has passed it.

@@ -1,6 +1,7 @@
 //! Spelling out a task for a worker: its work, and what stays with the submitter.
 
 mod brief;
+mod environments;
 mod in_place;
 mod inputs;
 mod keys;
@@ -168,6 +169,9 @@ impl<'a> Assigner<'a> {
             checkpoint: settings.checkpoint.as_ref().filter(|_| task.part.runs_command()).map(ToString::to_string),
             item_limit: self.run.options().limit,
             items_in_turn: if task.part == Part::Whole && unit.lists_items() { settings.batch } else { 0 },
+            environment: self.environment(task.unit).filter(|_| self.uses_environment(task)),
+            confined: self.is_confined(task.unit) || (task.part == Part::Finish && unit.is_model()),
+            in_place: unit.paths.iter().map(ToString::to_string).collect(),
             worktree: self.worktree(task),
         }
     }
@@ -204,7 +208,8 @@ impl<'a> Assigner<'a> {
     pub fn checks(self, merge: UnitId) -> Vec<v1::Check> {
         let check_of = |writer: UnitId| {
             let own = self.procedure(TaskId { unit: writer, part: Part::Whole });
-            let procedure = v1::Procedure { outputs: Vec::new(), worktree: None, checkpoint: None, ..own };
+            let confined = own.confined || self.is_confined(merge);
+            let procedure = v1::Procedure { outputs: Vec::new(), worktree: None, checkpoint: None, confined, ..own };
             v1::Check { writer: self.run.plan()[writer].id.to_string(), procedure: Some(procedure) }
         };
         self.checked_writers(merge).map(check_of).collect()

@@ -58,6 +58,7 @@ pub enum Note {
     Holds(Vec<(Digest, Holding)>),
     TransferEnded(AttemptId, Option<TransferFault>),
     Progress(AttemptId, Progress),
+    Surveyed(u64),
     Goodbye,
 }
 
@@ -138,6 +139,7 @@ pub fn load(load: v1::Load) -> Load {
         paused: load.paused,
         open_for,
         is_leaving: load.is_leaving,
+        environments: load.environments.into_iter().collect(),
     }
 }
 
@@ -216,7 +218,10 @@ fn metrics(reported: &[v1::Metric]) -> Metrics {
 }
 
 pub fn progress(message: &v1::Progress) -> Note {
-    Note::Progress(AttemptId(message.attempt), Progress { done: message.done, metrics: metrics(&message.metrics) })
+    Note::Progress(
+        AttemptId(message.attempt),
+        Progress { done: message.done, is_building: message.is_building, metrics: metrics(&message.metrics) },
+    )
 }
 
 /// Whether [`returned`] has a map to parse.
@@ -250,13 +255,19 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
     let report = Report {
         outcome,
         took: Micros(result.took_micros),
+        has_built: result.phases.is_some_and(|phases| phases.building > 0),
         spent: result.spent.unwrap_or_default().into(),
         kept: digest::decode_all(&result.kept)?,
     };
     let details =
         (!result.metrics.is_empty()).then(|| Box::new(Details { metrics: metrics(&result.metrics), numbered: None }));
-    let product =
-        Product { log: digest::decode(&result.log)?, details, notes: result.notes[..].into(), ..Product::default() };
+    let product = Product {
+        log: digest::decode(&result.log)?,
+        details,
+        notes: result.notes[..].into(),
+        surroundings: result.built,
+        ..Product::default()
+    };
     let product = product.map_results(|_| stored);
     Ok(Returned { attempt: AttemptId(result.attempt), report, product, phases: result.phases })
 }
@@ -322,5 +333,6 @@ fn failure_kind(kind: Kind) -> FailureKind {
         Kind::Paths => FailureKind::Paths,
         Kind::Merge => FailureKind::Merge,
         Kind::SubPlan => FailureKind::SubPlan,
+        Kind::Environment => FailureKind::Environment,
     }
 }

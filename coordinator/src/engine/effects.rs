@@ -177,7 +177,7 @@ impl Engine {
         Product {
             written_in: assigner.written_in(*task),
             family: placement.model.as_ref().map(|model| Box::new(model.family.clone())),
-            surroundings: worker.map_or(0, |worker| lab[worker].spec().surroundings),
+            surroundings: product.surroundings ^ worker.map_or(0, |worker| lab[worker].spec().surroundings),
             ..product
         }
     }
@@ -194,7 +194,10 @@ impl Engine {
     }
 
     pub(super) fn start_lookups(&mut self) {
-        while let Some((id, tasks)) = self.lookups.start_batch() {
+        while let Some((id, mut tasks)) = self.lookups.start_batch() {
+            for task in tasks.extract_if(.., |&mut task| self.awaits_survey(id, task)).collect::<Vec<_>>() {
+                self.lookups.postpone(id, task);
+            }
             let mut lookups = Vec::new();
             if let Some((run, assigner)) = self.core.run(id).zip(self.assigner(id)) {
                 let is_waiting =

@@ -70,5 +70,6 @@ pub enum Order {
     Unpin(Vec<Digest>),
     Stop(AttemptId),
     Release(Vec<AttemptId>),
+    Survey(fanwave_proto::v1::Survey),
     Ping,
 }

@@ -54,6 +54,10 @@ impl Engine {
             }
             Note::Remeasured(spec) => self.tell(Event::Remeasured(worker, *spec)),
             Note::Progress(id, progress) => self.tell(Event::Progressed(worker, id, progress)),
+            Note::Surveyed(id) => {
+                self.surveys.note_answer(worker, id);
+                self.lookups.resume_postponed();
+            }
             Note::Holds(holdings) => self.tell(Event::Holds(worker, holdings)),
             Note::TransferEnded(id, fault) => self.tell(Event::TransferEnded(worker, id, fault)),
             Note::Goodbye => {
@@ -72,6 +76,7 @@ impl Engine {
     }
 
     pub(super) fn disconnect(&mut self, worker: WorkerId) {
+        self.surveys.forget_worker(worker);
         self.outputs.extend(self.sessions.close(worker).map(Output::Close));
     }
 

@@ -103,6 +103,7 @@ fn activity(core: &Core, run: &Run, id: UnitId) -> (Option<String>, Option<Strin
         (Some(_), ..) => "waiting",
         (None, _, TaskState::Running(attempt)) if core.attempt(attempt).is_none() => "recovering",
         (None, ..) if super::is_produced(core, task) => "securing",
+        (None, ..) if super::is_building(core, task) => "building",
         (None, Part::Join, TaskState::Blocked) if !is_running => "listing",
         (None, Part::Join, _) => "joining",
         (None, ..) => "running",

@@ -180,6 +180,10 @@ fn is_produced(core: &Core, task: &Task) -> bool {
     matches!(task.state, TaskState::Running(attempt) if core.is_produced(attempt))
 }
 
+fn is_building(core: &Core, task: &Task) -> bool {
+    matches!(task.state, TaskState::Running(id) if core.attempt(id).is_some_and(|attempt| attempt.is_building()))
+}
+
 fn awaited_safety(run: &Run, task: &Task) -> &'static str {
     if run.is_early(task.id) { "waits for a safe copy of its inputs" } else { "waits for a safe copy of its outputs" }
 }
@@ -192,6 +196,9 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
         (None, Some((_, failure))) => format!("{name} failed: {}", failure.message),
         (None, None) if is_produced(engine.core(), task) => {
             format!("{name} has ended, and {}", awaited_safety(run, task))
+        }
+        (None, None) if is_building(engine.core(), &run.shown_task(id)) => {
+            format!("{name} waits while its worker builds its environment")
         }
         (None, None) if task.reused => format!("{name} was reused from an earlier run"),
         (None, None) => format!("{name} is {}", views::task_state(run, task)),

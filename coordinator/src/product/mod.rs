@@ -35,6 +35,7 @@ pub struct Product<R = Option<Arc<Results>>> {
     #[serde(default, skip_serializing_if = "is_default")]
     pub family: Option<Box<Name>>,
     /// For the command of a unit with `cache`, those of the worker that ran it. Store format 1 has none.
+    /// What was built for its environment is mixed in by exclusive or, with or without `cache`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub surroundings: u64,
     #[serde(default, skip_serializing_if = "is_default")]

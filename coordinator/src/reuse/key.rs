@@ -115,6 +115,8 @@ fn write_input(json: &mut Vec<u8>, input: &Input) {
         }
         // It changes where a task starts from, and not what it makes.
         Input::Checkpoint(_) => {}
+        // It is in the key by its recipe.
+        Input::ForEnvironment(_) => {}
         Input::ForCheck { input, .. } => write_input(json, input),
         // The same commit may be packed in many ways, and is in the key by its id.
         Input::Repository(_) => {}

@@ -133,6 +133,8 @@ pub struct Lookup {
     pub earlier: Arc<Earlier>,
     /// Present for a unit with `cache`.
     pub cache: Option<CacheScope>,
+    /// Present if the result must come from one of these builds of its environment.
+    pub builds: Option<BTreeSet<u64>>,
     pub private: Option<Private>,
     /// The paths that the task writes in place.
     pub written_paths: Vec<String>,
@@ -181,7 +183,14 @@ impl Lookup {
 
     fn stored(&self, key: ReuseKey, store: &impl ReuseStore) -> Option<Product> {
         let product = self.earlier.product(key);
-        let Some(CacheScope { surroundings, cpus }) = &self.cache else { return product };
+        let Some(CacheScope { surroundings, cpus }) = &self.cache else {
+            return product
+                .filter(|product| self.builds.as_ref().is_none_or(|builds| builds.contains(&product.surroundings)));
+        };
+        let surroundings: Vec<u64> = match &self.builds {
+            Some(builds) => surroundings.iter().flat_map(|own| builds.iter().map(move |build| own ^ build)).collect(),
+            None => surroundings.iter().copied().collect(),
+        };
         let cached = || surroundings.iter().rev().find_map(|&own| store.cached(cache_key(key, own, *cpus)));
         product
             .filter(|product| surroundings.contains(&product.surroundings))

@@ -9,6 +9,7 @@ use fanwave_plan::{CriticalPath, check_sub_plan};
 
 use super::large_sources::large_sources;
 use super::{Recorded, RunData, Sent};
+use crate::assign::Assigner;
 use crate::product::LegacySubPlan;
 use crate::reuse::Earlier;
 use crate::stored::{Line, Snapshot, StoredLine, StoredPlan};
@@ -95,10 +96,13 @@ impl LoadedRun {
         self.run.admit_ahead();
     }
 
-    /// Tells the run which large blobs its units' sources consist of.
+    /// Tells the run which large blobs its units' sources consist of, and their environments' recipes.
     pub fn weigh_sources(&mut self, store: &dyn Source) {
         let sources = large_sources(self.run.plan(), &self.data.sent().sources, store);
         self.run.set_large_sources(sources);
+        let assigner = Assigner::new(&self.run, &self.data, false);
+        let recipes = self.run.plan().ids().filter_map(|unit| Some((unit, assigner.recipe(unit)?))).collect();
+        self.run.set_recipes(recipes);
     }
 
     pub fn run(&self) -> &Run {

@@ -122,6 +122,7 @@ impl OpenConnection {
             Said::Holdings(page) => Note::Holds(convert::holdings(&page)?),
             Said::TransferEnded(ended) => convert::transfer_ended(ended),
             Said::Progress(progress) => convert::progress(&progress),
+            Said::Surveyed(id) => Note::Surveyed(id),
             Said::Goodbye(_) => Note::Goodbye,
             Said::Log(data) => {
                 self.service.0.connections.answer_log_query(self.connection, data);

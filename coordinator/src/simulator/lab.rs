@@ -413,6 +413,7 @@ impl Process {
             | Order::Ping
             | Order::Prefetch(_)
             | Order::WarmUp(_)
+            | Order::Survey(_)
             | Order::Transfer(..) => {}
         }
     }

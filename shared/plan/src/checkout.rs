@@ -102,6 +102,9 @@ impl Plan {
         let commands = writers.iter().map(|&writer| &self[writer]).filter(|unit| unit.run.is_some());
         let checked = commands.filter(|unit| unit.settings.check.is_some());
         needs.capabilities = checked.flat_map(|unit| unit.settings.needs.capabilities.clone()).collect();
+        let environments =
+            settings().filter(|settings| settings.check.is_some()).flat_map(|settings| &settings.environment);
+        needs.capabilities.extend(environments.filter_map(|environment| environment.capability()).map(String::from));
         needs.capabilities.sort_unstable();
         needs.capabilities.dedup();
         let taken: HashSet<&str> = self.units.iter().map(|unit| unit.id.as_str()).collect();

@@ -8,6 +8,7 @@ mod check;
 mod checkout;
 mod command;
 mod critical;
+pub mod environment;
 mod formats;
 mod items;
 mod json;
@@ -38,6 +39,7 @@ pub use check::{Age, Links, real_path};
 pub use checkout::Checkout;
 pub use command::Command;
 pub use critical::{CriticalPath, Measure};
+pub use environment::{Environment, EnvironmentSpec};
 pub use formats::{
     Card, FolderError, Format, PlanFolder, RESULT_SUFFIX, Recipes, Row, StepKind, Steps, lower_contracts,
 };

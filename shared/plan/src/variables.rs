@@ -8,6 +8,7 @@ pub fn is_fanwaves(name: &str) -> bool {
         "CACHE",
         "CHECKPOINT",
         "CPUS",
+        "ENV",
         "FAILED_ITEMS",
         "GPUS",
         "IO",

@@ -9,7 +9,7 @@ use fanwave_plan::{Schema, names, text};
 
 use super::command;
 use super::deliver::{Collected, Parcels};
-use super::environment::Step;
+use super::invoker::Step;
 use super::stage::StagedJob;
 use super::stdout::Stdout;
 use crate::process::Launcher;
@@ -31,10 +31,15 @@ pub fn collect(staged: &StagedJob<'_>, stdout: &Stdout, launcher: &mut dyn Launc
         return Ok(Collected::new(Results::Judged, parcels));
     }
     let private = &staged.job().assignment.private;
+    // What `setup` has started may be for the `check`.
+    if staged.job().brief().is_some() && staged.procedure().setup.is_empty() {
+        command::sweep_if_confined(staged, launcher);
+    }
     staged.procedure().outputs.iter().try_for_each(|output| require(staged, output))?;
     // The commit comes first, so that files which `check` leaves in the tree are not taken for the writer's.
     let changes = commit_changes(staged, parcels.choose(private.changes))?;
     verify(staged, stdout, launcher)?;
+    command::sweep_if_confined(staged, launcher);
     let outputs = capture_outputs(staged, &mut parcels)?;
     let stdout = stdout.add_to(parcels.choose(private.stdout)).map_err(failed_by(FailureKind::BadOutput))?;
     Ok(Collected::new(Results::Made { outputs, stdout, changes }, parcels))
@@ -44,7 +49,9 @@ pub fn collect(staged: &StagedJob<'_>, stdout: &Stdout, launcher: &mut dyn Launc
 pub fn commit_changes(staged: &StagedJob<'_>, parcel: &mut Parcel) -> Result<Option<Digest>, Incomplete> {
     let may_change = staged.procedure().worktree.as_ref().and_then(|spec| spec.may_change.as_ref());
     let Some((tree, may_change)) = staged.worktree().zip(may_change) else { return Ok(None) };
-    let bundle = tree.commit(staged.job().unit, may_change, staged.keys())?;
+    let (unit, keys) = (staged.job().unit, staged.keys());
+    let committed = staged.enclosure().within(staged.folders(), || tree.commit(unit, may_change, keys));
+    let bundle = committed.map_err(failed_by(FailureKind::BadOutput))??;
     Ok(Some(capture(&bundle, parcel).map_err(failed_by(FailureKind::BadOutput))?.digest()))
 }
 
@@ -63,7 +70,7 @@ fn verify(staged: &StagedJob<'_>, stdout: &Stdout, launcher: &mut dyn Launcher) 
 fn capture_outputs(staged: &StagedJob<'_>, parcels: &mut Parcels) -> Result<Vec<Artifact>, Incomplete> {
     let mut outputs = Vec::new();
     let mut wrote_a_file = false;
-    let has_items = !staged.environment().items().is_empty();
+    let has_items = !staged.invoker().items().is_empty();
     for output in &staged.procedure().outputs {
         let about = |error: io::Error| {
             failed_by(FailureKind::BadOutput)(io::Error::new(error.kind(), format!("its output {output:?}: {error}")))
@@ -109,7 +116,7 @@ fn list(staged: &StagedJob<'_>, output: &str) -> io::Result<Listing> {
     let originals = staged.originals();
     let name = paths::of_name(output);
     let file_at = |path: &[u8]| paths::under(staged.view(), path);
-    if originals.is_empty() || (staged.environment().items().is_empty() && !name.is_empty()) {
+    if originals.is_empty() || (staged.invoker().items().is_empty() && !name.is_empty()) {
         if !file_at(name).is_dir() && originals.is_as_given(name, &file_at(name), false) {
             staged.attempt().note(&format!("its output {output:?} came with an input, and was left as it was"));
         }
@@ -184,5 +191,6 @@ fn show_stdout(staged: &StagedJob<'_>, stdout: &Stdout) -> io::Result<()> {
     if !staged.procedure().outputs.is_empty() || path.is_dir() && !path.is_symlink() {
         return Ok(());
     }
-    remove_tree(&path).and_then(|()| stdout.copy_to(&path))
+    remove_tree(&path)?;
+    stdout.copy_to(&path)
 }

@@ -8,8 +8,10 @@ use fanwave_plan::CommandLine;
 use rustix::process::Signal;
 
 use super::checkpoint::Checkpoint;
+use super::context::Attempt;
 use super::diagnosis::Search;
-use super::environment::Step;
+use super::enclosure::Enclosure;
+use super::invoker::Step;
 use super::stage::StagedJob;
 use super::stdout::Stdout;
 use crate::control::{Control, Stop};
@@ -26,6 +28,7 @@ pub const WORDS_DIAGNOSED: usize = 8;
 
 pub struct Watcher<'a> {
     control: &'a Control,
+    enclosure: &'a Enclosure,
     checkpoint: Option<&'a Checkpoint<'a>>,
     stdout: Stdout,
     /// Why the standard output could not be kept.
@@ -38,6 +41,7 @@ impl<'a> Watcher<'a> {
     pub fn new(staged: &'a StagedJob<'_>, stdout: Stdout) -> Self {
         Self {
             control: staged.attempt().control(),
+            enclosure: staged.enclosure(),
             checkpoint: staged.checkpoint(),
             stdout,
             write_error: None,
@@ -61,6 +65,7 @@ impl Watch for Watcher<'_> {
 
     fn output(&mut self, stream: Stream, bytes: &[u8]) {
         self.control.log().push(bytes);
+        self.enclosure.hear(bytes);
         if stream == Stream::Stdout && self.write_error.is_none() {
             self.write_error = self.stdout.push(bytes).err();
         }
@@ -92,9 +97,9 @@ pub fn run_step(staged: &StagedJob<'_>, step: Step, launcher: &mut dyn Launcher)
 pub fn clean_up(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) {
     let control = staged.attempt().control();
     let mut watcher = Watcher { is_stoppable: control.stop().is_none(), ..Watcher::new(staged, Stdout::default()) };
-    if let Some(command) = staged.environment().command(Step::Cleanup) {
+    if let Some(command) = staged.invoker().command(Step::Cleanup) {
         let limit = if watcher.is_stoppable { CLEANUP_LIMIT } else { CLEANUP_LIMIT_AFTER_STOP };
-        for turn in staged.environment().turns(Step::Cleanup, &command) {
+        for turn in staged.invoker().turns(Step::Cleanup, &command) {
             let ending = launch(staged, Step::Cleanup, &command, turn)
                 .and_then(|launch| launcher.run(launch, Some(limit), &mut watcher));
             if !ending.is_ok_and(|ending| ending.exit == Exit::Code(0)) {
@@ -102,10 +107,17 @@ pub fn clean_up(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) {
             }
         }
     }
-    if !staged.is_in_a_group() {
+    if !staged.is_beside_setups() {
         launcher.sweep(&mut watcher);
     }
     control.detach();
+}
+
+/// Call before the worker reads a job's files. A process that is still running could put a link in the place of one.
+pub fn sweep_if_confined(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) {
+    if staged.enclosure().has_landlock() && !staged.is_beside_setups() {
+        launcher.sweep(&mut Watcher::new(staged, Stdout::default()));
+    }
 }
 
 fn run_turns(
@@ -114,8 +126,8 @@ fn run_turns(
     launcher: &mut dyn Launcher,
     watcher: &mut Watcher<'_>,
 ) -> Result<(), Incomplete> {
-    let Some(command) = staged.environment().command(step) else { return Ok(()) };
-    for turn in staged.environment().turns(step, &command) {
+    let Some(command) = staged.invoker().command(step) else { return Ok(()) };
+    for turn in staged.invoker().turns(step, &command) {
         let first = turn.start;
         let launch = launch(staged, step, &command, turn).map_err(failed_by(FailureKind::CouldNotStart));
         let ran = launch.and_then(|launch| run_process(staged, step, launch, launcher, watcher));
@@ -130,7 +142,7 @@ fn run_turns(
 
 pub fn launch(staged: &StagedJob<'_>, step: Step, command: &CommandLine<'_>, turn: Range<usize>) -> io::Result<Launch> {
     let procedure = staged.procedure();
-    let environment = staged.environment();
+    let invoker = staged.invoker();
     // What `setup` starts in the background, such as a server, lives until the last step has ended.
     let is_last_step = match step {
         Step::Setup => false,
@@ -138,21 +150,23 @@ pub fn launch(staged: &StagedJob<'_>, step: Step, command: &CommandLine<'_>, tur
         Step::Check => procedure.cleanup.is_empty(),
         Step::Cleanup => true,
     };
-    let is_last = is_last_step && turn.end == environment.items().len();
-    let invocation = environment.invocation(command, turn)?;
+    let is_last = is_last_step && turn.end == invoker.items().len();
+    let invocation = invoker.invocation(command, turn)?;
     let outputs = match step {
-        Step::Run => Outputs { paths: environment.output_paths().collect(), has_stdout: procedure.keeps_stdout },
+        Step::Run => Outputs { paths: invoker.output_paths().collect(), has_stdout: procedure.keeps_stdout },
         Step::Setup | Step::Check | Step::Cleanup => Outputs::default(),
     };
-    Ok(Launch {
+    let mut launch = Launch {
         argv: invocation.argv,
         env: invocation.variables,
-        folder: environment.folder().into(),
+        folder: invoker.folder().into(),
         has_result: step == Step::Run,
         outputs,
-        sweep: is_last && !staged.is_in_a_group(),
+        sweep: is_last && !staged.is_beside_setups(),
         ..Launch::default()
-    })
+    };
+    staged.enclosure().apply(&mut launch)?;
+    Ok(launch)
 }
 
 fn run_process(
@@ -190,26 +204,15 @@ pub fn require_success(
     if let Some(checkpoint) = staged.checkpoint() {
         checkpoint.note_exit(ending.exit.clone());
     }
-    let attempt = staged.attempt();
-    let ended_by =
-        |signal: Signal| [Exit::Signal(signal.as_raw()), Exit::Code(128 + signal.as_raw())].contains(&ending.exit);
-    if !ending.timed_out && ended_by(Signal::TERM) {
-        // The wait is counted from the process's end, so the members of a group do not each wait in turn.
-        attempt.wait_for(async { tokio::time::sleep_until((ending.at + WORKER_MAY_FOLLOW).into()).await })?;
-    }
-    // A command that is asked to stop may exit 0 with its work half done.
-    if attempt.control().stop().is_some() {
-        return Err(Incomplete::Interrupted);
-    }
+    require_undisturbed(staged.attempt(), ending)?;
     if ending.timed_out {
         return Err(staged.timed_out());
     }
-    if ended_by(Signal::KILL) && attempt.kernel_killed_one() {
-        return Err(attempt.control().out_of_memory());
-    }
     let (kind, what) = match &ending.exit {
         Exit::Code(0) => return Ok(()),
-        Exit::Code(126 | 127) | Exit::NotStarted(_) => diagnose(staged, words, &ending.exit),
+        // The worker cannot look for a program in an image.
+        Exit::Code(126 | 127) if !staged.enclosure().is_container() => diagnose(staged, words, &ending.exit),
+        Exit::NotStarted(_) => diagnose(staged, words, &ending.exit),
         Exit::Code(code) => (FailureKind::ExitCode, format!("exit code {code}")),
         Exit::Signal(signal) => {
             let name = signal_hook::low_level::signal_name(*signal).unwrap_or("unknown");
@@ -223,11 +226,30 @@ pub fn require_success(
     })
 }
 
+/// Fails if the command's end was the doing of a stop, a shutdown or a lack of memory, and not its own.
+pub fn require_undisturbed(attempt: &Attempt<'_>, ending: &Ending) -> Result<(), Incomplete> {
+    let ended_by = |signal: Signal| {
+        !ending.timed_out && [Exit::Signal(signal.as_raw()), Exit::Code(128 + signal.as_raw())].contains(&ending.exit)
+    };
+    if ended_by(Signal::TERM) {
+        // The wait is counted from the process's end, so the members of a group do not each wait in turn.
+        attempt.wait_for(async { tokio::time::sleep_until((ending.at + WORKER_MAY_FOLLOW).into()).await })?;
+    }
+    // A command that is asked to stop may exit 0 with its work half done.
+    if attempt.control().stop().is_some() {
+        return Err(Incomplete::Interrupted);
+    }
+    if ended_by(Signal::KILL) && attempt.kernel_killed_one() {
+        return Err(attempt.control().out_of_memory());
+    }
+    Ok(())
+}
+
 /// For a program that the kernel refused, or an exit code by which a shell or `env` says the same.
 fn diagnose(staged: &StagedJob<'_>, words: &[String], exit: &Exit) -> (FailureKind, String) {
-    let environment = staged.environment();
-    let folder = if environment.folder() == staged.folders().work() { staged.view() } else { environment.folder() };
-    let search = Search::new(folder, environment.search_path());
+    let invoker = staged.invoker();
+    let folder = if invoker.folder() == staged.folders().work() { staged.view() } else { invoker.folder() };
+    let search = Search::new(folder, invoker.search_path());
     let program = &words[0];
     let not_started = |why: String| (FailureKind::CouldNotStart, format!("could not start {program:?}: {why}"));
     match (exit, search.fault_of(program)) {

@@ -42,6 +42,7 @@ pub struct Attempt<'a> {
     oom_kills_at_start: i64,
     spent: Cell<Spend>,
     phases: Cell<Phases>,
+    built: Cell<u64>,
     notes: RefCell<Vec<String>>,
 }
 
@@ -66,6 +67,7 @@ impl<'a> Attempt<'a> {
             oom_kills_at_start: site.oom_kills(),
             spent: Cell::default(),
             phases: Cell::default(),
+            built: Cell::default(),
             notes: RefCell::default(),
         }
     }
@@ -82,6 +84,21 @@ impl<'a> Attempt<'a> {
     /// For a wait behind another task, which is no part of this one's time.
     pub(super) fn leave_out(&self, waited: Duration) {
         self.start.update(|start| start + waited);
+    }
+
+    /// The time that `build` takes is a phase of its own, and no part of the attempt's.
+    pub(super) fn while_building<T>(&self, build: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        self.control.progress().set_building(true);
+        let built = build();
+        self.control.progress().set_building(false);
+        self.leave_out(start.elapsed());
+        self.phases.update(|phases| Phases { building: phases.building + start.elapsed(), ..phases });
+        built
+    }
+
+    pub(super) fn note_built(&self, fingerprint: u64) {
+        self.built.set(fingerprint);
     }
 
     /// Lets a failure name what it was working on.
@@ -213,6 +230,7 @@ impl<'a> Attempt<'a> {
         Report {
             metrics: progress.metrics(),
             item: self.item.take(),
+            built: self.built.get(),
             took: self.start.get().elapsed(),
             phases: Some(self.phases.get()),
             notes: self.notes.take(),

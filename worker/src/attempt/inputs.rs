@@ -27,6 +27,10 @@ pub struct StagedInput {
 }
 
 impl StagedInput {
+    fn new(file: InputFile) -> Self {
+        Self { file, manifest: OnceCell::new() }
+    }
+
     /// A folder that is not among the unit's inputs as it stands. Its manifest is read unless it is given.
     pub fn of_folder(name: Name, folder: Artifact, manifest: Option<Manifest>) -> Self {
         let file = InputFile { name, artifact: folder, within: Name::default(), is_declared: false, role: Role::Read };
@@ -101,8 +105,7 @@ impl<'a> Inputs<'a> {
 
     /// Sorted by path, so each comes before those inside it.
     pub fn staged(self) -> io::Result<Vec<StagedInput>> {
-        let mut staged: Vec<_> =
-            self.list.files.iter().map(|file| StagedInput { file: file.clone(), manifest: OnceCell::new() }).collect();
+        let mut staged: Vec<_> = self.list.files.iter().cloned().map(StagedInput::new).collect();
         // Of two at one path the later is staged, and that must be the output to check.
         let is_to_check = |input: &StagedInput| input.file.role == Role::ToCheck;
         staged.sort_by(|a, b| a.path().cmp(b.path()).then(is_to_check(a).cmp(&is_to_check(b))));
@@ -143,6 +146,15 @@ impl<'a> Inputs<'a> {
         };
         let message = || format!("the input {:?} is not in the output that should hold it", input.name());
         exists.then_some(layout).ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, message()))
+    }
+
+    /// The files that the environment is built from.
+    pub fn for_environment(self) -> io::Result<Layout> {
+        let mut layout = Layout::default();
+        for file in &self.list.for_environment {
+            layout.extend(self.layout(&StagedInput::new(file.clone()))?);
+        }
+        Ok(layout)
     }
 
     /// All of the unit's items.

@@ -5,8 +5,8 @@ use fanwave_blobs::{Digest, capture};
 use super::command;
 use super::context::Attempt;
 use super::deliver::{Collected, Parcels};
-use super::environment::Step;
 use super::inputs::Inputs;
+use super::invoker::Step;
 use super::stage::{CheckedOut, StagedJob, Tree};
 use crate::process::{Folders, Launcher};
 use crate::task::{Check, FailureKind, Incomplete, InputList, Job, Results, WorktreeSpec, failed, failed_by};
@@ -30,7 +30,7 @@ pub fn merge(
             let folders = folders.for_member(&position.to_string()).map_err(failed_by(FailureKind::CouldNotStart))?;
             run_check(attempt, check, own, &folders, merged.worktree(), launcher).map_err(
                 |incomplete| match incomplete {
-                    Incomplete::Failed(failure) => failed(
+                    Incomplete::Failed(failure) if failure.kind() != FailureKind::Environment => failed(
                         FailureKind::Merge,
                         format!("on the merged tree, {}: {}", check.writer, failure.message()),
                     ),
@@ -61,5 +61,5 @@ fn run_check(
     let checked =
         [Step::Setup, Step::Check].into_iter().try_for_each(|step| command::run_step(&staged, step, launcher));
     command::clean_up(&staged, launcher);
-    checked
+    checked.map_err(|incomplete| staged.enclosure().explain(attempt, incomplete))
 }

@@ -2,7 +2,7 @@
 
 use super::context::Attempt;
 use super::deliver::{Delivered, conclude, deliver};
-use super::environment::Step;
+use super::invoker::Step;
 use super::keep::Outputs;
 use super::stage::{StagedJob, Tree};
 use super::stdout::Stdout;
@@ -16,7 +16,8 @@ type Ended = Result<Delivered, Incomplete>;
 pub fn run_together(attempts: &[Attempt<'_>], mut report: impl FnMut(Report)) {
     let first = &attempts[0];
     let workspaces = first.site().workspaces();
-    let mut workspace = workspaces.take().map_err(failed_by(FailureKind::CouldNotStart));
+    let mut workspace =
+        workspaces.take(first.assignment().booking.process).map_err(failed_by(FailureKind::CouldNotStart));
     let ended = match (workspace.as_mut().map(Workspace::parts), attempts) {
         (Err(incomplete), _) => attempts.iter().map(|_| Err(incomplete.clone())).collect(),
         (Ok((folders, launcher)), [only]) => vec![run_alone(only, folders, launcher)],
@@ -81,10 +82,14 @@ fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut
     let attempt = staged.attempt();
     attempt.end_phase(Phase::Executing);
     let collected = match ran {
-        Ok(_) if sub_plan::is_written(&staged) => sub_plan::collect(&staged),
+        Ok(_) if sub_plan::is_written(&staged) => {
+            command::sweep_if_confined(&staged, launcher);
+            sub_plan::collect(&staged)
+        }
         Ok(stdout) => collect::collect(&staged, &stdout, launcher),
         Err(incomplete) => Err(incomplete),
     };
+    let collected = collected.map_err(|incomplete| staged.enclosure().explain(attempt, incomplete));
     let outputs = Outputs::new(&staged, launcher.is_swept() && staged.procedure().cleanup.is_empty());
     let delivered = collected.and_then(|collected| deliver(attempt, collected, Some(&outputs)));
     if let Some(checkpoint) = staged.checkpoint().filter(|_| delivered.is_err()) {
@@ -102,8 +107,13 @@ struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    fn set_up(attempt: &'a Attempt<'a>, folders: &'a Folders, launcher: &mut dyn Launcher) -> Result<Self, Incomplete> {
-        let staged = stage(attempt, folders, launcher)?.in_a_group();
+    fn set_up(
+        attempt: &'a Attempt<'a>,
+        folders: &'a Folders,
+        has_setups: bool,
+        launcher: &mut dyn Launcher,
+    ) -> Result<Self, Incomplete> {
+        let staged = stage(attempt, folders, launcher)?.beside_setups(has_setups);
         let setup = command::run_step(&staged, Step::Setup, launcher);
         Ok(Self { staged, setup })
     }
@@ -116,10 +126,12 @@ fn run_group(attempts: &[Attempt<'_>], folders: &Folders, launcher: &mut dyn Lau
         folders.for_member(&model::label(attempt.assignment())).map_err(failed_by(FailureKind::CouldNotStart))
     };
     let own_folders: Vec<_> = attempts.iter().map(folders_of).collect();
+    let has_setups =
+        attempts.iter().filter_map(|attempt| Job::of(attempt.assignment())).any(|job| !job.procedure.setup.is_empty());
     let mut members = Vec::new();
     for (attempt, folders) in attempts.iter().zip(&own_folders) {
         members.push(match folders {
-            Ok(folders) => Member::set_up(attempt, folders, launcher),
+            Ok(folders) => Member::set_up(attempt, folders, has_setups, launcher),
             Err(incomplete) => Err(incomplete.clone()),
         });
     }

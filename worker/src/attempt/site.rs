@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use fanwave_blobs::Store;
 
-use super::environment::Host;
+use super::invoker::Host;
 use super::memo::Memo;
 use super::warm::WarmPool;
 use crate::cache::Cache;
-use crate::capacity::BookedGpu;
+
 use crate::config::Config;
+use crate::confine::Policy;
+use crate::environments::Environments;
 use crate::peers::{Dialer, Traffic};
 use crate::process::Workspaces;
 use crate::runners::{Keys, Runners};
@@ -27,6 +29,10 @@ pub struct Site {
     memo: Memo,
     warm: WarmPool,
     runners: Runners,
+    environments: Environments,
+    policy: Policy,
+    /// The variables that the owner has passed by name.
+    passed: Vec<(String, String)>,
     vault: Option<Store>,
     oom_kills: AtomicI64,
 }
@@ -34,15 +40,19 @@ pub struct Site {
 impl Site {
     /// Attempts will run in folders under `work`.
     pub fn open(config: &Config, work: &Path, cache: Arc<Cache>, dialer: Arc<Dialer>) -> anyhow::Result<Self> {
+        let inherited = config.inherit.variables(&config.runners);
         Ok(Self {
             name: config.name.clone(),
             unit_cache: config.unit_cache.clone(),
-            workspaces: Workspaces::new(work, config.inherit.variables(&config.runners)),
+            workspaces: Workspaces::new(work, inherited.clone()),
             stager: Stager::new(cache, Preference::of_this_process()?),
             dialer,
             memo: Memo::default(),
             warm: WarmPool::default(),
             runners: config.runners.clone(),
+            environments: Environments::open(config),
+            policy: Policy::new(config.confinement.clone(), inherited.clone()),
+            passed: config.inherit.passed_by_name(),
             vault: config.submitter_of.as_ref().map(|(_, vault)| vault.clone()),
             oom_kills: system::oom_kills().into(),
         })
@@ -85,8 +95,28 @@ impl Site {
         self.vault.as_ref()
     }
 
-    pub(super) fn host<'a>(&'a self, gpus: &'a [BookedGpu]) -> Host<'a> {
-        Host { worker: &self.name, cache: &self.unit_cache, gpus, inherited: self.workspaces.inherited() }
+    pub fn environments(&self) -> &Environments {
+        &self.environments
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn unit_cache(&self) -> &Path {
+        &self.unit_cache
+    }
+
+    pub(super) fn passed_variables(&self) -> &[(String, String)] {
+        &self.passed
+    }
+
+    pub(super) fn host(&self) -> Host<'_> {
+        Host { worker: &self.name, inherited: self.workspaces.inherited() }
     }
 
     /// How many processes the kernel had killed for memory at the last refresh.

@@ -1,6 +1,6 @@
 //! A blob that is being written: in memory while it is small, and in a file after that.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -33,10 +33,12 @@ impl Spool {
         writer.into_inner()?.add_to(parcel)
     }
 
+    /// Nothing may be at `path`, not even a link.
     pub fn copy_to(&self, path: &Path) -> io::Result<()> {
+        let mut copy = File::create_new(path).map_err(at(path))?;
         let copied = match &self.content {
-            Content::Small(bytes) => fs::write(path, bytes),
-            Content::Large(_) => fs::copy(&self.path, path).map(drop),
+            Content::Small(bytes) => copy.write_all(bytes),
+            Content::Large(_) => io::copy(&mut File::open(&self.path)?, &mut copy).map(drop),
         };
         copied.map_err(at(path))
     }

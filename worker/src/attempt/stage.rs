@@ -10,14 +10,17 @@ use fanwave_blobs::{Boundary, Layout, Thing, paths};
 use fanwave_plan::{Micros, Name, names};
 use fanwave_proto::Malformed;
 
+use super::build::Order;
 use super::changes::Originals;
 use super::checkpoint::Checkpoint;
 use super::context::Attempt;
-use super::environment::{Environment, REPORT, SUB_PLAN};
+use super::enclosure::{self, Enclosure};
 use super::inputs::{Inputs, StagedInput};
+use super::invoker::{Invoker, REPORT, SUB_PLAN};
 use super::items::OwnItems;
 use super::{items, parts};
 
+use crate::environments::Ready;
 use crate::process::{Folders, Launcher};
 use crate::runners::Keys;
 use crate::staging::{Part, StagedFiles, Wanted};
@@ -28,7 +31,7 @@ use crate::worktree::Worktree;
 /// A job that is ready for its first command.
 pub struct StagedJob<'a> {
     attempt: &'a Attempt<'a>,
-    environment: Environment<'a>,
+    invoker: Invoker<'a>,
     files: StagedFiles,
     checked_out: Option<CheckedOut>,
     given: Vec<(Name, Role)>,
@@ -36,7 +39,7 @@ pub struct StagedJob<'a> {
     companions: Vec<Vec<u8>>,
     checkpoint: Option<Checkpoint<'a>>,
     start: Cell<Instant>,
-    is_in_a_group: bool,
+    is_beside_setups: bool,
 }
 
 /// Which worktree a job's commands run in.
@@ -57,6 +60,9 @@ impl<'a> StagedJob<'a> {
         tree: Tree<'_>,
     ) -> Result<Self, Incomplete> {
         let not_started = failed_by(FailureKind::CouldNotStart);
+        let is_confined = enclosure::is_confined(attempt, job);
+        let order = job.procedure.environment.as_ref().map(|recipe| Order { attempt, recipe, inputs, is_confined });
+        let ready = order.map(|order| order.obtain(launcher)).transpose()?;
         let staged = inputs.staged().map_err(&not_started)?;
         let own = items::of_job(job, &staged, inputs, folders)?;
         attempt.note_items(&own.names);
@@ -66,14 +72,18 @@ impl<'a> StagedJob<'a> {
         if job.is_warm_start() {
             wanted.own = Layout::default();
             items.clear();
-        } else if job.is_warm_task() && job.procedure.check.is_empty() {
+        } else if job.starts_no_process() {
             wanted.shared.clear();
         }
         let companions = companions_in(&wanted.own, job.procedure, &items);
         let stager = attempt.site().stager();
         // An agent's settings are moved out of its folder, which cannot be done across an overlay's edge.
-        // And a warm process would not see an overlay that is mounted for one of its tasks.
-        let files = if job.brief().is_some() || job.is_warm_task() {
+        // A warm process would not see an overlay that is mounted for one of its tasks, nor would a container,
+        // nor the confined thread that saves a checkpoint.
+        let is_seen_from_outside = job.is_warm_task()
+            || matches!(ready, Some(Ready::Image(_)))
+            || (is_confined && job.procedure.checkpoint.is_some());
+        let files = if job.brief().is_some() || is_seen_from_outside {
             stager.stage_in_plain_view(wanted, folders.work(), attempt.supply(inputs))
         } else {
             stager.stage(wanted, folders, launcher, attempt.supply(inputs))
@@ -97,9 +107,11 @@ impl<'a> StagedJob<'a> {
             Tree::Own => checked_out.as_ref().map(CheckedOut::worktree),
             Tree::Merged(merged) => Some(merged),
         };
-        let host = attempt.site().host(attempt.gpus());
-        let environment = Environment::prepare(job, items, inputs, folders, host, worktree).map_err(&not_started)?;
-        environment.notes().for_each(|note| attempt.note(note));
+        let enclosure =
+            Enclosure::new(attempt, job, folders, worktree.map(Worktree::root), ready).map_err(&not_started)?;
+        let host = attempt.site().host();
+        let invoker = Invoker::prepare(job, items, inputs, folders, host, enclosure, worktree).map_err(&not_started)?;
+        invoker.notes().for_each(|note| attempt.note(note));
         if attempt.control().stop().is_some() {
             return Err(Incomplete::Declined);
         }
@@ -113,7 +125,7 @@ impl<'a> StagedJob<'a> {
         let given = given(job, inputs);
         Ok(Self {
             attempt,
-            environment,
+            invoker,
             files,
             checked_out,
             given,
@@ -121,29 +133,33 @@ impl<'a> StagedJob<'a> {
             companions,
             checkpoint,
             start: Cell::new(Instant::now()),
-            is_in_a_group: false,
+            is_beside_setups: false,
         })
     }
 
-    pub fn in_a_group(self) -> Self {
-        Self { is_in_a_group: true, ..self }
+    pub fn beside_setups(self, is_beside_setups: bool) -> Self {
+        Self { is_beside_setups, ..self }
     }
 
-    /// If so, what other jobs have left running in its workspace must outlive it.
-    pub fn is_in_a_group(&self) -> bool {
-        self.is_in_a_group
+    /// If so, it is in a group, and what other jobs' setups have left running in its workspace must outlive it.
+    pub fn is_beside_setups(&self) -> bool {
+        self.is_beside_setups
     }
 
     pub fn attempt(&self) -> &'a Attempt<'a> {
         self.attempt
     }
 
-    pub fn environment(&self) -> &Environment<'a> {
-        &self.environment
+    pub fn invoker(&self) -> &Invoker<'a> {
+        &self.invoker
+    }
+
+    pub fn enclosure(&self) -> &Enclosure {
+        self.invoker.enclosure()
     }
 
     pub fn job(&self) -> Job<'a> {
-        self.environment.job()
+        self.invoker.job()
     }
 
     pub fn procedure(&self) -> &'a Procedure {
@@ -151,7 +167,7 @@ impl<'a> StagedJob<'a> {
     }
 
     pub fn folders(&self) -> &'a Folders {
-        self.environment.folders()
+        self.invoker.folders()
     }
 
     /// The staged names of what it reads, and of what it checks or judges.

@@ -9,7 +9,7 @@ use fanwave_proto::Sources;
 
 use super::collect::commit_changes;
 use super::deliver::{Collected, Parcels};
-use super::environment::SUB_PLAN;
+use super::invoker::SUB_PLAN;
 use super::stage::StagedJob;
 use crate::task::{FailureKind, Incomplete, Results, failed};
 
@@ -80,6 +80,10 @@ fn lower_folder<'a>(staged: &StagedJob<'a>, written: &Path, is_writer: bool) -> 
     };
     if let Some(entry) = fanwave_blobs::walk(written).into_iter().flatten().find(is_foreign) {
         return Err(format!("a plan folder holds only Markdown files, and it has {:?}", entry.file_name()));
+    }
+    let above = Path::new(path).parent().unwrap_or("".as_ref());
+    if above.ancestors().any(|folder| staged.view().join(folder).is_symlink()) {
+        return Err(format!("it cannot become the folder {path:?}, as a link is in the way"));
     }
     std::fs::rename(written, staged.view().join(path))
         .map_err(|error| format!("it cannot become the folder {path:?}: {error}"))?;

@@ -29,7 +29,7 @@ pub fn fixed_part(config: &Config, home: &Home, surroundings: u64) -> anyhow::Re
         newest_protocol: *PROTOCOLS.end(),
         version: VERSION.into(),
         name: config.name.clone(),
-        capabilities: config.capabilities.clone(),
+        capabilities: crate::environments::capabilities(config),
         runners: config.runners.facts().map(Into::into).collect(),
         shared: config.shared,
         pool: config.loan.pool.clone(),
@@ -70,6 +70,6 @@ pub fn write_load(load: Load) -> v1::Load {
         paused: load.paused.map(|why| shorten(why, MESSAGE_BYTES_KEPT)),
         open_for_micros: load.open_for.map(|left| left.as_micros() as u64),
         warning: load.warning.map(|warning| shorten(warning, MESSAGE_BYTES_KEPT)),
-        is_leaving: false,
+        ..Default::default()
     }
 }

@@ -20,6 +20,7 @@ use super::hello::{self, write_capacity, write_load};
 use super::home::Home;
 use super::monitor::{Chores, Monitor, TICK};
 use super::sharing::Sharing;
+use super::surveys::Surveys;
 use super::transfers::Transfers;
 use crate::attempt::Site;
 use crate::cache::Cache;
@@ -70,6 +71,7 @@ pub struct Worker {
     monitor: Monitor,
     sharing: Sharing,
     transfers: Transfers,
+    surveys: Surveys,
     /// The assignments of a group, until all have arrived.
     gathering: Vec<v1::Assignment>,
     status: Status,
@@ -80,6 +82,7 @@ pub struct Worker {
 impl Worker {
     /// Takes the state folder, which no other worker may be using. Call from async code.
     pub fn open(mut config: Config, address: Address) -> anyhow::Result<Self> {
+        system::use_huge_pages(false);
         let home = Home::take(&mut config)?;
         let lab = if let Address::Lab(ticket) = &address { ticket.fingerprint.to_string() } else { "embedded".into() };
         let cache = Arc::new(Cache::open(&config.state, &lab, config.cache_bytes));
@@ -106,6 +109,7 @@ impl Worker {
             paused: config.paused,
             sharing,
             transfers: Transfers::new(),
+            surveys: Surveys::new(),
             connection: Connection::new(address),
             ledger,
             executor: Executor::new(site, remote, home.session(), cores as usize),
@@ -157,6 +161,7 @@ impl Worker {
                 _ = ticks.tick() => self.tick(),
                 () = self.sharing.changed() => self.tell_holdings(),
                 ended = self.transfers.next_ended() => self.report_transfer(ended),
+                id = self.surveys.next_ended() => self.answer_survey(id),
             }
         }
         Ok(())
@@ -236,6 +241,7 @@ impl Worker {
                     self.executor.resupply(wanted);
                 }
             }
+            Order::Survey(survey) => self.surveys.start(&self.executor, survey),
             Order::Ping(_) => {}
         }
     }
@@ -291,7 +297,16 @@ impl Worker {
         self.connection.send(Message::TransferEnded(ended));
     }
 
+    fn answer_survey(&self, id: u64) {
+        self.connection.send(Message::Load(self.load()));
+        self.connection.send(Message::Surveyed(id));
+    }
+
     fn report(&mut self, report: Report) {
+        // The next run may be looked up before the next heartbeat.
+        if report.phases.is_some_and(|phases| !phases.building.is_zero()) {
+            self.connection.send(Message::Load(self.load()));
+        }
         self.tell_holdings();
         if let Some(result) = self.ledger.finish(wire::write_report(report)) {
             self.connection.send(Message::Result(result.clone()));
@@ -338,7 +353,8 @@ impl Worker {
         } else if let Some(why) = &self.paused {
             load.paused = Some(why.clone());
         }
-        v1::Load { is_leaving: self.status != Status::Working, ..write_load(load) }
+        let environments = self.executor.site().environments().shelf().held().into_iter().collect();
+        v1::Load { is_leaving: self.status != Status::Working, environments, ..write_load(load) }
     }
 
     fn heartbeat(&mut self, processes: Option<&Processes>) {
@@ -362,6 +378,7 @@ impl Worker {
                 self.connection.send(Message::Progress(v1::Progress {
                     attempt: held.header().attempt(),
                     done: progress.done(),
+                    is_building: progress.is_building(),
                     metrics,
                 }));
             }
@@ -388,6 +405,9 @@ impl Worker {
                 }
                 if is_short_of_disk || is_sweep_due {
                     site.stager().cache().tidy(is_short_of_disk);
+                }
+                if is_short_of_disk {
+                    site.environments().shelf().shrink_to(0);
                 }
             });
         }

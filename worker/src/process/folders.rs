@@ -15,11 +15,16 @@ pub const WORK: &str = "work";
 const TMP: &str = "tmp";
 
 pub struct Folders {
+    /// All of them are in this one.
+    workspace: PathBuf,
+    /// For fanwave's own files.
     root: PathBuf,
     /// Holds `work` and `tmp`, so that one mount covers both and a file can be renamed from one to the other.
     files: PathBuf,
     work: PathBuf,
     tmp: PathBuf,
+    /// The same folder, by a path with no link in it.
+    real_tmp: PathBuf,
     /// A short name for `files`.
     link: Option<TempPath>,
     /// Of `files`, `work` and `tmp` as they were made.
@@ -40,8 +45,16 @@ impl Folders {
 
     /// With `work` and `tmp` in `files`, and fanwave's own files in `root`.
     pub fn at(files: PathBuf, root: PathBuf) -> io::Result<Self> {
-        let mut folders =
-            Self { work: files.join(WORK), tmp: files.join(TMP), files, root, link: None, made: Vec::new() };
+        let mut folders = Self {
+            work: files.join(WORK),
+            tmp: files.join(TMP),
+            real_tmp: files.join(TMP),
+            files,
+            workspace: root.clone(),
+            root,
+            link: None,
+            made: Vec::new(),
+        };
         folders.make()?;
         Ok(folders)
     }
@@ -54,6 +67,14 @@ impl Folders {
     /// Becomes `TMPDIR`.
     pub fn tmp(&self) -> &Path {
         &self.tmp
+    }
+
+    pub fn real_tmp(&self) -> &Path {
+        &self.real_tmp
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
     }
 
     fn own_folders(&self) -> [PathBuf; 3] {
@@ -77,7 +98,16 @@ impl Folders {
         let root = self.root.join("members").join(name);
         let work = self.work.join(name);
         [&root, &work].into_iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(at(folder)))?;
-        Ok(Self { root, files: work.clone(), work, tmp: self.tmp.clone(), link: None, made: Vec::new() })
+        Ok(Self {
+            workspace: self.workspace.clone(),
+            root,
+            files: work.clone(),
+            work,
+            tmp: self.tmp.clone(),
+            real_tmp: self.real_tmp.clone(),
+            link: None,
+            made: Vec::new(),
+        })
     }
 
     /// Where an overlay goes, and the part of a layer that belongs there.

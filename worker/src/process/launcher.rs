@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::container::ContainerSpec;
 use super::leftovers::Outputs;
 use super::overlay::Overlay;
+use crate::system::Access;
 
 /// Starts the commands of one attempt at a time, and answers for every process that they start.
 pub trait Launcher: Send {
@@ -68,6 +70,14 @@ pub struct Launch {
     pub outputs: Outputs,
     /// Whether to sweep before answering.
     pub sweep: bool,
+    /// All that it may reach, if it is confined.
+    pub access: Option<Access>,
+    #[serde(skip)]
+    pub container: Option<Arc<ContainerSpec>>,
+    /// A command that asks it to stop, where SIGTERM to its process would not reach it.
+    pub stop_with: Vec<String>,
+    /// The process that adopts what it leaves running, if that is not its supervisor.
+    pub orphans_go_to: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +139,10 @@ impl ProcessTree {
     /// The launcher listens at the other end of `waker`, which must not block.
     pub(super) fn new(root: Pid, waker: UnixStream) -> Self {
         Self { root, waker: Arc::new(waker) }
+    }
+
+    pub(super) fn below(&self, root: Pid) -> Self {
+        Self { root, waker: self.waker.clone() }
     }
 
     /// Every process of the launcher's descends from this one.

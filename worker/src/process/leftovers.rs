@@ -36,6 +36,8 @@ pub enum Activity {
 
 pub struct Leftovers<'a> {
     outputs: &'a Outputs,
+    /// They descend from this process.
+    root: Pid,
     /// What earlier commands, such as `setup`, left running.
     earlier: HashSet<Pid>,
     last_writer_seen: Instant,
@@ -55,16 +57,16 @@ pub fn tell(what: &str, processes: &[Pid]) {
 
 impl<'a> Leftovers<'a> {
     /// Call when the command's own process has exited.
-    pub fn new(outputs: &'a Outputs, earlier: HashSet<Pid>) -> Self {
+    pub fn new(outputs: &'a Outputs, root: Pid, earlier: HashSet<Pid>) -> Self {
         let now = Instant::now();
-        Self { outputs, earlier, last_writer_seen: now, last_work: (now, 0, Duration::ZERO), has_told: false }
+        Self { outputs, root, earlier, last_writer_seen: now, last_work: (now, 0, Duration::ZERO), has_told: false }
     }
 
     pub fn look(&mut self) -> Activity {
         let processes = Processes::scan();
-        let supervisor = rustix::process::getpid();
+
         let of_earlier: HashSet<Pid> = self.earlier.iter().flat_map(|&pid| processes.descendants(pid)).collect();
-        let mut own = processes.descendants(supervisor);
+        let mut own = processes.descendants(self.root);
         own.retain(|pid| !self.earlier.contains(pid) && !of_earlier.contains(pid));
         let mut writers = Vec::new();
         let mut holders = Vec::new();
@@ -77,7 +79,7 @@ impl<'a> Leftovers<'a> {
                 holders.push(pid);
             }
         }
-        let is_quiet = self.is_quiet(system::bytes_written(&own), processes.cpu_time(supervisor));
+        let is_quiet = self.is_quiet(system::bytes_written(&own), processes.cpu_time(self.root));
         if !writers.is_empty() || (!holders.is_empty() && !is_quiet) {
             self.last_writer_seen = Instant::now();
             if !std::mem::replace(&mut self.has_told, true) {

@@ -88,7 +88,11 @@ fn start(command: &mut Command, launch: &Launch) -> io::Result<Pid> {
         |error: &io::Error| matches!(error.kind(), io::ErrorKind::ExecutableFileBusy | io::ErrorKind::WouldBlock);
     let deadline = Instant::now() + PATIENCE;
     loop {
-        match command.spawn() {
+        let spawned = match &launch.access {
+            Some(access) => access.starting(|| command.spawn()),
+            None => command.spawn(),
+        };
+        match spawned {
             Err(error) if passes(&error) && Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
             spawned => return spawned.map(|child| Pid::from_child(&child)),
         }

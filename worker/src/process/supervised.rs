@@ -1,22 +1,31 @@
 //! The worker's end of a supervisor.
 
 use std::ffi::OsString;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal};
 
 use super::launcher::{Ending, Exit, Launch, ProcessTree, Stream, Unwatched, Watch};
 use super::messages::{Answer, Greeting, Request, SUPERVISE, receive, send};
 use super::overlay::Overlay;
 use crate::system::{self, Processes};
+
+/// For the standard output and the standard error.
+pub const PIPE_NAMES: [&str; 2] = ["stdout", "stderr"];
+
+fn named_pipe(path: &Path) -> io::Result<(PipeReader, PipeWriter)> {
+    rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
+    let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty());
+    Ok((open(OFlags::RDONLY | OFlags::NONBLOCK)?.into(), open(OFlags::WRONLY)?.into()))
+}
 
 pub struct Supervised {
     supervisor: Child,
@@ -36,10 +45,22 @@ pub struct Supervised {
 
 impl Supervised {
     pub fn start(env: &[(OsString, OsString)], link: Option<PathBuf>) -> io::Result<Self> {
+        Self::with_pipes(env, link, [io::pipe()?, io::pipe()?])
+    }
+
+    /// Other processes can write to its commands' output too, at [`PIPE_NAMES`] in `folder`.
+    pub fn with_named_pipes(env: &[(OsString, OsString)], folder: &Path) -> io::Result<Self> {
+        let [stdout, stderr] = PIPE_NAMES.map(|name| named_pipe(&folder.join(name)));
+        Self::with_pipes(env, None, [stdout?, stderr?])
+    }
+
+    fn with_pipes(
+        env: &[(OsString, OsString)],
+        link: Option<PathBuf>,
+        [(stdout, stdout_end), (stderr, stderr_end)]: [(PipeReader, PipeWriter); 2],
+    ) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
         let (woken, waker) = UnixStream::pair()?;
-        let (stdout, stdout_end) = io::pipe()?;
-        let (stderr, stderr_end) = io::pipe()?;
         for pipe in [&stdout, &stderr] {
             rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK)?;
         }
@@ -63,7 +84,12 @@ impl Supervised {
     }
 
     pub fn pid(&self) -> Pid {
-        self.tree.root()
+        Pid::from_child(&self.supervisor)
+    }
+
+    /// For commands whose real work is done by the descendants of another process.
+    pub fn measure_below(&mut self, root: Pid) {
+        self.tree = self.tree.below(root);
     }
 
     pub fn launch(&mut self, launch: Launch, watch: &mut dyn Watch) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -33,6 +34,9 @@ struct Supervisor {
     has_namespace: bool,
     running: Option<Pid>,
     exit: Option<Exit>,
+    /// See [`Launch::stop_with`].
+    stop_with: Vec<String>,
+    was_stopped: bool,
     /// It has had SIGTERM, as every process does when a job is cancelled or the machine shuts down.
     terminated: Arc<AtomicBool>,
 }
@@ -42,6 +46,7 @@ pub fn supervise() -> io::Result<()> {
     // With no terminal, Ctrl-C reaches only fanwave, and a prompt for a password fails at once.
     rustix::process::setsid()?;
     system::adopt_orphans()?;
+    system::use_huge_pages(true);
     let terminated = Arc::default();
     signal_hook::flag::register(SIGTERM, Arc::clone(&terminated))?;
     for signal in [SIGINT, SIGHUP] {
@@ -55,8 +60,17 @@ pub fn supervise() -> io::Result<()> {
     let Greeting { file_limit, link } = receive(&worker)?;
     file_limit.into_iter().for_each(system::limit_files);
     let spawner = Spawner::default();
-    let mut supervisor =
-        Supervisor { worker, child_ended, spawner, has_namespace: false, running: None, exit: None, terminated };
+    let mut supervisor = Supervisor {
+        worker,
+        child_ended,
+        spawner,
+        has_namespace: false,
+        running: None,
+        exit: None,
+        stop_with: Vec::new(),
+        was_stopped: false,
+        terminated,
+    };
     let _closed = supervisor.serve();
     supervisor.stop_all(SHORT_GRACE);
     if let Some(link) = link {
@@ -94,7 +108,13 @@ impl Supervisor {
     }
 
     fn run(&mut self, launch: &Launch) -> io::Result<Answer> {
-        let earlier = if self.reap() { descendants().into_iter().collect() } else { HashSet::new() };
+        let adopter = launch.orphans_go_to.and_then(Pid::from_raw);
+        let root = adopter.unwrap_or_else(rustix::process::getpid);
+        let may_have_earlier = self.reap() || adopter.is_some();
+        let earlier =
+            if may_have_earlier { Processes::scan().descendants(root).into_iter().collect() } else { HashSet::new() };
+        self.stop_with = launch.stop_with.clone();
+        self.was_stopped = false;
         match self.spawner.spawn(launch) {
             Ok(pid) => self.running = Some(pid),
             Err(error) => self.exit = Some(Exit::NotStarted(error.to_string())),
@@ -104,11 +124,11 @@ impl Supervisor {
             has_children = self.pass_time(None)?;
         }
         let mut activity = Activity::Ended;
-        if has_children && self.exit == Some(Exit::Code(0)) {
-            let mut leftovers = Leftovers::new(&launch.outputs, earlier);
+        if (has_children || adopter.is_some()) && self.exit == Some(Exit::Code(0)) {
+            let mut leftovers = Leftovers::new(&launch.outputs, root, earlier);
             let start = Instant::now();
             activity = leftovers.look();
-            while activity == Activity::StillWriting {
+            while activity == Activity::StillWriting && !self.was_stopped {
                 self.pass_time(Some((start.elapsed() / 20).clamp(LOOK_AGAIN, Duration::from_secs(1))))?;
                 activity = leftovers.look();
             }
@@ -126,6 +146,7 @@ impl Supervisor {
     fn pass_time(&mut self, at_most: Option<Duration>) -> io::Result<bool> {
         if self.wait(true, at_most) {
             let Request::Stop(grace) = receive(&self.worker)? else { return Err(io::ErrorKind::InvalidData.into()) };
+            self.was_stopped = true;
             self.stop_all(Duration::from_millis(grace));
         }
         Ok(self.reap())
@@ -180,7 +201,10 @@ impl Supervisor {
         if !self.reap() {
             return;
         }
-        signal_all(&[Signal::TERM, Signal::CONT]);
+        match std::mem::take(&mut self.stop_with).split_first().filter(|_| self.running.is_some()) {
+            Some((program, args)) => _ = Command::new(program).args(args).stderr(Stdio::null()).spawn(),
+            None => signal_all(&[Signal::TERM, Signal::CONT]),
+        }
         let start = Instant::now();
         while self.reap() && start.elapsed() < grace + GIVE_UP {
             if start.elapsed() >= grace {

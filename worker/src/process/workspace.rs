@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::container::ContainerLauncher;
 use super::folders::Folders;
 use super::launcher::Launcher;
 use super::plain::PlainLauncher;
@@ -16,6 +17,8 @@ const KEPT_IDLE: Duration = Duration::from_secs(10);
 pub struct Workspace {
     folders: Folders,
     launcher: Box<dyn Launcher>,
+    /// The warm process whose tasks it is for.
+    process: Option<u64>,
 }
 
 impl Workspace {
@@ -52,10 +55,21 @@ impl Workspaces {
         self.idle.lock().expect("no holder panics")
     }
 
-    pub fn take(&self) -> io::Result<Workspace> {
+    /// The folder that holds the workspaces of a warm process's tasks, and no others.
+    pub fn folder_of_tasks(&self, process: u64) -> PathBuf {
+        self.root.join(format!("warm-{process}"))
+    }
+
+    /// `process` is the warm process that will work in it, if one will.
+    pub fn take(&self, process: Option<u64>) -> io::Result<Workspace> {
         loop {
-            let latest = self.idle().pop();
-            let Some((mut workspace, _)) = latest else { return self.create() };
+            let latest = {
+                let mut idle = self.idle();
+                idle.iter()
+                    .rposition(|(workspace, _)| workspace.process == process)
+                    .map(|position| idle.remove(position))
+            };
+            let Some((mut workspace, _)) = latest else { return self.create(process) };
             // Its supervisor may have been killed while it was idle.
             if workspace.launcher.is_reusable() {
                 return Ok(workspace);
@@ -64,11 +78,12 @@ impl Workspaces {
         }
     }
 
-    fn create(&self) -> io::Result<Workspace> {
+    fn create(&self, process: Option<u64>) -> io::Result<Workspace> {
         let number = self.made.fetch_add(1, Ordering::Relaxed);
-        let folders = Folders::create(self.root.join(number.to_string()))?;
-        let launcher = PlainLauncher::new(self.inherited.clone(), folders.link().map(Into::into));
-        Ok(Workspace { folders, launcher: Box::new(launcher) })
+        let parent = process.map_or_else(|| self.root.clone(), |process| self.folder_of_tasks(process));
+        let folders = Folders::create(parent.join(number.to_string()))?;
+        let outside = PlainLauncher::new(self.inherited.clone(), folders.link().map(Into::into));
+        Ok(Workspace { folders, launcher: Box::new(ContainerLauncher::new(outside)), process })
     }
 
     pub fn give_back(&self, mut workspace: Workspace) {
@@ -77,6 +92,13 @@ impl Workspaces {
         } else {
             workspace.close();
         }
+    }
+
+    /// For a warm process that has gone for good.
+    pub fn close_those_of(&self, process: u64) {
+        let own: Vec<_> = self.idle().extract_if(.., |(workspace, _)| workspace.process == Some(process)).collect();
+        own.into_iter().for_each(|(workspace, _)| workspace.close());
+        let _a_task_may_still_be_tidying = std::fs::remove_dir(self.folder_of_tasks(process));
     }
 
     pub fn close_long_idle(&self) {

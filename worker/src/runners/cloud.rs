@@ -26,6 +26,15 @@ impl Cloud {
         starts.iter().any(|start| variable.starts_with(start))
     }
 
+    /// Where its login is, under the home folder.
+    pub fn login_file(self) -> &'static str {
+        match self {
+            Self::Amazon => ".aws",
+            Self::Google => ".config/gcloud/application_default_credentials.json",
+            Self::Azure => ".azure",
+        }
+    }
+
     /// By the name that opencode and Codex have for a provider.
     fn of_provider(provider: &str) -> Option<Self> {
         let names = [("amazon-bedrock", Self::Amazon), ("google-vertex", Self::Google), ("azure", Self::Azure)];

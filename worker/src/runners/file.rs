@@ -1,18 +1,20 @@
 //! Reading `fanwave.toml`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use fanwave_plan::{Command, Price, Runner, RunnerKind, Speed, Spend, UnitType, names, text};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::endpoint::{Endpoint, Settings};
 use super::keys::{KeyVariables, variable};
 use super::login::Given;
 use super::presets::Preset;
 use super::{Access, Configured, Gate, Keys, Login, Process, Runners};
+use crate::config::Widening;
 
 pub const STARTER: &str = include_str!("starter.toml");
 
@@ -28,7 +30,16 @@ struct File {
     program: BTreeMap<String, Table>,
     /// These are a coordinator's.
     #[serde(rename = "pool")]
-    _pools: serde::de::IgnoredAny,
+    _pools: IgnoredAny,
+    /// And these are read by [`crate::config::Settings`].
+    #[serde(rename = "confine")]
+    _confine: IgnoredAny,
+    #[serde(rename = "read")]
+    _read: IgnoredAny,
+    #[serde(rename = "write")]
+    _write: IgnoredAny,
+    #[serde(rename = "containers")]
+    _containers: IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,6 +60,9 @@ struct Table {
     command: Option<Command>,
     env: BTreeMap<String, String>,
     pass_env: Vec<String>,
+    confine: Option<bool>,
+    read: Vec<PathBuf>,
+    write: Vec<PathBuf>,
 
     preset: Option<String>,
     shell: Option<bool>,
@@ -127,10 +141,13 @@ impl Table {
     fn check(&self, kind: RunnerKind, name: &str) -> anyhow::Result<()> {
         use RunnerKind::{Agent, Endpoint, Program};
         ensure!(names::is_id(name), "a runner's name is letters, digits, `_`, `.` and `-`");
-        let only_for: [(&str, bool, &[RunnerKind]); 15] = [
+        let only_for: [(&str, bool, &[RunnerKind]); 18] = [
             ("command", self.command.is_some(), &[Agent, Program]),
             ("env", !self.env.is_empty(), &[Agent, Program]),
             ("pass_env", !self.pass_env.is_empty(), &[Agent, Program]),
+            ("confine", self.confine.is_some(), &[Agent, Program]),
+            ("read", !self.read.is_empty(), &[Agent, Program]),
+            ("write", !self.write.is_empty(), &[Agent, Program]),
             ("preset", self.preset.is_some(), &[Agent]),
             ("shell", self.shell.is_some(), &[Agent]),
             ("bypass_permissions", self.bypass_permissions, &[Agent]),
@@ -235,6 +252,8 @@ impl Table {
             shell: self.shell,
             bypass_permissions: self.bypass_permissions,
             session_nanodollars,
+            is_confined: self.confine != Some(false),
+            widening: Widening::new(self.read.clone(), self.write.clone())?,
         })
     }
 }

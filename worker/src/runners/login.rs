@@ -1,11 +1,23 @@
 //! The variables that an agent or a program logs in with, and which of them its shell is not given.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::cloud::{self, Cloud};
 use super::keys::{KeyVariables, Keys, variable};
-use super::presets::Preset;
+use super::presets::{Preset, StateFolder};
+use crate::config::Widening;
 use crate::variables::is_basic;
+
+/// Each names a file that a login needs.
+const FILE_VARIABLES: &[&str] = &[
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "OPENCODE_CONFIG",
+];
 
 /// What a runner's table says about its variables.
 pub struct Given<'a> {
@@ -56,6 +68,23 @@ impl Login {
 
     pub fn variables(&self) -> &BTreeMap<String, String> {
         &self.variables
+    }
+
+    /// The files that it logs in with and keeps its sessions in. It could not make their folders once confined.
+    pub fn state(&self) -> Widening {
+        let given = |name: &str| self.variables.get(name).map(PathBuf::from);
+        let home = given("HOME").unwrap_or_default();
+        let folder = |&(name, usual, inner): &StateFolder| given(name).unwrap_or_else(|| home.join(usual)).join(inner);
+        let mut write: Vec<PathBuf> =
+            self.preset.iter().flat_map(|preset| preset.state_folders()).map(folder).collect();
+        write.retain(|folder| folder.is_absolute() && std::fs::create_dir_all(folder).is_ok());
+        write.extend((self.preset == Some(Preset::Claude)).then(|| home.join(".claude.json")));
+        // Gemini CLI has Google's variables whether or not it uses the cloud.
+        let uses_clouds = self.preset != Some(Preset::Gemini) || self.variables.contains_key("GOOGLE_CLOUD_PROJECT");
+        let mut read: Vec<PathBuf> =
+            self.clouds.iter().filter(|_| uses_clouds).map(|cloud| home.join(cloud.login_file())).collect();
+        read.extend(FILE_VARIABLES.iter().filter_map(|name| given(name)).filter(|file| file.is_absolute()));
+        Widening { read, write }
     }
 
     /// Where it looks for a key by itself. A cloud's own credentials serve other programs too, and are not among them.

@@ -1,6 +1,7 @@
 //! Every call that only Linux has.
 
 mod files;
+mod landlock;
 mod memory;
 mod writers;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 use procfs::CurrentSI;
 use rustix::process::{Pid, Resource};
 
+pub(crate) use self::landlock::{Access, Right, landlock_version};
 pub use files::remove_tree;
 pub(crate) use files::{await_file_time_after, dates_mapped_writes, file_time_nanos, is_plain, reflink};
 pub(crate) use writers::{Opened, bytes_written, name_of, opened_for_writing};
@@ -50,6 +52,20 @@ pub(crate) fn users_file_limit() -> Option<u64> {
 pub(crate) fn limit_files(files: u64) {
     let limit = rustix::process::Rlimit { current: Some(files), ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, limit).ok();
+}
+
+/// Each of a worker's threads touches a little memory of its own, and huge pages would round all of that up.
+/// Processes inherit this setting, so a supervisor turns them back on for its commands.
+pub(crate) fn use_huge_pages(allowed: bool) {
+    rustix::thread::disable_transparent_huge_pages(!allowed).ok();
+}
+
+pub(crate) fn file_in_memory() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("fanwave", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+pub(crate) fn parent_of(pid: Pid) -> Option<Pid> {
+    Pid::from_raw(procfs::process::Process::new(pid.as_raw_pid()).ok()?.stat().ok()?.ppid)
 }
 
 /// How much one exec takes: its arguments and variables, each with a NUL and a pointer.

@@ -16,10 +16,13 @@ pub(crate) enum Opened {
 pub(crate) fn opened_for_writing(pid: Pid) -> Vec<Opened> {
     let Ok(process) = Process::new(pid.as_raw_pid()) else { return Vec::new() };
     let stdout = rustix::fs::fstat(std::io::stdout()).map(|pipe| pipe.st_ino).ok();
+    let is_stdout = |path: &PathBuf| std::fs::read_link("/proc/self/fd/1").is_ok_and(|own| own == *path);
     let mut opened = Vec::new();
     for descriptor in process.fd().into_iter().flatten().flatten() {
         match descriptor.target {
             _ if !descriptor.mode().contains(FDPermissions::WRITE) => {}
+            // For a container it is a named pipe.
+            FDTarget::Path(path) if is_stdout(&path) => opened.push(Opened::OurStdout),
             FDTarget::Path(path) => opened.push(Opened::File(path)),
             FDTarget::Pipe(inode) if Some(inode) == stdout => opened.push(Opened::OurStdout),
             _ => {}

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fanwave_plan::environment::Method;
 use fanwave_plan::{Name, Resources};
 
 use super::brief::Brief;
@@ -117,6 +118,18 @@ pub struct Procedure {
     /// The folder that is saved for its next attempt.
     pub checkpoint: Option<Name>,
     pub worktree: Option<WorktreeSpec>,
+    pub environment: Option<Recipe>,
+    /// Its commands may be a model's work.
+    pub is_confined: bool,
+    /// The paths on this machine that it writes.
+    pub in_place: Vec<String>,
+}
+
+/// How a unit's environment is made.
+pub struct Recipe {
+    /// Stands for the method and the content of its files.
+    pub id: u64,
+    pub method: Method,
 }
 
 impl Procedure {

@@ -19,8 +19,6 @@ pub struct Brief {
     pub item_count: Option<u64>,
     pub effort: Effort,
     pub capabilities: Vec<String>,
-    /// Absolute paths that it writes in place.
-    pub in_place: Vec<String>,
     /// Why its previous attempt failed.
     pub last_error: String,
     /// Each call must first be reserved from the run's budget.

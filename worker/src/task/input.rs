@@ -10,6 +10,8 @@ use fanwave_proto::Arrived;
 #[derive(Clone)]
 pub enum Input {
     File(InputFile),
+    /// What the environment's build reads.
+    ForEnvironment(InputFile),
     /// All of the unit's items, each followed by a NUL.
     Items(Digest),
     /// Of a dependency.
@@ -74,6 +76,7 @@ pub struct Changes {
 #[derive(Default)]
 pub struct InputList {
     pub files: Vec<InputFile>,
+    pub for_environment: Vec<InputFile>,
     pub items: Option<Digest>,
     pub failed_items: Vec<Digest>,
     /// For a streamed unit, in the order of its items.
@@ -90,6 +93,7 @@ impl InputList {
     pub fn add(&mut self, input: Input) -> Option<Batch> {
         match input {
             Input::File(file) => self.files.push(file),
+            Input::ForEnvironment(file) => self.for_environment.push(file),
             Input::Items(list) => self.items = Some(list),
             Input::FailedItems(list) => self.failed_items.push(list),
             Input::Batch(batch) => return Some(batch),

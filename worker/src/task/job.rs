@@ -86,6 +86,11 @@ impl<'a> Job<'a> {
         matches!(self.action, Action::WarmTask(_))
     }
 
+    /// A warm task starts none of its own, unless it has a `check`.
+    pub fn starts_no_process(self) -> bool {
+        self.is_warm_task() && self.procedure.check.is_empty()
+    }
+
     pub fn is_warm_start(self) -> bool {
         matches!(self.action, Action::WarmStart(_))
     }

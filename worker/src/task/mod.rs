@@ -8,7 +8,7 @@ mod job;
 mod outcome;
 mod text;
 
-pub use assignment::{Assignment, Booking, Check, GpuBooking, Join, Private, Procedure, Work, WorktreeSpec};
+pub use assignment::{Assignment, Booking, Check, GpuBooking, Join, Private, Procedure, Recipe, Work, WorktreeSpec};
 pub use brief::Brief;
 pub use input::{Batch, Changes, Input, InputFile, InputList, Role};
 pub use item_source::{ItemSource, paths_of};

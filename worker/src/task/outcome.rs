@@ -27,6 +27,8 @@ pub struct Report {
     pub metrics: Vec<(String, f64)>,
     /// For a batch, its item in a few words.
     pub item: Option<String>,
+    /// What its environment really was. 0 if it had none, or one that its recipe settles.
+    pub built: u64,
 }
 
 impl Report {
@@ -44,6 +46,7 @@ impl Report {
             notes: Vec::new(),
             metrics: Vec::new(),
             item: None,
+            built: 0,
         }
     }
 }
@@ -64,6 +67,8 @@ pub struct Phases {
     pub staged: Duration,
     pub executed: Duration,
     pub verified: Duration,
+    /// How long it built or awaited its environment. That is in none of the other times.
+    pub building: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +117,7 @@ pub enum FailureKind {
     Paths,
     Merge,
     SubPlan,
+    Environment,
 }
 
 /// Its runner is out of credit or rate-limited, and another may take the task.

@@ -9,7 +9,7 @@ use fanwave_proto::{Malformed, v1};
 
 use super::header::Header;
 use super::input::read_input;
-use crate::task::{Assignment, Brief, Check, ItemSource, Join, Private, Procedure, Work, WorktreeSpec};
+use crate::task::{Assignment, Brief, Check, ItemSource, Join, Private, Procedure, Recipe, Work, WorktreeSpec};
 
 /// How many assignments, this one and those right after it, go to one process.
 pub fn group_size(message: &v1::Assignment) -> usize {
@@ -92,7 +92,15 @@ fn procedure(message: Option<v1::Procedure>) -> Result<Procedure, Malformed> {
         hides_index: message.hides_index,
         checkpoint: checkpoint.transpose()?,
         worktree: message.worktree.map(worktree),
+        environment: message.environment.map(read_recipe).transpose()?,
+        is_confined: message.confined,
+        in_place: message.in_place,
     })
+}
+
+pub fn read_recipe(message: v1::Environment) -> Result<Recipe, Malformed> {
+    let method = serde_json::from_str(&message.method).ok().filter(|_| message.recipe != 0);
+    Ok(Recipe { id: message.recipe, method: method.ok_or(Malformed("environment"))? })
 }
 
 fn item_source(message: Option<v1::ItemSource>) -> Result<Option<ItemSource>, Malformed> {
@@ -130,7 +138,7 @@ fn brief(message: Option<v1::Brief>) -> Brief {
         item_count: (message.item_count > 0).then_some(message.item_count),
         effort: message.effort.parse().unwrap_or(Effort::Medium),
         capabilities: message.capabilities,
-        in_place: message.in_place,
+
         last_error: message.last_error,
         is_budgeted: message.budgeted,
         has_dollar_budget: message.has_dollar_budget,

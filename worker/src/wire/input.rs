@@ -10,6 +10,7 @@ pub fn read_input(message: v1::Input) -> Result<Input, Malformed> {
     let input = match message.kind.ok_or(Malformed("input"))? {
         Kind::Staged(file) => Input::File(input_file(file, Role::Read)?),
         Kind::ToCheck(file) => Input::File(input_file(file, Role::ToCheck)?),
+        Kind::ForEnvironment(file) => Input::ForEnvironment(input_file(file, Role::Read)?),
         Kind::Items(list) => Input::Items(digest::decode(&list)?),
         Kind::FailedItems(list) => Input::FailedItems(digest::decode(&list)?),
         Kind::Batch(batch) => Input::Batch(Batch {

@@ -7,7 +7,7 @@ mod holdings;
 mod input;
 mod report;
 
-pub use assignment::{group_size, read_assignment};
+pub use assignment::{group_size, read_assignment, read_recipe};
 pub use calls::{Coordinator, Grant};
 pub use header::Header;
 pub use holdings::write_holdings;

@@ -27,6 +27,7 @@ pub fn write_report(report: Report) -> v1::Result {
         staged: micros(phases.staged),
         executed: micros(phases.executed),
         verified: micros(phases.verified),
+        building: micros(phases.building),
     });
     v1::Result {
         attempt: report.attempt,
@@ -39,6 +40,7 @@ pub fn write_report(report: Report) -> v1::Result {
         notes: report.notes,
         kept: digest::encode_all(&report.kept),
         metrics: write_metrics(report.metrics),
+        built: report.built,
     }
 }
 
@@ -140,6 +142,7 @@ fn write_kind(kind: FailureKind) -> Kind {
         FailureKind::Paths => Kind::Paths,
         FailureKind::Merge => Kind::Merge,
         FailureKind::SubPlan => Kind::SubPlan,
+        FailureKind::Environment => Kind::Environment,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fanwave_plan::{GpuNeed, Name, Needs, Resources, Unfit, Wants, cores, gb};
+use fanwave_plan::{GpuNeed, Name, Needs, Resources, Unfit, Wants, cores, environment, gb};
 use serde::{Deserialize, Serialize};
 
 use super::{Load, Shortage, Usage, WorkerSpec};
@@ -106,7 +106,10 @@ impl Mismatch {
             }
             Self::OnlyASubmitter => f.write_str("takes only its own run's local units"),
             Self::PinnedElsewhere => f.write_str("is not the machine that the unit is pinned to"),
-            Self::Lacks(capability) => write!(f, "lacks the capability {capability}"),
+            Self::Lacks(capability) => match environment::what_to_install(capability) {
+                Some(tool) => write!(f, "cannot build its environment; install {tool} there"),
+                None => write!(f, "lacks the capability {capability}"),
+            },
             Self::NoRunner(Some(name)) => write!(f, "lacks the runner {name}"),
             Self::NoRunner(None) | Self::TooSmall(Shortage::Runner) => f.write_str("has no runner that suits it"),
             Self::Unfit(name, unfit) => write!(f, "has the runner {name}, which {unfit}"),

@@ -1,5 +1,6 @@
 //! One worker: what it has, what others use of it, and what is booked on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fanwave_plan::{GpuNeed, Micros, Name, Needs, Resources, Runner};
@@ -96,6 +97,8 @@ pub struct Load {
     pub open_for: Option<Micros>,
     /// It stops once it has handed over what it keeps.
     pub is_leaving: bool,
+    /// The environments that it has. For each recipe, what was really built or pulled.
+    pub environments: BTreeMap<u64, u64>,
 }
 
 /// What outlives the coordinator's process.
@@ -234,7 +237,7 @@ impl Worker {
         self.usage.free_vram_bytes(self.spec(), &self.load, device)
     }
 
-    pub(crate) fn is_connected(&self) -> bool {
+    pub fn is_connected(&self) -> bool {
         matches!(self.presence, Presence::Joining | Presence::Online)
     }
 

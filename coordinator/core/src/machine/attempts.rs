@@ -132,8 +132,14 @@ impl Core {
             if self.produced.contains(id) {
                 return;
             }
-            if attempt.task.part.runs_command() {
-                self.update_health(worker, attempt.run, attempt.task, &report);
+            let Attempt { run, task, .. } = *attempt;
+            if task.part.runs_command() {
+                self.update_health(worker, run, task, &report);
+            }
+            if report.has_built
+                && let Some(run) = self.live.iter_mut().find(|live| live.id() == run)
+            {
+                run.note_begun(task, at - report.took - run.submitted_at());
             }
             // A borrowed worker that runs out of time counts as lost, which a task survives only a few times.
             // Otherwise a task that is longer than the pool's time limit would borrow workers for ever.

@@ -85,7 +85,7 @@ impl Core {
         let is_at_risk = |&blob: &Digest| {
             transfers.with(blob).all(|transfer| transfer.priority() == Priority::Background) && !self.will_be_safe(blob)
         };
-        let due = self.produced.due_for_securing(self.now).filter(|(worker, _)| !securing.contains(worker));
+        let due = self.due_for_securing().filter(|(worker, _)| !securing.contains(worker));
         let at_risk = due.flat_map(|(_, blobs)| blobs.iter().copied().filter(is_at_risk).take(BLOBS_PER_ORDER));
         for (holder, blobs) in self.by_sender(at_risk) {
             if securing.contains(&holder) {

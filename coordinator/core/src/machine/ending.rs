@@ -2,13 +2,16 @@
 
 use fanwave_plan::size;
 
-use crate::{Ending, Failure, FailureKind, Lab, Outcome, Part, Placement, Run, Setback, TaskId};
+use crate::{Ending, Failure, FailureKind, Lab, Outcome, Part, Placement, Run, Setback, TaskId, Worker};
 
 /// How often a task is placed again after losing its worker, and after running out of memory.
 const REPLACEMENTS: u8 = 3;
 
 /// How often a task moves to another runner, or waits for its own runner's rate limit to pass.
 const FALLBACKS: u8 = 20;
+
+/// On how many workers an environment is tried before its unit fails, unless another has it or is building it.
+const BUILDERS: usize = 3;
 
 /// `outcome` is absent if the worker was lost.
 pub(super) fn ending(lab: &Lab, run: &Run, id: TaskId, placement: &Placement, outcome: Option<Outcome>) -> Ending {
@@ -37,6 +40,14 @@ pub(super) fn ending(lab: &Lab, run: &Run, id: TaskId, placement: &Placement, ou
             failed(FailureKind::Judge, failure.message)
         }
         Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Budget => Ending::Failed(failure),
+        Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Environment => {
+            let goes_elsewhere = !once && repeats.fallbacks < FALLBACKS && has_another_builder(lab, run, id, worker);
+            if goes_elsewhere || !run.wants(id) {
+                Ending::Again(Setback::Failed(failure))
+            } else {
+                Ending::Failed(failure)
+            }
+        }
         Some(Outcome::Completed(result) | Outcome::Decomposed(result, _)) => Ending::Completed(result),
         Some(Outcome::Failed(failure))
             if !once && repeats.retries < run.plan()[id.unit].settings.retries && run.wants(id) =>
@@ -62,6 +73,24 @@ pub(super) fn ending(lab: &Lab, run: &Run, id: TaskId, placement: &Placement, ou
             failed(FailureKind::WorkerLost, format!("its worker was lost {} times, last {worker}", repeats.losses + 1))
         }
     }
+}
+
+/// Whether a build that has failed on `worker` may yet be tried on another. One may lack a compiler or the network.
+fn has_another_builder(lab: &Lab, run: &Run, id: TaskId, worker: &str) -> bool {
+    let failed = run.failed_builders(id.unit);
+    let could_build = |other: &&Worker| {
+        let name = &other.spec().name;
+        other.is_connected()
+            && !other.record.drained
+            && name != worker
+            && !failed.contains(name)
+            && run.could_run_on(id.unit, other.spec())
+    };
+    let mut others = lab.iter().map(|(_, other)| other).filter(could_build).peekable();
+    let is_at_work_elsewhere = run.items(id.unit).is_some_and(|items| items.running as usize > id.part.items().len());
+    let has_it =
+        |other: &Worker| run.recipe(id.unit).is_some_and(|recipe| other.load.environments.contains_key(&recipe));
+    others.peek().is_some() && (failed.len() + 1 < BUILDERS || is_at_work_elsewhere || others.any(has_it))
 }
 
 /// Twice the peak, or as much as the roomiest worker has, if that is more than was too little.

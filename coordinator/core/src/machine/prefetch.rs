@@ -47,6 +47,9 @@ impl Prefetches {
 impl Core {
     /// An attempt or a prefetch has large inputs to fetch.
     pub(super) fn note_fetching(&mut self, id: AttemptId) {
+        if let Some(attempt) = self.running.get_mut(id) {
+            attempt.has_fetched = true;
+        }
         match self.prefetches.by_id.get_mut(&id) {
             Some(prefetch) => prefetch.has_fetched = true,
             None => self.prefetch_after(id),

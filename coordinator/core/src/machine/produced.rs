@@ -17,6 +17,10 @@ const MOST_WAITING: usize = 1000;
 /// An output is left this long to its readers, whose own copies or results may make a further one needless.
 const LEFT_TO_READERS: Micros = Micros::from_millis(250);
 
+/// And this long to one that has started on another worker and has yet to ask for it. A further copy that
+/// began meanwhile would share the maker's link with that reader's.
+const LEFT_TO_SLOW_READERS: Micros = Micros::from_millis(1500);
+
 struct Waiting {
     worker: WorkerId,
     end: End,
@@ -77,12 +81,6 @@ impl Produced {
         self.waiting.values().filter(|waiting| !waiting.blobs.is_empty()).map(|waiting| waiting.worker)
     }
 
-    /// Each attempt's blobs, with the worker that made them.
-    pub fn due_for_securing(&self, now: Micros) -> impl Iterator<Item = (WorkerId, &BTreeSet<Digest>)> {
-        let due = self.waiting.values().filter(move |waiting| waiting.secured_from <= now);
-        due.map(|waiting| (waiting.worker, &waiting.blobs))
-    }
-
     fn with_any(&self, is_meant: impl Fn(Digest) -> bool) -> Vec<AttemptId> {
         let meant = self.waiting.iter().filter(|(_, waiting)| waiting.blobs.iter().any(|&blob| is_meant(blob)));
         meant.map(|(id, _)| *id).collect()
@@ -93,6 +91,23 @@ impl Core {
     /// Whether the attempt has reported, and its end waits for outputs to be safe.
     pub fn is_produced(&self, id: AttemptId) -> bool {
         self.produced.contains(id)
+    }
+
+    /// Each attempt's blobs, with the worker that made them.
+    pub(super) fn due_for_securing(&self) -> impl Iterator<Item = (WorkerId, &BTreeSet<Digest>)> {
+        let is_due = |(id, waiting): &(&AttemptId, &Waiting)| {
+            waiting.secured_from <= self.now
+                && (waiting.ended + LEFT_TO_SLOW_READERS <= self.now || !self.has_slow_reader(**id))
+        };
+        self.produced.waiting.iter().filter(is_due).map(|(_, waiting)| (waiting.worker, &waiting.blobs))
+    }
+
+    fn has_slow_reader(&self, id: AttemptId) -> bool {
+        let (maker, run) = self.attempt_and_run(id);
+        let run = &self.live[run];
+        let mut readers =
+            run.plan().readers(maker.task.unit).iter().filter_map(|&unit| self.running.get(attempt_of(run, unit)?));
+        readers.any(|reader| reader.worker != maker.worker && !reader.has_fetched)
     }
 
     fn attempt_and_run(&self, id: AttemptId) -> (&Attempt, usize) {

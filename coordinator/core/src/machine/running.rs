@@ -19,7 +19,10 @@ pub struct Attempt {
     pub(super) stopping: bool,
     /// Its worker has been told to fetch for a task after it.
     pub(super) has_prefetched: bool,
+    /// It has asked where a large input is.
+    pub(super) has_fetched: bool,
     metrics: Metrics,
+    is_building: bool,
     /// When it first reported progress, and how much. A task that goes on from a checkpoint starts above 0.
     first_progress: Option<(Micros, f64)>,
     expected_end: Option<Micros>,
@@ -36,7 +39,9 @@ impl Attempt {
             sent: true,
             stopping: false,
             has_prefetched: false,
+            has_fetched: false,
             metrics: Metrics::default(),
+            is_building: false,
             first_progress: None,
             expected_end: None,
         }
@@ -44,6 +49,10 @@ impl Attempt {
 
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
+    }
+
+    pub fn is_building(&self) -> bool {
+        self.is_building
     }
 
     /// By the progress that it has reported.
@@ -55,6 +64,7 @@ impl Attempt {
     pub(super) fn note_progress(&mut self, progress: Progress, now: Micros) -> Option<Micros> {
         const LONGEST: Micros = Micros::from_secs(365 * 24 * 3600);
         self.metrics = progress.metrics;
+        self.is_building = progress.is_building;
         let done = progress.done.filter(|done| (0.0..=1.0).contains(done))?;
         let first = *self.first_progress.get_or_insert((now, done));
         let (since, done_then) = if done > first.1 { first } else { (self.started, 0.0) };

@@ -106,6 +106,7 @@ pub(super) fn ask_of<'a>(run: &'a Run, task: TaskId, demand: DemandId, heads: Op
         overdue: heads.is_some_and(|position| queues.get(position).is_overdue(lab)),
         holders: Default::default(),
         bytes_held: Default::default(),
+        recipe: None,
         only: None,
     }
 }
@@ -300,6 +301,7 @@ impl Core {
         if candidates.maybe.ones().nth(1).is_some() {
             ask.holders = holders(live, task, &self.lab).collect();
             ask.bytes_held = self.bytes_held(live, task, &candidates);
+            ask.recipe = live.recipe(task.unit);
         }
         let group = live.group_of(turn.entry());
         let choice = match group {

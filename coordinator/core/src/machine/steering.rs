@@ -83,6 +83,10 @@ impl Core {
     pub(super) fn progressed(&mut self, worker: WorkerId, id: AttemptId, progress: Progress) {
         let Some(attempt) = self.running.get_mut(id).filter(|attempt| attempt.worker == worker) else { return };
         let Some(run) = self.live.iter_mut().find(|run| run.id() == attempt.run) else { return };
+        if attempt.is_building() && !progress.is_building {
+            attempt.started = self.now;
+            run.note_begun(attempt.task, self.now - run.submitted_at());
+        }
         if let Some(total) = attempt.note_progress(progress, self.now) {
             run.project(attempt.task, total);
         }

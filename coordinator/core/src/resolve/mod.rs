@@ -8,7 +8,7 @@ mod runners;
 
 use std::sync::Arc;
 
-use fanwave_plan::{GpuNeed, Name, Plan, Runner, RunnerKind, UnitId, cores};
+use fanwave_plan::{Environment, GpuNeed, Name, Plan, Runner, RunnerKind, UnitId, cores};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,11 @@ impl<'a> Resolver<'a> {
         let submitter_of = unit.runs_at_submitter().then_some(self.run);
         let wants = unit.is_model().then(|| self.wants_of(task));
         let mut demand = Demand { needs: settings.needs.clone(), submitter_of, wants, ..Demand::default() };
+        if let Some(tool) = unit.environment().and_then(Environment::capability)
+            && let Err(position) = demand.needs.capabilities.binary_search(&tool.to_owned())
+        {
+            demand.needs.capabilities.insert(position, tool.into());
+        }
         match &settings.machine {
             Some(machine) if settings.irreversible || has_machine(lab, machine) => demand.pin = Some(machine.into()),
             Some(machine) => remarks.push(format!("the lab has no machine {machine:?}, so that pin is ignored")),

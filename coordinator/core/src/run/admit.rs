@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use fanwave_plan::{Name, UnitId};
+use fanwave_plan::{Environment, Name, Needs, UnitId};
 use foldhash::HashMap;
 
 use super::holds::Gate;
@@ -165,7 +165,10 @@ impl Run {
 
     pub(super) fn needs_approval(&self, unit: UnitId) -> bool {
         let unit = &self.plan[unit];
-        unit.settings.irreversible || (self.options.by_a_model && unit.graft.is_none() && unit.acts_unchecked())
+        // A unit's `paths` widen its confinement, so a map that is not trusted cannot choose them alone.
+        let is_doubted =
+            (self.options.by_a_model && unit.acts_unchecked()) || (self.options.confined && !unit.paths.is_empty());
+        unit.settings.irreversible || (is_doubted && unit.graft.is_none())
     }
 
     /// Whether `approve` means anything for the unit.
@@ -232,7 +235,7 @@ impl Run {
         let unit = &self.plan[task.unit];
         let of_unit = &self.demands[self.unit_demand(task.unit)];
         let ram_bytes = self.repeats(task).ram_bytes;
-        let failed_on = self.setbacks.failed_on(task);
+        let failed_on = [self.setbacks.failed_on(task), self.setbacks.failed_builders(task.unit)].concat();
         let mut demand = match task.part {
             Part::Whole | Part::Batch { .. } if ram_bytes == 0 && failed_on.is_empty() => {
                 return self.unit_demand(task.unit);
@@ -245,14 +248,16 @@ impl Run {
             // A task that finishes a sub-plan books something only to run a `check`.
             Part::Finish if unit.settings.check.is_some() && !unit.is_model() => Demand::clone(of_unit),
             Part::Finish if unit.settings.check.is_some() => {
-                Demand { submitter_of: of_unit.submitter_of, ..Demand::default() }
+                let tool = unit.environment().and_then(Environment::capability);
+                let needs = Needs { capabilities: tool.into_iter().map(String::from).collect(), ..Needs::default() };
+                Demand { needs, submitter_of: of_unit.submitter_of, ..Demand::default() }
             }
             Part::List | Part::Join | Part::Finish => of_unit.for_bookkeeping(unit.settings.local_only),
         };
         if ram_bytes > 0 {
             demand.needs.resources.ram_bytes = ram_bytes;
         }
-        demand.failed_on = failed_on.to_vec();
+        demand.failed_on = failed_on;
         self.demands.intern(demand)
     }
 

@@ -1,4 +1,5 @@
-//! The large blobs that each unit reads, as far as they are known. They only help to choose among equal workers.
+//! The large blobs that each unit reads and its environment, as far as they are known. They only help to
+//! choose among equal workers.
 
 use std::sync::Arc;
 
@@ -19,11 +20,21 @@ pub type LargeSources = HashMap<UnitId, Arc<[Digest]>>;
 pub(super) struct LargeInputs {
     sources: Arc<LargeSources>,
     outputs: HashMap<UnitId, Vec<Digest>>,
+    recipes: Arc<HashMap<UnitId, u64>>,
 }
 
 impl Run {
     pub fn set_large_sources(&mut self, sources: LargeSources) {
         self.large_inputs.sources = Arc::new(sources);
+    }
+
+    pub fn set_recipes(&mut self, recipes: HashMap<UnitId, u64>) {
+        self.large_inputs.recipes = Arc::new(recipes);
+    }
+
+    /// That of the unit's environment.
+    pub(crate) fn recipe(&self, unit: UnitId) -> Option<u64> {
+        self.large_inputs.recipes.get(&unit).copied()
     }
 
     pub(crate) fn note_large_outputs(&mut self, unit: UnitId, blobs: &[Digest]) {

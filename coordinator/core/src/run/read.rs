@@ -166,6 +166,11 @@ impl Run {
         matches!(self.demand_of_unit(unit).check(spec), Ok(()) | Err(Mismatch::NoRunner(_)))
     }
 
+    /// The workers that could not build the unit's environment.
+    pub(crate) fn failed_builders(&self, unit: UnitId) -> &[fanwave_plan::Name] {
+        self.setbacks.failed_builders(unit)
+    }
+
     /// The task whose result is the unit's: its whole task, its join, or the one that finishes its sub-plan.
     pub fn last_task(&self, unit: UnitId) -> &Task {
         self.tasks.last(unit)

@@ -6,7 +6,7 @@ use fanwave_plan::{Micros, Name, UnitId};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Failure, Part, Placement, Setback, TaskId};
+use crate::{AttemptId, Failure, FailureKind, Part, Placement, Setback, TaskId};
 
 /// How many of the workers on which a task has failed its retry keeps away from.
 const WORKERS_SHUNNED: usize = 4;
@@ -43,6 +43,9 @@ pub(super) struct Setbacks {
     /// For each task that is being retried, the last few workers on which it failed.
     failed_on: HashMap<TaskId, Vec<Name>>,
     earlier: Vec<EarlierAttempt>,
+    /// For each unit, the workers that could not build its environment.
+    #[serde(default)]
+    failed_builders: HashMap<UnitId, Vec<Name>>,
 }
 
 impl Setbacks {
@@ -50,6 +53,7 @@ impl Setbacks {
     pub fn add(&mut self, task: TaskId, setback: Setback, placement: Option<&Placement>, ended: Micros) {
         let repeats = self.repeats.entry(task).or_default();
         match setback {
+            Setback::Failed(Failure { kind: FailureKind::Environment, .. }) => repeats.fallbacks += 1,
             Setback::Failed(_) => repeats.retries += 1,
             Setback::Unavailable => repeats.fallbacks += 1,
             Setback::WorkerLost => repeats.losses += 1,
@@ -76,6 +80,17 @@ impl Setbacks {
         workers.retain(|name| name != worker);
         workers.drain(..workers.len().saturating_sub(WORKERS_SHUNNED - 1));
         workers.push(worker.clone());
+    }
+
+    pub fn note_failed_builder(&mut self, unit: UnitId, worker: &Name) {
+        let workers = self.failed_builders.entry(unit).or_default();
+        if !workers.contains(worker) {
+            workers.push(worker.clone());
+        }
+    }
+
+    pub fn failed_builders(&self, unit: UnitId) -> &[Name] {
+        self.failed_builders.get(&unit).map_or(&[], Vec::as_slice)
     }
 
     pub fn note_error(&mut self, task: TaskId, message: &str) {
@@ -119,7 +134,7 @@ impl Setbacks {
     }
 
     pub fn shuns_any_worker(&self) -> bool {
-        !self.failed_on.is_empty()
+        !self.failed_on.is_empty() || !self.failed_builders.is_empty()
     }
 
     pub fn earlier(&self) -> &[EarlierAttempt] {

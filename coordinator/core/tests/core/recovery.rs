@@ -6,6 +6,7 @@ use crate::story::*;
 
 fn claim(start: &Start, fingerprint: Option<u64>) -> Claim {
     let report = fingerprint.map(|fingerprint| Report {
+        has_built: false,
         spent: Default::default(),
         kept: Vec::new(),
         outcome: Outcome::Completed(Yield { fingerprint, items: 0 }),

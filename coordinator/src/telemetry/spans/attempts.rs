@@ -104,7 +104,8 @@ impl Tracer {
         let (attempt, mut start) = (placement.attempt.0, ready_at(run, task, placement));
         let ended = |micros: u64| (micros > 0).then(|| (placement.started + Micros(micros)).min(at));
         let ends = [
-            ("queue", Kind::Queue, Some(placement.started)),
+            ("queue", Kind::Queue, Some((placement.started - Micros(phases.building)).max(start))),
+            ("build", Kind::Build, (phases.building > 0).then_some(placement.started)),
             ("stage", Kind::Stage, ended(phases.staged)),
             ("execute", Kind::Execute, ended(phases.executed)),
             ("verify", Kind::Verify, ended(phases.verified)),

@@ -85,7 +85,8 @@ struct Linker<'a, 't> {
 impl Linker<'_, '_> {
     fn link(&mut self, id: UnitId, named: Named) -> (Vec<UnitId>, Option<Vec<Input>>) {
         let mut deps = self.deps(id, named.deps.as_deref().unwrap_or_default());
-        let Some(names) = self.with_items_source(id, &deps, named.inputs) else { return (deps, None) };
+        let names = self.with_items_source(id, &deps, named.inputs);
+        let Some(names) = self.with_environment_files(id, &deps, names) else { return (deps, None) };
         let inputs: Vec<Input> = names.into_iter().map(|name| self.input(id, name)).collect();
         let unit = &self.units[id.index()];
         for Input { name, origin } in &inputs {
@@ -157,13 +158,26 @@ impl Linker<'_, '_> {
         Input { name, origin }
     }
 
+    fn outputs_of(&self, deps: &[UnitId]) -> Vec<Name> {
+        deps.iter().flat_map(|dep| self.units[dep.index()].output_names()).cloned().collect()
+    }
+
+    fn with_environment_files(&self, id: UnitId, deps: &[UnitId], given: Option<Vec<Name>>) -> Option<Vec<Name>> {
+        let files = self.units[id.index()].environment_files();
+        if files.is_empty() {
+            return given;
+        }
+        let mut inputs = given.unwrap_or_else(|| self.outputs_of(deps));
+        inputs.extend_from_slice(files);
+        Some(inputs)
+    }
+
     /// The inputs' names. The file or folder that the items come from is one of them even if the
     /// author left it out.
     fn with_items_source(&self, id: UnitId, deps: &[UnitId], given: Option<Box<[Name]>>) -> Option<Vec<Name>> {
         let items = self.units[id.index()].settings.items.as_ref();
         let Some(source) = items.and_then(Items::read_from) else { return given.map(Into::into) };
-        let implied = || deps.iter().flat_map(|dep| self.units[dep.index()].output_names()).cloned().collect();
-        let mut inputs: Vec<Name> = given.map_or_else(implied, Into::into);
+        let mut inputs: Vec<Name> = given.map_or_else(|| self.outputs_of(deps), Into::into);
         let glob = match items {
             Some(Items::Glob { glob, from: None, .. }) => ItemGlob::new(glob).ok(),
             _ => None,

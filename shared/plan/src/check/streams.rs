@@ -23,7 +23,8 @@ fn find(plan: &Plan, id: UnitId, glob: &ItemGlob) -> Result<Stream, String> {
     if plan[id].starts_once() {
         return Err("a unit that is irreversible or has `paths` cannot stream, as its source may yet fail".into());
     }
-    let inputs: Vec<Input> = plan.inputs(id).collect();
+    let for_tasks = plan.inputs(id).enumerate().filter(|(position, _)| !plan[id].builds_with_input(*position));
+    let inputs: Vec<Input> = for_tasks.map(|(_, input)| input).collect();
     let mut holding = inputs.iter().filter(|input| glob.may_be_inside(&input.name));
     let stream = match (holding.next(), holding.next()) {
         (Some(&Input { origin: Origin::Output { unit, slot }, .. }), None) => Stream { source: unit, output: slot },
@@ -36,6 +37,12 @@ fn find(plan: &Plan, id: UnitId, glob: &ItemGlob) -> Result<Stream, String> {
     let source = &plan[stream.source];
     if source.settings.items.is_none() || source.outputs.is_empty() {
         return Err(format!("it cannot stream from {}, which needs both `items` and `outputs` for that", source.id));
+    }
+    let mut for_build = plan.inputs(id).enumerate().filter(|(position, _)| plan[id].builds_with_input(*position));
+    if let Some((_, file)) =
+        for_build.find(|(_, file)| matches!(file.origin, Origin::Output { unit, .. } if unit == stream.source))
+    {
+        return Err(format!("it streams from {}, so its environment cannot be built from {:?}", source.id, file.name));
     }
     let is_rest_of_source = |(position, input): &(usize, &Input)| {
         let is_of_source = matches!(input.origin, Origin::Output { unit, .. } if unit == stream.source);

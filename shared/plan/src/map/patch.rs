@@ -51,9 +51,10 @@ impl UnitMap {
 
 /// The short form leaves out `deps` or `inputs`, and ops rewrite both.
 fn with_edges_spelt_out(plan: &Plan, unit: crate::UnitId, spec: UnitSpec) -> UnitSpec {
+    let for_tasks = plan.inputs(unit).enumerate().filter(|(position, _)| !plan[unit].builds_with_input(*position));
     UnitSpec {
         deps: Some(plan[unit].deps.iter().map(|&dep| plan[dep].id.clone()).collect()),
-        inputs: Some(plan.inputs(unit).map(|input| input.name).collect()),
+        inputs: Some(for_tasks.map(|(_, input)| input.name).collect()),
         ..spec
     }
 }

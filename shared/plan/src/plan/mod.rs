@@ -15,8 +15,8 @@ pub(crate) use readers::Readers;
 pub use stream::Stream;
 
 use crate::{
-    Command, Effort, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Template, UnitType, Worktree,
-    names,
+    Command, Effort, Environment, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Template, UnitType,
+    Worktree, names,
 };
 
 /// A unit's position in its plan.
@@ -77,7 +77,8 @@ pub struct Unit {
     /// `None` stands for every output of `deps`; [`Plan::inputs`] spells that out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) inputs: Option<Box<[Input]>>,
-    /// How many of `inputs`, from the first, its author wrote. The others follow from `deps` and `items`.
+    /// How many of `inputs`, from the first, its author wrote. The others follow from `deps` and `items`,
+    /// and the last are the files of its environment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) declared_inputs: u32,
     /// The declared outputs. A command unit with none has its standard output.
@@ -162,6 +163,9 @@ pub struct Settings {
     pub check: Option<Command>,
     pub cleanup: Option<Command>,
     pub env: BTreeMap<String, String>,
+    pub environment: Option<Box<Environment>>,
+    /// Its map asks for that. See [`Plan::is_confined`] for the other reasons.
+    pub confine: bool,
     pub items: Option<Items>,
     pub item_count: Option<u64>,
     /// The `minutes` are for all items together, not for each task.
@@ -237,6 +241,20 @@ impl Unit {
 
     fn declares(&self, name: &str) -> bool {
         self.inputs.iter().flatten().take(self.declared_inputs as usize).any(|input| input.name == name)
+            || self.environment_files().iter().any(|file| file == name)
+    }
+
+    pub fn environment(&self) -> Option<&Environment> {
+        self.settings.environment.as_deref()
+    }
+
+    pub fn environment_files(&self) -> &[Name] {
+        self.environment().map_or(&[], Environment::files)
+    }
+
+    /// Whether the input at this position of [`Plan::inputs`] is for its environment's build, and not for its tasks.
+    pub fn builds_with_input(&self, position: usize) -> bool {
+        self.inputs.as_ref().is_some_and(|inputs| position + self.environment_files().len() >= inputs.len())
     }
 
     /// The texts in which placeholders are filled.
@@ -267,7 +285,8 @@ impl Unit {
 
     /// Whether it is never part of a group.
     pub fn goes_alone(&self) -> bool {
-        self.settings.is_invalidator || self.settings.irreversible || !self.paths.is_empty() || self.tree.is_some()
+        let has_own_folder = !self.paths.is_empty() || self.tree.is_some();
+        self.settings.is_invalidator || self.settings.irreversible || has_own_folder || self.environment().is_some()
     }
 
     pub fn effort(&self) -> Effort {

@@ -11,7 +11,7 @@ use serde::de::{self, IgnoredAny, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
-use crate::{Command, Importance, Items, Name, Shape, Speed, UnitType, Worktree};
+use crate::{Command, EnvironmentSpec, Importance, Items, Name, Shape, Speed, UnitType, Worktree};
 
 /// One piece of work. With `run` it is a command unit, and needs only `id` besides. Without, it is
 /// a model unit, and needs `type`, `speed`, `clause_ids`, `inputs`, `outputs`, `deps`, `paths`
@@ -93,6 +93,9 @@ pub struct UnitSpec {
     /// A folder that is saved, and that a task's next attempt starts with.
     pub checkpoint: Option<String>,
     pub env: Option<BTreeMap<String, String>>,
+    pub environment: Option<EnvironmentSpec>,
+    /// Confine its commands, as those of an agent are.
+    pub confine: Option<bool>,
     /// Further attempts after a failure. Default: none.
     pub retries: Option<Tally>,
     pub timeout_minutes: Option<Amount>,

@@ -15,9 +15,11 @@ use rustix::process::Signal;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Attempt;
+use super::enclosure;
 use super::inputs::Inputs;
 use crate::control::Control;
 use crate::process::{Exit, Folders};
+use crate::system::{self, Access, Right};
 use crate::task::Job;
 use crate::wire::Coordinator;
 use archive::Contents;
@@ -40,6 +42,8 @@ pub struct Checkpoint<'a> {
     coordinator: &'a Coordinator,
     /// Where a private unit's is kept.
     vault: Option<&'a Store>,
+    /// For a confined job, which could otherwise lead the worker elsewhere by a link.
+    access: Option<Access>,
     state: Mutex<State>,
 }
 
@@ -78,7 +82,13 @@ impl<'a> Checkpoint<'a> {
             was_writing_at_stop: None,
             exit: Exit::Code(0),
         };
+        let access = (enclosure::is_confined(attempt, job) && system::landlock_version().is_some()).then(|| {
+            let mut access = Access::default();
+            access.allow(folders.workspace(), Right::Write);
+            access
+        });
         Ok(Some(Self {
+            access,
             folder,
             archive,
             run: job.assignment.run,
@@ -165,7 +175,9 @@ impl<'a> Checkpoint<'a> {
         if contents.is_empty() || contents == self.state().saved {
             return Ok(());
         }
-        archive::pack(&self.folder, &self.archive, self.run)?;
+        let (folder, archive, run) = (&self.folder, &self.archive, self.run);
+        let pack = || archive::pack(folder, archive, run);
+        self.access.as_ref().map_or_else(pack, |access| access.within(pack))?;
         if Contents::of(&self.folder)?.differs_from(&contents, |name| self.state().writers.is_log(name)) {
             return Err(io::Error::other(HALF_WRITTEN));
         }

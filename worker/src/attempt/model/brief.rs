@@ -6,7 +6,7 @@ use std::path::Path;
 use fanwave_plan::{Name, names};
 use serde_json::{Value, json};
 
-use crate::attempt::environment::{Environment, SUB_PLAN};
+use crate::attempt::invoker::{Invoker, SUB_PLAN};
 use crate::attempt::stage::StagedJob;
 use crate::task::{Assignment, Brief, Job, Procedure, Role, WorktreeSpec};
 
@@ -23,7 +23,7 @@ const DEEPER_FOLDER: &str = "It is a folder with numbered sub-plans such as `01-
 
 /// Writes the texts for one job that has a brief.
 pub struct Briefing<'a> {
-    environment: &'a Environment<'a>,
+    invoker: &'a Invoker<'a>,
     inputs: &'a [(Name, Role)],
 }
 
@@ -44,16 +44,16 @@ fn section(out: &mut String, title: &str, lines: impl IntoIterator<Item = String
 }
 
 impl<'a> Briefing<'a> {
-    pub fn new(environment: &'a Environment<'a>, inputs: &'a [(Name, Role)]) -> Self {
-        Self { environment, inputs }
+    pub fn new(invoker: &'a Invoker<'a>, inputs: &'a [(Name, Role)]) -> Self {
+        Self { invoker, inputs }
     }
 
     pub fn of(staged: &'a StagedJob<'a>) -> Self {
-        Self::new(staged.environment(), staged.given())
+        Self::new(staged.invoker(), staged.given())
     }
 
     fn job(&self) -> Job<'a> {
-        self.environment.job()
+        self.invoker.job()
     }
 
     pub fn procedure(&self) -> &'a Procedure {
@@ -70,12 +70,12 @@ impl<'a> Briefing<'a> {
 
     /// Where an output is written, in the task's folder. With items that is a file in the output's folder.
     pub fn output_file(&self, output: &str) -> String {
-        if self.environment.items().is_empty() {
+        if self.invoker.items().is_empty() {
             return output.into();
         }
         let own = Path::new(output).extension().and_then(|extension| extension.to_str());
         let extension = if self.procedure().schemas.contains_key(output) { "json" } else { own.unwrap_or("txt") };
-        format!("{output}/{}.{extension}", self.environment.first_index())
+        format!("{output}/{}.{extension}", self.invoker.first_index())
     }
 
     /// The work and its purpose, whatever the runner.
@@ -98,10 +98,10 @@ impl<'a> Briefing<'a> {
             "The parts of it that this unit serves",
             brief.clauses.iter().map(|clause| format!("- {clause}")),
         );
-        section(&mut out, "Instructions", [self.environment.prompt().to_owned(), brief.note.clone()]);
-        let items = self.environment.items().iter().zip(self.environment.first_index()..);
+        section(&mut out, "Instructions", [self.invoker.prompt().to_owned(), brief.note.clone()]);
+        let items = self.invoker.items().iter().zip(self.invoker.first_index()..);
         let is_numbered = items.clone().all(|(item, index)| item.parse() == Ok(index));
-        let of_all = brief.item_count.map(|count| match self.environment.items() {
+        let of_all = brief.item_count.map(|count| match self.invoker.items() {
             [] => format!("The unit has {count} like items. Do all of them."),
             _ if is_numbered => format!("The unit has {count} like items, counted from 0. Others do the rest."),
             _ => String::new(),
@@ -126,7 +126,7 @@ impl<'a> Briefing<'a> {
     fn with_files(&self, from: &Path) -> String {
         let mut out = self.statement();
         let place = |name: &str| {
-            let path = self.environment.folders().work().join(name);
+            let path = self.invoker.folders().work().join(name);
             let relative = path.strip_prefix(from).unwrap_or(&path);
             if relative.is_empty() { "`.`".to_owned() } else { format!("`{}`", relative.display()) }
         };
@@ -153,7 +153,7 @@ impl<'a> Briefing<'a> {
         section(
             &mut out,
             "Paths that you change in place",
-            self.brief().in_place.iter().map(|path| format!("- `{path}`")),
+            self.invoker.job().procedure.in_place.iter().map(|path| format!("- `{path}`")),
         );
         section(&mut out, "The repository", self.procedure().worktree.iter().map(about_worktree));
         out
@@ -168,7 +168,7 @@ impl<'a> Briefing<'a> {
     }
 
     fn about_sub_plans(&self, from: &Path) -> String {
-        let path = self.environment.folders().work().join(SUB_PLAN);
+        let path = self.invoker.folders().work().join(SUB_PLAN);
         let form = match self.procedure().outputs.first() {
             Some(output) if output.ends_with(fanwave_plan::RESULT_SUFFIX) => DEEPER_FOLDER,
             _ => SUB_PLAN_FORM,
@@ -184,14 +184,14 @@ impl<'a> Briefing<'a> {
 
     /// One line of a local program's input. Its paths are absolute.
     pub fn for_program(&self) -> Value {
-        let path = |name: &str| self.environment.folders().work().join(name);
+        let path = |name: &str| self.invoker.folders().work().join(name);
         json!({
             "task": label(self.job().assignment),
             "type": self.brief().type_name(),
-            "prompt": self.environment.prompt(),
-            "items": self.environment.items(),
-            "index": self.environment.first_index(),
-            "folder": self.environment.folders().work(),
+            "prompt": self.invoker.prompt(),
+            "items": self.invoker.items(),
+            "index": self.invoker.first_index(),
+            "folder": self.invoker.folders().work(),
             "inputs": self.inputs.iter().map(|(name, _)| path(name)).collect::<Vec<_>>(),
             "outputs": self.procedure().outputs.iter().map(|name| path(name)).collect::<Vec<_>>(),
             "brief": self.statement(),

@@ -10,12 +10,13 @@ use super::budget;
 use super::set_aside::SetAside;
 use super::verdict::Verdict;
 use crate::attempt::command::require_success;
-use crate::attempt::environment::Step;
+use crate::attempt::enclosure::NO_LANDLOCK;
+use crate::attempt::invoker::Step;
 use crate::attempt::stage::StagedJob;
 use crate::capacity::gpu_variables;
 use crate::control::Stop;
 use crate::process::{Ending, Exit, Launch, Launcher, Outputs, ProcessTree, Stream, Watch};
-use crate::runners::presets::{Cause, Failure, Preset, Session, Terms};
+use crate::runners::presets::{Cause, Failure, Preset, Session, Terms, Walls};
 use crate::runners::{Configured, Keys, Process, Shortage};
 use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
@@ -39,6 +40,7 @@ struct Listener<'a> {
 
 impl Listener<'_> {
     fn hear(&mut self, stream: Stream, line: &[u8]) {
+        self.jobs.iter().for_each(|staged| staged.enclosure().hear(line));
         let line = String::from_utf8_lossy(line);
         let is_stdout = stream == Stream::Stdout;
         let event = self.preset.filter(|_| is_stdout).zip(serde_json::from_str(&line).ok());
@@ -178,7 +180,7 @@ fn launch(
     let first = jobs[0];
     let tasks: Vec<_> = jobs.iter().map(|staged| Briefing::of(staged)).collect();
     let folder = if jobs.len() == 1 {
-        first.environment().folder()
+        first.invoker().folder()
     } else {
         first.folders().work().parent().expect("a member's folder is in the group's")
     };
@@ -198,19 +200,19 @@ fn launch(
     }
     let store = first.folders().aside("set-aside");
     let set_aside = process.preset.map(|preset| SetAside::new(folder, preset.folder_settings(), store, call.settings));
-    let gpus = gpu_variables(jobs.iter().flat_map(|staged| staged.attempt().gpus()));
+    let gpus = gpu_variables(jobs.iter().flat_map(|staged| staged.enclosure().gpus()));
     let own = [
         ("PWD", folder.display().to_string()),
         ("FANWAVE_BRIEF", stdin.display().to_string()),
         ("FANWAVE_EFFORT", terms.effort.to_string()),
     ];
     // The owner's settings come last, so that a unit's `env` cannot point the key at another server.
-    let units = first.environment().variables().iter().filter(|(name, _)| !process.login.reads(name)).cloned();
+    let units = first.invoker().variables().iter().filter(|(name, _)| !process.login.reads(name)).cloned();
     let env = units
         .chain(own.into_iter().chain(gpus).map(|(name, value)| (name.to_owned(), value)))
-        .chain(process.login.variables().clone())
+        .chain(login_variables(first, process))
         .chain(call.env);
-    let launch = Launch {
+    let mut launch = Launch {
         argv: process.command[..1]
             .iter()
             .cloned()
@@ -221,15 +223,46 @@ fn launch(
         isolated: true,
         folder: folder.into(),
         stdin: Some(stdin),
-        answers: None,
+
         has_result: true,
         outputs: Outputs {
-            paths: jobs.iter().flat_map(|staged| staged.environment().output_paths()).collect(),
+            paths: jobs.iter().flat_map(|staged| staged.invoker().output_paths()).collect(),
             has_stdout: false,
         },
         sweep: jobs.iter().all(|staged| staged.procedure().check.is_empty() && staged.procedure().cleanup.is_empty()),
+        ..Launch::default()
     };
+    enclose(&mut launch, jobs, process)?;
     Ok((launch, set_aside.transpose()?))
+}
+
+/// The runner's own variables, but for those that the job's environment or confinement must set.
+fn login_variables(staged: &StagedJob<'_>, process: &Process) -> Vec<(String, String)> {
+    let enclosure = staged.enclosure();
+    let mut variables = process.login.variables().clone();
+    if enclosure.is_container() {
+        variables.retain(|name, _| name != "PATH" && name != "HOME");
+    }
+    let path = enclosure.path_before(variables.get("PATH").map_or("", String::as_str));
+    let is_the_units = |name: &String| staged.procedure().env.contains_key(name) && !process.login.reads(name);
+    variables.extend(enclosure.defaults().iter().filter(|(name, _)| !is_the_units(name)).cloned().chain(path));
+    variables.into_iter().collect()
+}
+
+/// A runner reaches what each of its jobs does, and its own program and login.
+fn enclose(launch: &mut Launch, jobs: &[&StagedJob<'_>], process: &Process) -> std::io::Result<()> {
+    // It has been given no shell, and its own tools keep to its folders.
+    if jobs[0].enclosure().lacks_landlock() && process.preset.is_some() {
+        return Ok(());
+    }
+    jobs.iter().try_for_each(|staged| staged.enclosure().apply(launch))?;
+    if let Some(access) = &mut launch.access {
+        let policy = jobs[0].attempt().site().policy();
+        policy.allow_reading(access, process.files_to_read());
+        policy.widen(access, &process.widening);
+        policy.widen(access, &process.login.state());
+    }
+    Ok(())
 }
 
 fn terms<'a>(
@@ -243,20 +276,33 @@ fn terms<'a>(
     let brief = briefs().next().expect("a model's task has a brief");
     let asks_for = |capability: &str| brief.capabilities.iter().any(|own| own == capability);
     let runs_code = brief.unit_type.is_some_and(UnitType::runs_code);
-    let in_place = brief
-        .in_place
-        .iter()
-        .filter_map(|path| Path::new(path).ancestors().find(|folder| folder.is_dir()).map(PathBuf::from));
+    let in_place = first.procedure().in_place.iter();
+    let in_place =
+        in_place.filter_map(|path| Path::new(path).ancestors().find(|folder| folder.is_dir()).map(PathBuf::from));
+    let enclosure = first.enclosure();
+    let walls = if enclosure.lacks_landlock() {
+        Walls::Lacking
+    } else if enclosure.has_landlock() || enclosure.is_container() {
+        Walls::Fanwaves
+    } else {
+        Walls::Unwanted
+    };
+    let wants_shell = process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.job().is_judge());
+    if wants_shell && walls == Walls::Lacking {
+        first.attempt().note(&format!("its agent has no shell: {NO_LANDLOCK}"));
+    }
     Terms {
         model: runner.facts.model.as_deref(),
         login_variables: process.login.variables(),
         hidden_from_shell: process.login.hidden_from_shell(),
         effort: briefs().map(|brief| brief.effort).max().unwrap_or(Effort::Medium),
         folders: first.worktree().into_iter().map(|_| first.folders().work().to_owned()).chain(in_place).collect(),
-        shell: process.shell.unwrap_or((runs_code || asks_for("shell")) && !first.job().is_judge()),
+        shell: wants_shell && walls != Walls::Lacking,
+        walls,
+        tmp: if enclosure.is_container() { first.folders().real_tmp() } else { first.folders().tmp() },
         web: asks_for("web"),
         delegates: jobs.len() > 1,
-        bypass_permissions: process.bypass_permissions,
+        bypass_permissions: process.bypass_permissions && walls != Walls::Lacking,
         tools_allowed: brief.tools_allowed.as_deref(),
         tools_denied: &brief.tools_denied,
         nanodollars,

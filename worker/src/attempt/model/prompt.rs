@@ -70,10 +70,14 @@ pub fn send(staged: &StagedJob<'_>, runner: &Configured, endpoint: &Endpoint) ->
         staged.attempt().control().log().push(format!("{}\n", keys.hide(&reply)).as_bytes());
         match read_reply(&reply, &task, &checks) {
             Ok((verdict, files)) => {
-                let write = |(file, content): &(String, String)| {
-                    fs::write(staged.view().join(file), content).map_err(failed_by(FailureKind::BadOutput))
-                };
-                return Verdict::accept(Some(&verdict), name).and_then(|()| files.iter().try_for_each(write));
+                Verdict::accept(Some(&verdict), name)?;
+                let view = staged.view();
+                let write_all = || files.iter().try_for_each(|(file, content)| fs::write(view.join(file), content));
+                return staged
+                    .enclosure()
+                    .within(staged.folders(), write_all)
+                    .flatten()
+                    .map_err(failed_by(FailureKind::BadOutput));
             }
             Err((kind, why)) if repairs_left == 0 => {
                 return Err(failed(kind, format!("{name}, after {REPAIRS} repairs: {}", keys.hide(&why))));

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::brief::Briefing;
 use super::verdict::Verdict;
-use crate::attempt::environment::SUB_PLAN;
+use crate::attempt::invoker::SUB_PLAN;
 use crate::task::FailureKind;
 
 /// How models that think in their reply's text begin and end that. Some leave out the beginning.

@@ -6,7 +6,7 @@ use fanwave_plan::{size, text};
 
 use super::brief::Briefing;
 use crate::attempt::collect::files_in;
-use crate::attempt::environment::Environment;
+use crate::attempt::invoker::Invoker;
 use crate::attempt::stage::StagedJob;
 use crate::runners::endpoint::Attachment;
 use crate::task::{FailureKind, Incomplete, Role, failed, failed_by};
@@ -28,12 +28,14 @@ impl Request {
     pub fn of(staged: &StagedJob<'_>, room: u64) -> Result<Self, Incomplete> {
         let task = Briefing::of(staged);
         let mut request = Self { text: task.statement(), ..Self::default() };
-        let is_for_others = for_other_items(staged.environment());
+        let is_for_others = for_other_items(staged.invoker());
         let mut inputs: Vec<_> = staged.given().iter().collect();
         // What is judged matters most, so it is the last to be left out.
         inputs.sort_by_key(|(_, role)| *role != Role::ToCheck);
         for (name, role) in inputs {
             let heading = if *role == Role::ToCheck { "What it made" } else { "Input" };
+            // Its `setup` may have put a link in the place of a folder above the input.
+            staged.boundary().resolve(name.as_bytes()).map_err(failed_by(FailureKind::CouldNotStart))?;
             for file in files_in(&staged.view().join(name)) {
                 let shown = file.strip_prefix(staged.view()).unwrap_or(&file).to_string_lossy();
                 if is_for_others(&shown) {
@@ -105,9 +107,9 @@ impl Request {
 
 /// Tells whether a file lists the unit's items or is another task's item. If those were in every
 /// prompt, a unit's cost would grow with the square of its items.
-fn for_other_items<'a>(environment: &'a Environment<'_>) -> impl Fn(&str) -> bool + 'a {
-    let own = environment.items();
-    let procedure = environment.job().procedure;
+fn for_other_items<'a>(invoker: &'a Invoker<'_>) -> impl Fn(&str) -> bool + 'a {
+    let own = invoker.items();
+    let procedure = invoker.job().procedure;
     let list = procedure.list_file();
     let glob = procedure.item_source.as_ref().and_then(|source| source.glob().ok());
     move |file| {

@@ -49,7 +49,7 @@ impl AsFd for Pipe {
 }
 
 fn number_of(staged: &StagedJob<'_>) -> usize {
-    staged.environment().first_index()
+    staged.invoker().first_index()
 }
 
 pub fn request(staged: &StagedJob<'_>) -> Vec<u8> {
@@ -57,7 +57,7 @@ pub fn request(staged: &StagedJob<'_>) -> Vec<u8> {
         true => RawValue::from_string(text.into()),
         false => serde_json::value::to_raw_value(text),
     };
-    let items: Vec<_> = staged.environment().items().iter().filter_map(|text| item(text).ok()).collect();
+    let items: Vec<_> = staged.invoker().items().iter().filter_map(|text| item(text).ok()).collect();
     let items = serde_json::to_string(&items).expect("they are JSON");
     let folder = json!(staged.folders().work().to_string_lossy());
     format!("{{\"task\": {}, \"items\": {items}, \"folder\": {folder}}}\n", number_of(staged)).into_bytes()

@@ -38,11 +38,11 @@ impl Seat {
 
 /// The last holder of a seat ends its process.
 pub(super) fn release(seat: Arc<Seat>, site: &Site) {
-    if let Some(Seat { process, _gpus, .. }) = Arc::into_inner(seat)
-        && let Some(process) = process.into_inner()
-    {
+    let Some(Seat { process, booking, _gpus, .. }) = Arc::into_inner(seat) else { return };
+    if let Some(process) = process.into_inner() {
         process.close(site, CLEANUP_LIMIT_AFTER_STOP);
     }
+    booking.process.into_iter().for_each(|id| site.workspaces().close_those_of(id));
 }
 
 pub(super) fn holds_memory(booking: &Booking) -> bool {

@@ -1,17 +1,20 @@
 //! One warm process, from its start to its end.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::line::{self, Answer, Pipe};
 use crate::attempt::Site;
 use crate::attempt::command::{self, WORDS_DIAGNOSED, Watcher};
 use crate::attempt::context::Attempt;
-use crate::attempt::environment::{REPORT, Step};
+use crate::attempt::invoker::{REPORT, Step};
 use crate::attempt::stage::{StagedJob, Tree};
 use crate::attempt::stdout::Stdout;
+use crate::environments::InUse;
 use crate::process::{Ending, Launch, Unwatched, Watch, Workspace};
 use crate::staging::StagedFiles;
+use crate::system::Right;
 use crate::task::{FailureKind, Incomplete, Job, failed, failed_by};
 
 /// A task's timeout starts once the process is reading. It may take this many times as long to get there.
@@ -38,6 +41,7 @@ struct Started {
     tasks: Pipe,
     answers: Pipe,
     cleanup: Option<Launch>,
+    _environment: Option<Arc<InUse>>,
 }
 
 pub enum Served {
@@ -57,7 +61,7 @@ enum Cut {
 impl WarmProcess {
     /// Stages the unit's whole inputs, runs its `setup`, and starts its `run`.
     pub fn start(attempt: &Attempt<'_>, job: Job<'_>) -> Result<Self, Incomplete> {
-        let mut workspace = attempt.site().workspaces().take().map_err(failed_by(FailureKind::CouldNotStart))?;
+        let mut workspace = attempt.site().workspaces().take(None).map_err(failed_by(FailureKind::CouldNotStart))?;
         match Self::launch(attempt, job, &mut workspace) {
             Ok(started) => {
                 let words = job.command().iter().take(WORDS_DIAGNOSED).cloned().collect();
@@ -78,20 +82,25 @@ impl WarmProcess {
             attempt.with_inputs(&list, |inputs| StagedJob::new(attempt, job, inputs, folders, launcher, Tree::Own))?;
         if let Err(incomplete) = command::run_step(&staged, Step::Setup, launcher) {
             command::clean_up(&staged, launcher);
-            return Err(incomplete);
+            return Err(staged.enclosure().explain(attempt, incomplete));
         }
         let launch_of = |step| {
-            let command = staged.environment().command(step);
+            let command = staged.invoker().command(step);
             command.map(|command| command::launch(&staged, step, &command, 0..0)).transpose().map_err(&not_started)
         };
-        let run = launch_of(Step::Run)?.ok_or_else(|| failed(FailureKind::CouldNotStart, "it has no command"))?;
+        let mut run = launch_of(Step::Run)?.ok_or_else(|| failed(FailureKind::CouldNotStart, "it has no command"))?;
         let cleanup = launch_of(Step::Cleanup)?;
         let [stdin, descriptor] = ["tasks", "answers"].map(|name| folders.aside(name));
         let tasks = Pipe::create(&stdin).map_err(&not_started)?;
         let answers = Pipe::create(&descriptor).map_err(&not_started)?;
+
+        if let Some(access) = &mut run.access {
+            access.allow(&descriptor, Right::Write);
+        }
         let run = Launch { stdin: Some(stdin), answers: Some(descriptor), outputs: Default::default(), ..run };
         launcher.start(run, &mut Watcher::new(&staged, Stdout::default())).map_err(&not_started)?;
-        Ok(Started { files: staged.into_files(), tasks, answers, cleanup })
+        let _environment = staged.enclosure().hold_environment();
+        Ok(Started { files: staged.into_files(), tasks, answers, cleanup, _environment })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -203,7 +212,8 @@ impl WarmProcess {
 
     /// Ends its input, which tells it to leave, and then runs the unit's `cleanup`.
     pub fn close(self, site: &Site, cleanup_limit: Duration) {
-        let Self { mut workspace, started: Started { files, tasks, answers, cleanup }, is_alive, .. } = self;
+        let Self { mut workspace, started: Started { files, tasks, answers, cleanup, _environment }, is_alive, .. } =
+            self;
         let (_, launcher) = workspace.parts();
         drop(tasks);
         if is_alive {

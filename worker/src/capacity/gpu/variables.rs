@@ -25,6 +25,17 @@ impl BookedGpu {
         Self { cuda_name: card.to_string(), ..Self::default() }
     }
 
+    /// What NVIDIA's container toolkit knows it by. A card that was only declared may be none of NVIDIA's.
+    pub fn nvidia_name(&self) -> Option<&str> {
+        let is_there = || std::path::Path::new("/dev/nvidiactl").exists();
+        self.uuid.as_deref().or_else(|| is_there().then_some(&self.cuda_name))
+    }
+
+    /// As a container sees it that has only the booked devices.
+    pub fn alone_at(&self, position: u32) -> Self {
+        Self { cuda_name: position.to_string(), egl: None, ..self.clone() }
+    }
+
     pub(super) fn measured(
         cuda_name: String,
         uuid: String,

@@ -36,6 +36,7 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     terms.folders.iter().for_each(|folder| call.option("--add-dir", Some(folder.display())));
     call.option("--effort", Some(terms.effort));
     call.option("--max-budget-usd", terms.nanodollars.map(Spend::dollars));
+    call.env.push(("CLAUDE_CODE_TMPDIR".into(), terms.tmp.display().to_string()));
     call.unset_in_shell("CLAUDE_ENV_FILE", terms);
 }
 

@@ -5,18 +5,19 @@ use jiff::ZonedDateTime;
 use jiff::civil::{DateTime, Time};
 use serde_json::Value;
 
-use super::invocation::{Invocation, Terms};
+use super::invocation::{Invocation, Terms, Walls};
 use super::session::{Session, words};
 use crate::runners::Shortage;
 
-/// Its commands run in its own sandbox, which lets them write only to its folders.
+/// Its own sandbox needs mounts, which a confined process cannot make, so there it is left off.
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     call.add(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
-    call.add([if terms.bypass_permissions {
-        "--dangerously-bypass-approvals-and-sandbox"
-    } else {
-        "--sandbox=workspace-write"
-    }]);
+    match terms.walls {
+        _ if terms.bypass_permissions => call.add(["--dangerously-bypass-approvals-and-sandbox"]),
+        Walls::Fanwaves => call.add(["--sandbox=danger-full-access"]),
+        Walls::Unwanted => call.add(["--sandbox=workspace-write"]),
+        Walls::Lacking => call.add(["--sandbox=workspace-write", "--disable=shell_tool"]),
+    }
     terms.folders.iter().for_each(|folder| call.option("--add-dir", Some(folder.display())));
     call.option("--config=model_reasoning_effort", Some(terms.effort.min(Effort::Xhigh)));
     call.option("--config=web_search", Some(if terms.web { "live" } else { "disabled" }));

@@ -1,7 +1,7 @@
 //! What a session of an agent is allowed, and the arguments and variables that tell it so.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fanwave_plan::Effort;
 
@@ -16,12 +16,25 @@ pub struct Terms<'a> {
     /// Besides the one that it starts in.
     pub folders: Vec<PathBuf>,
     pub shell: bool,
+    pub walls: Walls,
+    pub tmp: &'a Path,
     pub web: bool,
     pub delegates: bool,
     pub bypass_permissions: bool,
     pub tools_allowed: Option<&'a [String]>,
     pub tools_denied: &'a [String],
     pub nanodollars: Option<u64>,
+}
+
+/// What keeps a session in its folders, besides the agent's own rules.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Walls {
+    /// fanwave confines it, or has put it in a container.
+    Fanwaves,
+    /// The worker's owner has turned that off.
+    Unwanted,
+    /// The kernel cannot confine it.
+    Lacking,
 }
 
 #[derive(Default)]

@@ -9,7 +9,7 @@ mod session;
 
 use serde_json::Value;
 
-pub use invocation::{Invocation, Terms};
+pub use invocation::{Invocation, Terms, Walls};
 pub use session::{Cause, Failure, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
@@ -20,6 +20,9 @@ pub enum Preset {
     Gemini,
     Opencode,
 }
+
+/// A variable, what stands for it under the home folder, and a name in that.
+pub type StateFolder = (&'static str, &'static str, &'static str);
 
 impl Preset {
     pub const NAMES: &str = "claude, codex, gemini and opencode";
@@ -67,6 +70,21 @@ impl Preset {
             Self::Codex => &[".codex"],
             Self::Gemini => &[".gemini"],
             Self::Opencode => &[".opencode", "opencode.json", "opencode.jsonc"],
+        }
+    }
+
+    /// The folders that it keeps its login and its sessions in. Each is under what a variable names, or else
+    /// under a folder of the home.
+    pub fn state_folders(self) -> &'static [StateFolder] {
+        match self {
+            Self::Claude => &[("CLAUDE_CONFIG_DIR", ".claude", "")],
+            Self::Codex => &[("CODEX_HOME", ".codex", "")],
+            Self::Gemini => &[("GEMINI_CLI_HOME", "", ".gemini")],
+            Self::Opencode => &[
+                ("XDG_CONFIG_HOME", ".config", "opencode"),
+                ("XDG_DATA_HOME", ".local/share", "opencode"),
+                ("XDG_STATE_HOME", ".local/state", "opencode"),
+            ],
         }
     }
 

@@ -194,6 +194,9 @@ impl Run {
             Ending::Cancelled => self.set_task(task, TaskState::Cancelled),
             Ending::Again(setback) => {
                 match (setback, &placement.model) {
+                    (Setback::Failed(Failure { kind: FailureKind::Environment, .. }), _) => {
+                        self.setbacks.note_failed_builder(task.unit, &placement.worker)
+                    }
                     // The members of a model's group share a worker, so none can shun it.
                     (Setback::Failed(failure), Some(_)) => self.setbacks.note_error(task, &failure.message),
                     (Setback::Failed(_), None) => self.setbacks.shun(task, &placement.worker),
@@ -278,6 +281,7 @@ impl Run {
             _ if !is_wanted => {}
             Part::Judge => self.judge_failed(unit, failure, at),
             Part::List => self.fail(TaskId::new(unit, Part::Join), failure, at),
+            Part::Batch { .. } if failure.kind == FailureKind::Environment => self.give_up(unit, failure, at),
             Part::Batch { .. } => self.join_or_give_up(unit, at),
             Part::Whole | Part::Join | Part::Finish => match self.plan[unit].parent() {
                 Some(parent) => self.child_failed(parent, unit, &failure, at),

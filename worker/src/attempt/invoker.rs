@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use fanwave_blobs::at;
 use fanwave_plan::{CommandLine, Invocation, Item, ItemRow, Name, Template, limits};
 
+use super::enclosure::Enclosure;
 use super::inputs::Inputs;
 use super::variables::{Pairs, Resolver};
-use crate::capacity::{BookedGpu, gpu_variables};
+use crate::capacity::gpu_variables;
 use crate::process::Folders;
 use crate::system;
 use crate::task::Job;
@@ -33,19 +34,18 @@ pub enum Step {
     Cleanup,
 }
 
-/// What the machine that runs it adds to an attempt's environment.
+/// What the machine that runs it adds to a job's variables.
 #[derive(Clone, Copy)]
 pub struct Host<'a> {
     pub worker: &'a str,
-    pub cache: &'a Path,
-    pub gpus: &'a [BookedGpu],
     pub inherited: &'a [(OsString, OsString)],
 }
 
-pub struct Environment<'a> {
+pub struct Invoker<'a> {
     job: Job<'a>,
     folders: &'a Folders,
-    inherited: &'a [(OsString, OsString)],
+    of_worker: &'a [(OsString, OsString)],
+    enclosure: Enclosure,
     items: Vec<Name>,
     cpus: u64,
     /// fanwave's variables, less those that name items.
@@ -61,7 +61,7 @@ fn exec_size(bytes: usize) -> usize {
     bytes + 1 + size_of::<usize>()
 }
 
-impl<'a> Environment<'a> {
+impl<'a> Invoker<'a> {
     /// Writes the files that the variables name. With `tree`, the commands run at its root.
     pub fn prepare(
         job: Job<'a>,
@@ -69,13 +69,15 @@ impl<'a> Environment<'a> {
         inputs: Inputs<'_>,
         folders: &'a Folders,
         host: Host<'a>,
+        enclosure: Enclosure,
         tree: Option<&Worktree>,
     ) -> io::Result<Self> {
         let millicores = job.assignment.booking.resources.millicores;
-        let mut environment = Self {
+        let mut invoker = Self {
             job,
             folders,
-            inherited: host.inherited,
+            of_worker: host.inherited,
+            enclosure,
             items,
             cpus: millicores.div_ceil(1000).max(1),
             own: Vec::new(),
@@ -84,18 +86,16 @@ impl<'a> Environment<'a> {
             prompt: String::new(),
             notes: BTreeSet::new(),
         };
-        // A warm task starts no process of its own, unless it has a `check`.
-        if job.is_warm_task() && job.procedure.check.is_empty() {
-            return Ok(environment);
+        if job.starts_no_process() {
+            return Ok(invoker);
         }
-        environment.describe(host, tree);
-        environment.add_failed_items(inputs)?;
-        let all = 0..environment.items.len();
+        invoker.describe(host, tree);
+        invoker.add_failed_items(inputs)?;
+        let all = 0..invoker.items.len();
         let prompt = job.brief().map_or("", |brief| &brief.prompt);
-        environment.prompt =
-            Template::parse(prompt).fill(&environment.items_at(all.clone())).map_err(io::Error::other)?;
-        (environment.variables, environment.notes) = environment.variables_for(all)?;
-        Ok(environment)
+        invoker.prompt = Template::parse(prompt).fill(&invoker.items_at(all.clone())).map_err(io::Error::other)?;
+        (invoker.variables, invoker.notes) = invoker.variables_for(all)?;
+        Ok(invoker)
     }
 
     fn set(&mut self, name: &str, value: impl ToString) {
@@ -122,8 +122,11 @@ impl<'a> Environment<'a> {
         self.set("FANWAVE_ATTEMPT", self.job.attempt_number());
         self.set("FANWAVE_WORKER", host.worker);
         self.set("FANWAVE_CPUS", self.cpus);
-        self.set("FANWAVE_CACHE", host.cache.display());
-        for (name, value) in gpu_variables(host.gpus) {
+        self.set("FANWAVE_CACHE", self.enclosure.cache().display().to_string());
+        if let Some(folder) = self.enclosure.environment() {
+            self.set("FANWAVE_ENV", folder.display());
+        }
+        for (name, value) in gpu_variables(self.enclosure.gpus()) {
             self.set(name, value);
         }
         let (trace, span) = fanwave_proto::trace_ids(assignment.run, assignment.attempt);
@@ -148,6 +151,14 @@ impl<'a> Environment<'a> {
 
     pub fn job(&self) -> Job<'a> {
         self.job
+    }
+
+    pub fn enclosure(&self) -> &Enclosure {
+        &self.enclosure
+    }
+
+    fn inherited(&self) -> &[(OsString, OsString)] {
+        self.enclosure.inherited().unwrap_or(self.of_worker)
     }
 
     pub fn folders(&self) -> &'a Folders {
@@ -215,8 +226,9 @@ impl<'a> Environment<'a> {
             // What Python holds in a buffer would come out in a later task's log.
             defaults.push(("PYTHONUNBUFFERED".into(), "1".into()));
         }
+        defaults.extend_from_slice(self.enclosure.defaults());
         let resolver =
-            Resolver::new(self.inherited, &defaults, &self.job.procedure.env, &own, &items[..items.len().min(1)]);
+            Resolver::new(self.inherited(), &defaults, &self.job.procedure.env, &own, &items[..items.len().min(1)]);
         resolver.resolve(self.cpus).map_err(io::Error::other)
     }
 
@@ -262,7 +274,7 @@ impl<'a> Environment<'a> {
 
     fn room_for_items(&self, command: &CommandLine<'_>) -> usize {
         let words = command.invocation(&[]).map(|invocation| invocation.argv).unwrap_or_default();
-        let inherited = self.inherited.iter().map(|(name, value)| name.len() + 1 + value.len());
+        let inherited = self.inherited().iter().map(|(name, value)| name.len() + 1 + value.len());
         let variables = self.variables.iter().map(|(name, value)| name.len() + 1 + value.len());
         let taken: usize = words.iter().map(String::len).chain(inherited).chain(variables).map(exec_size).sum();
         system::exec_bytes().saturating_sub(taken + HEADROOM_BYTES)
@@ -289,7 +301,7 @@ impl<'a> Environment<'a> {
     /// The `PATH` that its commands are looked for on.
     pub fn search_path(&self) -> OsString {
         let own = self.variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.into());
-        own.or_else(|| self.inherited.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone()))
+        own.or_else(|| self.inherited().iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.clone()))
             .unwrap_or_default()
     }
 }

@@ -1,5 +1,7 @@
 //! What a worker's owner decides.
 
+mod settings;
+
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -8,6 +10,8 @@ use std::str::FromStr;
 use fanwave_blobs::Store;
 use fanwave_plan::bytes_from_gb;
 use serde::{Deserialize, Serialize};
+
+pub use settings::{Confine, Confinement, Containers, Settings, Widening};
 
 use crate::hours::Hours;
 use crate::runners::Runners;
@@ -35,6 +39,10 @@ pub struct Config {
     /// Where workers that share this machine's GPUs claim them from each other.
     pub gpu_locks: Option<PathBuf>,
     pub peer_listen: PeerListen,
+    /// Where its units' environments are built.
+    pub environments: PathBuf,
+    pub containers: Containers,
+    pub confinement: Confinement,
 }
 
 /// Where a worker serves other workers.
@@ -95,6 +103,9 @@ impl FromStr for DeclaredGpu {
     }
 }
 
+/// A unit that runs fanwave must not pass its own item on to the units that it starts.
+const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS", "FANWAVE_SUBPLAN", "FANWAVE_ENV"];
+
 /// Which of the worker's own variables its units get.
 pub enum Inherit {
     /// The worker is the user's own shell. Of the runners' keys, units get only those listed.
@@ -104,9 +115,13 @@ pub enum Inherit {
 }
 
 impl Inherit {
+    pub(crate) fn passed_by_name(&self) -> Vec<(String, String)> {
+        let (Self::Everything(listed) | Self::Listed(listed)) = self;
+        let passed = listed.iter().filter(|name| !NEVER.iter().any(|never| name.starts_with(never)));
+        passed.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect()
+    }
+
     pub(crate) fn variables(&self, runners: &Runners) -> Vec<(OsString, OsString)> {
-        // A unit that runs fanwave must not pass its own item on to the units that it starts.
-        const NEVER: &[&str] = &["FANWAVE_TICKET", "FANWAVE_ITEM", "FANWAVE_FAILED_ITEMS", "FANWAVE_SUBPLAN"];
         let passes = |name: &str, value: &str| match self {
             _ if NEVER.iter().any(|never| name.starts_with(never)) => false,
             Self::Everything(listed) | Self::Listed(listed) if listed.iter().any(|listed| listed == name) => true,

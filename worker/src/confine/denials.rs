@@ -1,0 +1,85 @@
+//! Finding out from a command's output which paths it was denied. The kernel tells that only to its audit log.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+use fanwave_plan::real_path;
+
+use crate::system::{Access, Right};
+
+/// How far from the words a path is looked for, and how many such places are remembered.
+const NEAR_BYTES: usize = 400;
+const PLACES_KEPT: usize = 16;
+const PATHS_NAMED: usize = 3;
+
+static WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let words = ["permission denied", "EACCES"];
+    AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("the words are short")
+});
+
+#[derive(Default)]
+pub struct Denials {
+    /// The end of what has been heard, as a message may come in pieces.
+    recent: Vec<u8>,
+    places: VecDeque<String>,
+}
+
+impl Denials {
+    pub fn hear(&mut self, output: &[u8]) {
+        self.recent.extend_from_slice(output);
+        for found in WORDS.find_iter(&self.recent) {
+            let end = self.recent.len().min(found.end() + NEAR_BYTES);
+            self.places
+                .push_back(String::from_utf8_lossy(&self.recent[found.start().saturating_sub(NEAR_BYTES)..end]).into());
+            if self.places.len() > PLACES_KEPT {
+                self.places.pop_front();
+            }
+        }
+        self.recent.drain(..self.recent.len().saturating_sub(NEAR_BYTES));
+    }
+
+    /// What to add to a failure's message. `None` unless the output names a path that `access` keeps from it.
+    pub fn advice(&self, access: &Access) -> Option<String> {
+        let mut denied: Vec<(PathBuf, &str)> = Vec::new();
+        for path in self.places.iter().rev().flat_map(|place| paths_in(place)).map(real_path) {
+            let is_known = denied.iter().any(|(known, _)| *known == path);
+            denied.extend(setting_for(&path, access).filter(|_| !is_known).map(|setting| (path, setting)));
+        }
+        let sentence = |(path, setting): &(PathBuf, &str)| {
+            let allowed = path.ancestors().find(|path| path.exists()).unwrap_or(path);
+            format!("{}, which `{setting} = [{allowed:?}]` would allow", path.display())
+        };
+        let sentences: Vec<String> = denied.iter().take(PATHS_NAMED).map(sentence).collect();
+        let paths = sentences.join(", and ");
+        (!denied.is_empty())
+            .then(|| format!("it is confined, and was denied {paths}; that goes in its worker's fanwave.toml"))
+    }
+}
+
+/// The paths on a line that has the words. An agent's events have their line ends escaped.
+fn paths_in(place: &str) -> impl Iterator<Item = &Path> {
+    let lines: Vec<&str> = place.split('\n').flat_map(|line| line.split("\\n")).collect();
+    // Cargo names the path first, and its cause some lines later.
+    let first = lines.iter().position(|line| WORDS.is_match(line)).unwrap_or(0);
+    let before = lines[..first].iter().rev().take(3).copied();
+    let mut near = lines[first..].iter().copied().filter(|line| WORDS.is_match(line)).collect::<Vec<_>>();
+    if !near.iter().any(|line| line.contains('/')) {
+        near.extend(before);
+    }
+    let words =
+        near.into_iter().flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"`‘’\\:,()[]".contains(c)));
+    words.filter(|word| word.len() > 1 && word.starts_with('/') && !word.starts_with("//")).map(Path::new)
+}
+
+/// `None` if it has all rights there, or the path is only the name of the program that complains.
+fn setting_for(path: &Path, access: &Access) -> Option<&'static str> {
+    match access.right_to(path) {
+        Some(Right::Write | Right::WriteFiles) => None,
+        Some(Right::Read) if crate::process::is_runnable(path) => None,
+        Some(Right::Read) => Some("write"),
+        _ if path.exists() => Some("read"),
+        _ => Some("write"),
+    }
+}
