@@ -21,7 +21,7 @@ fn waits_and_completes(rig: &Rig, server: &Scripted, seconds: u64) {
 /// The other runner is a worse fit, and is used only once the agent is out.
 fn gives_way(rig: &Rig) {
     let settings = rig.read("../home/.config/fanwave/fanwave.toml");
-    rig.configure(&(settings + &rig.agent("spare", "speed = \"fast\"")));
+    rig.configure_as_is(&(settings + &rig.agent("spare", "speed = \"fast\"")));
     let report = rig.map(json!([{"id": "u", "prompt": "Say ready.", "outputs": ["word.txt"]}])).run("", 0);
     assert_eq!(report["units"]["u"]["model"], "spare");
 }

@@ -136,7 +136,9 @@ fn blocks(language: &str) -> Vec<String> {
 
 #[test]
 fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
-    for block in blocks("json") {
+    // The others show one field of a unit.
+    for block in blocks("json").into_iter().filter(|block| block.contains("\"units\"") || block.contains("\"workers\""))
+    {
         let rig = Rig::new();
         if block.starts_with("{\"workers\"") {
             rig.write("lab.json", &block);
@@ -154,6 +156,9 @@ fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
         rig.write("bin/train", "#!/bin/sh\necho weights\n");
         rig.write("bin/score", "#!/bin/sh\ncat \"$1\"\n");
         rig.write("src/lib.rs", "");
+        rig.write("bin/uv", "#!/bin/sh\nmkdir -p \"$FANWAVE_ENV/bin\"; cp \"${0%uv}python\" \"$FANWAVE_ENV/bin\"\n");
+        rig.write("bin/python", "#!/bin/sh\n[ \"$1\" = -V ] || echo plotted > plots/a.png\n");
+        ["plot.py", "requirements.txt", "runs/a.csv"].iter().for_each(|file| rig.write(file, ""));
         rig.sh("chmod +x bin/*; git init -q; git add src; git commit -qm first");
         rig.write("map.json", block.replace("/srv/project/", rig.path("").to_str().unwrap()));
         let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
@@ -168,9 +173,12 @@ fn the_manuals_settings_and_card_are_read() {
     let mut rig = Rig::new();
     rig.write("card.md", &blocks("markdown")[0]);
     assert_eq!(rig.call("plan card.md --waves").exits(0).json().as_array().unwrap().len(), 3);
-    rig.configure(&blocks("toml").concat().replace("[agent.claude]", "[agent.claude]\ncommand = \"true\""));
+    let mut tables = blocks("toml");
+    // Keys that belong to no table come first in a file.
+    tables.sort_by_key(|block| block.starts_with('['));
+    rig.configure_as_is(&tables.concat().replace("[agent.claude]", "[agent.claude]\ncommand = \"true\""));
     rig.env.push(("PATH", "/absent".into()));
     rig.open_lab("--listen 127.0.0.1:0");
     rig.add_worker("w");
-    assert_eq!(rig.worker("w")["runners"].as_array().unwrap().len(), 3);
+    assert_eq!(rig.worker("w")["runners"].as_array().unwrap().len(), 4);
 }

@@ -100,7 +100,7 @@ fn sub_plans_with_no_table_run_in_turn_and_a_readme_alone_is_one_unit() {
     rig.call("run plan/readme.md").exits(0).says("nothing to do");
 }
 
-/// An agent that runs the `DO` lines of its own sub-plan.
+/// An agent that runs the `DO` lines of its own sub-plan. Those leave evidence all over the rig, so it is not confined.
 pub fn with_agent(rig: Rig) -> Rig {
     let script = r#"brief=$(cat); io=$FANWAVE_IO; echo $FANWAVE_UNIT >> "$1/sessions"
         own=$(echo "$brief" | sed -n 's/^Carry out the sub-plan \(.*\.md\)\. It is.*/\1/p')
@@ -109,7 +109,11 @@ pub fn with_agent(rig: Rig) -> Rig {
         [ -e "$FANWAVE_SUBPLAN" ] || echo "$FANWAVE_UNIT saw" $(cd $io; find . -name '*.result.md' | sort) > "$io/../result" && [ -e "$FANWAVE_SUBPLAN" ] || mv "$io/../result" "$out"
         echo '{"ok": true}'"#;
     rig.write("../agent.sh", script);
-    rig.configure(&format!("[agent.mine]\ncommand = [\"sh\", {:?}, {:?}]\n", rig.state("agent.sh"), rig.state("")));
+    rig.configure(&format!(
+        "[agent.mine]\nconfine = false\ncommand = [\"sh\", {:?}, {:?}]\n",
+        rig.state("agent.sh"),
+        rig.state("")
+    ));
     rig
 }
 

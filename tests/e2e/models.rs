@@ -284,7 +284,7 @@ fn a_faulty_configuration_is_refused_without_quoting_a_key() {
         (&format!("key = \"{KEY}\""), "not the key itself"),
         (&format!("key = {KEY}"), "fanwave.toml:2"),
     ] {
-        rig.configure(&format!("[agent.claude]\n{table}\n"));
+        rig.configure_as_is(&format!("[agent.claude]\n{table}\n"));
         assert!(!rig.call("run map.json").exits(2).says(words).err.contains(KEY));
     }
     rig.configure(&rig.call("config").exits(0).out);

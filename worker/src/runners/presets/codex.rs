@@ -21,6 +21,8 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     terms.folders.iter().for_each(|folder| call.option("--add-dir", Some(folder.display())));
     call.option("--config=model_reasoning_effort", Some(terms.effort.min(Effort::Xhigh)));
     call.option("--config=web_search", Some(if terms.web { "live" } else { "disabled" }));
+    // A login shell would set a `PATH` of its own, without the unit's environment.
+    call.add(["--config=allow_login_shell=false"]);
     // Its `exclude` would replace the owner's own list, so each is emptied instead.
     for name in terms.hidden_from_shell {
         call.add([format!("--config=shell_environment_policy.set.{name}=\"\"").as_str()]);
