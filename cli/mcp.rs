@@ -1,5 +1,5 @@
 //! `mcp`: the commands as tools for a coding agent. Each tool runs the command itself, so the two
-//! cannot differ. None takes `--approve`, and there is no tool for `approve`.
+//! cannot differ. None takes `--approve`, and there is no tool for `approve` or `land`.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::args::Global;
 
-/// An answer holds at most this much of a log or of fetched files.
+/// An answer holds at most this much of a log, a list, a patch or fetched files.
 const TEXT_BYTES: usize = 64 << 10;
 const LONGEST_WAIT: u64 = 600;
 
@@ -91,6 +91,54 @@ struct FetchArgs {
     out: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct UnitName {
+    run: String,
+    unit: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ItemsArgs {
+    run: String,
+    unit: String,
+    /// Only those that have failed.
+    #[serde(default)]
+    failed: bool,
+    /// A metric, or with a minus before it highest first.
+    sort: Option<String>,
+    /// How many to pass over. An answer says where the next begins.
+    #[serde(default)]
+    skip: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RetryArgs {
+    run: String,
+    /// Units to run again even though they completed.
+    #[serde(default)]
+    redo: Vec<String>,
+    /// The path of an edited map to run in place of the original.
+    map: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct AnswerArgs {
+    run: String,
+    unit: String,
+    text: String,
+}
+
+/// The start of a text that may be long.
+fn bounded(mut text: String) -> String {
+    let (whole, kept) = (text.len(), text.floor_char_boundary(TEXT_BYTES));
+    text.truncate(kept);
+    if kept < whole { format!("{text}\n[{} bytes are left out]", whole - kept) } else { text }
+}
+
 fn option(flag: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
     value.map(|value| format!("{flag}={value}"))
 }
@@ -119,7 +167,7 @@ impl Tools {
             }
             _ => return Err("give either `file` or `map`".into()),
         };
-        self.call(words, [file.into()]).await
+        self.call(words, [file.into()]).await.map(bounded).map_err(bounded)
     }
 
     async fn about(&self, command: &str, run: String, more: Option<String>) -> Answer {
@@ -184,7 +232,7 @@ impl Tools {
     /// Why a unit waits or went where it did, or where a whole run's time has gone.
     #[tool(annotations(read_only_hint = true))]
     async fn why(&self, Parameters(UnitArgs { run, unit }): Parameters<UnitArgs>) -> Answer {
-        self.about("why", run, unit).await
+        self.about("why", run, unit).await.map(bounded)
     }
 
     /// Writes a run's results to a folder. Returns their paths, and the content of small text files.
@@ -202,6 +250,59 @@ impl Tools {
         Ok(answer.to_string())
     }
 
+    /// A short guide to writing a map, and the map's JSON Schema.
+    #[tool(annotations(read_only_hint = true))]
+    async fn guide(&self) -> Answer {
+        Ok(format!("{}\n{}", include_str!("mcp_guide.md"), fanwave_plan::schema()))
+    }
+
+    /// The lab's workers, with what each has and what is free.
+    #[tool(annotations(read_only_hint = true))]
+    async fn workers(&self) -> Answer {
+        self.call(["workers".into()], []).await.map(bounded)
+    }
+
+    /// A unit's items as JSON, each with its state, error, metrics, cost and result. A long list comes in pages.
+    #[tool(annotations(read_only_hint = true))]
+    async fn items(&self, Parameters(args): Parameters<ItemsArgs>) -> Answer {
+        let words = ["items", "--json"].into_iter().chain(args.failed.then_some("--failed")).map(String::from);
+        let listed = self.call(words.chain(option("--sort", args.sort)), [args.run.into(), args.unit.into()]).await?;
+        let listed: Value = serde_json::from_str(&listed).map_err(|error| error.to_string())?;
+        let all = listed["items"].as_array().map_or(&[][..], Vec::as_slice);
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for item in all.iter().skip(args.skip) {
+            let mut item = item.clone();
+            item["result"] = item["result"].as_str().map(|result| bounded(result.into())).into();
+            bytes += item.to_string().len();
+            if bytes > TEXT_BYTES && !page.is_empty() {
+                break;
+            }
+            page.push(item);
+        }
+        let next = Some(args.skip + page.len()).filter(|&next| next < all.len());
+        Ok(json!({"total": all.len(), "next_skip": next, "items": page}).to_string())
+    }
+
+    /// What a writer has changed, also while it works or after it has failed.
+    #[tool(annotations(read_only_hint = true))]
+    async fn diff(&self, Parameters(UnitName { run, unit }): Parameters<UnitName>) -> Answer {
+        self.about("diff", run, Some(unit)).await.map(bounded)
+    }
+
+    /// Starts a new run that redoes only what failed or has changed, with the same budget again, and returns its id at once.
+    #[tool]
+    async fn retry(&self, Parameters(RetryArgs { run, redo, map }): Parameters<RetryArgs>) -> Answer {
+        let words = ["retry", "--confine", "--detach", "--json", "--brief"].map(String::from).into_iter();
+        let options = redo.into_iter().filter_map(|unit| option("--redo", Some(unit))).chain(option("--map", map));
+        self.call(words.chain(options), [run.into()]).await
+    }
+
+    /// Answers the `question` that `status` shows for a unit, which then goes on.
+    #[tool]
+    async fn answer(&self, Parameters(AnswerArgs { run, unit, text }): Parameters<AnswerArgs>) -> Answer {
+        self.call(["answer".into()], [run, unit, text].map(Into::into)).await
+    }
+
     /// Stops a run.
     #[tool(annotations(destructive_hint = true))]
     async fn cancel(&self, Parameters(RunName { run }): Parameters<RunName>) -> Answer {
@@ -211,6 +312,6 @@ impl Tools {
 
 #[tool_handler(
     name = "fanwave",
-    instructions = "Runs maps of small units of work on a lab of machines. Check a map with `plan`, start it with `run`, wait with `status`, and get its results with `fetch`."
+    instructions = "Runs maps of small units of work on a lab of machines. `guide` says how to write one. Check a map with `plan`, start it with `run`, wait with `status`, and get its results with `fetch`."
 )]
 impl ServerHandler for Tools {}

@@ -22,7 +22,9 @@ async def main():
             return result["content"][0]["text"]
 
         names = {tool.name for tool in (await session.list_tools()).tools}
-        assert names == {"plan", "forecast", "run", "status", "logs", "why", "fetch", "cancel"}, names
+        reading = {"guide", "workers", "plan", "forecast", "status", "items", "logs", "diff", "why"}
+        assert names == reading | {"run", "answer", "retry", "fetch", "cancel"}, names
+        assert '"reviews"' in await call("guide")
 
         pathlib.Path("in.txt").write_text("b\na\n")
         unit = {"id": "sort", "inputs": ["in.txt"], "outputs": ["out.txt"], "run": "echo sorting; sort in.txt > out.txt"}
@@ -33,6 +35,17 @@ async def main():
         assert json.loads(await call("status", run=run, wait_seconds=60))["state"] == "completed"
         assert await call("logs", run=run, unit="sort") == "sorting\n"
         assert list(json.loads(await call("fetch", run=run, out="got"))["contents"].values()) == ["a\nb\n"]
+
+        assert "no writer" in await call("diff", fails=True, run=run, unit="sort")
+        assert "has already ended" in await call("answer", fails=True, run=run, unit="sort", text="-yes")
+
+        run = json.loads(await call("run", map={"units": [{"id": "many", "item_count": 40, "run": "seq 1000"}]}))["run"]
+        await call("status", run=run, wait_seconds=60)
+        run = json.loads(await call("retry", run=run))["run"]
+        assert json.loads(await call("status", run=run, wait_seconds=60))["state"] == "completed"
+        page = json.loads(await call("items", run=run, unit="many"))
+        assert page["total"] == 40 and 0 < page["next_skip"] < 40, page["next_skip"]
+        assert json.loads(await call("items", run=run, unit="many", skip=39))["items"][0]["index"] == 39
 
         ship = {"units": [{"id": "ship", "irreversible": True, "run": f"touch {os.getcwd()}/shipped"}]}
         await call("run", fails=True, file="--approve=ship")

@@ -15,6 +15,7 @@ mod scale;
 mod schedules;
 mod staging;
 mod stand_in;
+mod table;
 mod telemetry;
 mod transfer;
 
@@ -73,6 +74,7 @@ enum Benchmark {
     Embedded,
     Idle,
     Prompts,
+    Table,
     Telemetry,
     Plan,
     Core,
@@ -116,6 +118,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Embedded => dispatch::embedded,
             Benchmark::Idle => dispatch::idle,
             Benchmark::Prompts => prompts::bulk,
+            Benchmark::Table => table::run,
             Benchmark::Telemetry => telemetry::overhead,
             Benchmark::Plan => scale::plan,
             Benchmark::Core => scale::core,

@@ -47,9 +47,6 @@ pub struct Global {
     /// This machine's runners and pools [default: fanwave/fanwave.toml in the user's configuration folder]
     #[arg(long, global = true, value_name = "FILE", env = "FANWAVE_CONFIG")]
     pub config: Option<PathBuf>,
-    /// In the JSON of `status` and `run --detach`, list only the first units in each state
-    #[arg(long, global = true)]
-    pub brief: bool,
 }
 
 #[derive(Subcommand)]
@@ -70,11 +67,16 @@ pub enum Command {
         /// How many of the newest runs to list
         #[arg(long, value_name = "N", default_value_t = RUNS_LISTED, value_parser = clap::value_parser!(u32).range(1..=1000))]
         limit: u32,
+        /// In the JSON, list only the first units in each state
+        #[arg(long)]
+        brief: bool,
     },
     /// Follow a run to its end, resuming its submitter if that has stopped
     Watch(RunName),
     /// Print a unit's log
     Logs(Logs),
+    /// Print what a writer has changed, also while it works
+    Diff { run: String, unit: String },
     /// List a unit's items, each with its state, its metrics and its result
     Items(Items),
     /// Explain why a unit waits, or where a run's time has gone
@@ -95,6 +97,15 @@ pub enum Command {
     Retry(Retry),
     /// Let an irreversible unit start, or commands that a model wrote
     Approve { run: String, unit: String },
+    /// Let a unit go on whose agent has asked a question
+    Answer {
+        run: String,
+        unit: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Merge a run's result into the current branch, and remove the run's branches
+    Land(Land),
     /// Lay out a unit's inputs, environment and commands here, to run by hand
     Debug(Debug),
     /// Serve a lab

@@ -26,6 +26,9 @@ pub struct Plan {
     /// Print only the waves, as JSON: whole steps for a step plan or a card, and otherwise ids
     #[arg(long)]
     pub waves: bool,
+    /// Print only what an agent would be told for this unit
+    #[arg(long, value_name = "UNIT", conflicts_with_all = ["waves", "json"], allow_hyphen_values = true)]
+    pub brief: Option<String>,
     /// Add a step plan's or a card's steps to the recipe store
     #[arg(long, value_name = "NAME")]
     pub save_recipe: Option<String>,
@@ -46,6 +49,12 @@ pub struct Decompose {
     /// With --run, have a model review the map if the advisor asks for that
     #[arg(long, requires = "run")]
     pub review: bool,
+    /// Open the map in $VISUAL or $EDITOR before it is saved or run
+    #[arg(long)]
+    pub edit: bool,
+    /// Show the model nothing of the git repository that holds --dir
+    #[arg(long)]
+    pub no_repo: bool,
     /// A file or folder that the map's units may read
     #[arg(long, value_name = "PATH")]
     pub input: Vec<String>,
@@ -159,6 +168,9 @@ pub struct Submit {
     /// Return once the run has been accepted
     #[arg(long)]
     pub detach: bool,
+    /// With --detach and --json, list only the first units in each state
+    #[arg(long)]
+    pub brief: bool,
     /// Runs with a higher number go first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub priority: Option<i32>,

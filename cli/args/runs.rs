@@ -36,6 +36,9 @@ pub struct Logs {
     /// Keep printing until the unit has ended
     #[arg(short, long)]
     pub follow: bool,
+    /// The log of an earlier attempt, counted from 1
+    #[arg(long, value_name = "N", conflicts_with = "follow")]
+    pub attempt: Option<u32>,
 }
 
 #[derive(Args)]
@@ -76,7 +79,7 @@ pub struct Fetch {
     pub run: String,
     /// An output's name, a path inside an output, or a unit's id [default: the outputs that no unit reads]
     pub name: Option<String>,
-    /// Also what the finished items of a live, failed or cancelled unit have made
+    /// Also what an unfinished unit has made: its finished items' files, or what its model has left
     #[arg(long)]
     pub partial: bool,
     /// Where to write, or `-` for standard output [default: fanwave-out/RUN]
@@ -86,6 +89,17 @@ pub struct Fetch {
     #[arg(long)]
     pub overwrite: bool,
     /// The repository that branches go to [default: the one that was submitted, or this folder's]
+    #[arg(long, value_name = "DIR")]
+    pub repo: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Land {
+    pub run: String,
+    /// Make one commit of it all, in your name
+    #[arg(long)]
+    pub squash: bool,
+    /// [default: the repository that was submitted, or this folder's]
     #[arg(long, value_name = "DIR")]
     pub repo: Option<PathBuf>,
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use fanwave_core::{Estimates, FailureKind, Run, RunId, RunOptions, WorkerSpec};
-use fanwave_plan::{Speed, UnitMap, UnitSpec, UnitType, cores, gb};
+use fanwave_plan::{
+    Name, Plan, Runner, RunnerKind, Speed, Thresholds, UnitMap, UnitSpec, UnitType, Worktree, cores, gb,
+};
 use serde_json::{Value, json};
 
 use super::{forecast, plan, review};
@@ -15,11 +17,13 @@ use crate::exit::Exit;
 use crate::home::Home;
 use crate::lab::Lab;
 use crate::map_file::Checked;
+use crate::repository::Repository;
 use crate::show::{self, note};
 use crate::submit::{self, Answer, Job, ModelCaller, Orders, Rejection};
 use crate::views;
 
 const OUTPUT: &str = "map.json";
+const SURVEY: &str = "repository.md";
 /// How many kinds of worker the model is told about.
 const WORKERS_TOLD: usize = 20;
 
@@ -35,6 +39,15 @@ enum Fault {
     Budget(String),
 }
 
+/// What a map is written for.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    args: &'a Decompose,
+    orders: &'a Orders,
+    lab: &'a [WorkerSpec],
+    repository: Option<&'a Repository>,
+}
+
 pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit> {
     let orders = Orders::new(&args.submit, Path::new("."), &args.capacity)?;
     if args.goal.trim().is_empty() {
@@ -46,11 +59,17 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
     }
     let mut caller = ModelCaller::new(global, &args.models);
     let workers = lab(global, &args.capacity, args.models.agent.clone()).await?;
-    let mut checked = write_map(&mut caller, &args, &orders, &workers).await?;
+    let repository = if args.no_repo { None } else { Repository::around(&orders.dir)?.filter(Repository::has_commits) };
+    let setting = Setting { args: &args, orders: &orders, lab: &workers, repository: repository.as_ref() };
+    let mut checked = write_map(&mut caller, setting).await?;
     if args.review && review::gate(&checked).is_err() {
         checked = review::review(&mut caller, checked).await?;
     }
-    let text = format!("{:#}\n", with_commands_confined(&checked)?);
+    let mut text = format!("{:#}\n", with_commands_confined(&checked)?);
+    if args.edit {
+        checked = edited(&text, checked.thresholds)?;
+        text = checked.map.text().into();
+    }
     match &args.save {
         Some(file) => std::fs::write(file, &text).with_context(|| format!("cannot write {}", file.display()))?,
         None if args.run => note(text.trim_end()),
@@ -76,10 +95,27 @@ pub async fn decompose(global: &Global, args: Decompose) -> anyhow::Result<Exit>
 fn with_commands_confined(checked: &Checked) -> anyhow::Result<Value> {
     let mut map: Value = serde_json::from_str(checked.map.text())?;
     let written = map["units"].as_array_mut().into_iter().flatten();
-    for (written, _) in written.zip(&checked.plan.units).filter(|(_, unit)| unit.acts_unchecked()) {
+    for (written, _) in written
+        .zip(&checked.plan.units)
+        .filter(|(_, unit)| unit.acts_unchecked() || !checked.plan.tree_rules.is_empty())
+    {
         written["confine"] = true.into();
     }
     Ok(map)
+}
+
+/// A map with a fault is left in its file, so that no edit is lost.
+fn edited(text: &str, thresholds: Thresholds) -> anyhow::Result<Checked> {
+    let (_, file) = tempfile::Builder::new().prefix("fanwave-map-").suffix(".json").tempfile()?.keep()?;
+    std::fs::write(&file, text)?;
+    let status =
+        std::process::Command::new("sh").args(["-c", "${VISUAL:-${EDITOR:-vi}} \"$0\""]).arg(&file).status()?;
+    if !status.success() {
+        bail!("the editor ended with {status}; the map is in {}", file.display());
+    }
+    let checked = Checked::new(UnitMap::new(crate::text_file::read(&file)?), &file, thresholds)?;
+    std::fs::remove_file(file)?;
+    Ok(checked)
 }
 
 async fn lab(global: &Global, capacity: &Capacity, agent: Option<String>) -> anyhow::Result<Vec<WorkerSpec>> {
@@ -97,33 +133,34 @@ fn describe(worker: &WorkerSpec) -> String {
     json!({"cpu": cpu, "ram_gb": ram, "gpus_vram_gb": vram, "capabilities": worker.capabilities, "runners": runners.collect::<Vec<_>>()}).to_string()
 }
 
-async fn write_map(
-    caller: &mut ModelCaller<'_>,
-    args: &Decompose,
-    orders: &Orders,
-    lab: &[WorkerSpec],
-) -> anyhow::Result<Checked> {
+async fn write_map(caller: &mut ModelCaller<'_>, setting: Setting<'_>) -> anyhow::Result<Checked> {
+    let Setting { args, lab, repository, .. } = setting;
     let workers: std::collections::BTreeSet<String> = lab.iter().map(describe).collect();
     let workers = workers.into_iter().take(WORKERS_TOLD).collect::<Vec<_>>().join("\n");
     let prompt = format!(
-        "{}\nThe goal: {}\n\nThe files: {}\n\nThe lab's workers:\n{workers}",
+        "{}{}\nThe goal: {}\n\nThe files: {}\n\nThe lab's workers:\n{workers}",
         include_str!("decompose.md"),
+        repository.map_or("", |_| include_str!("decompose_repository.md")),
         args.goal,
         json!(args.input)
     );
     // An empty plan is told apart here, so the schema lets it through.
     let mut schema = fanwave_plan::schema();
     schema["properties"]["units"].as_object_mut().map(|units| units.remove("minItems"));
+    let is_usable = |runner: &&Runner| args.models.agent.as_ref().is_none_or(|name| runner.is_named(name));
+    let has_agent =
+        lab.iter().flat_map(|worker| &worker.runners).filter(is_usable).any(|runner| runner.kind == RunnerKind::Agent);
     let unit = UnitSpec {
         id: Some("decompose".into()),
         unit_type: Some(UnitType::Reasoning),
         speed: Some(Speed::Frontier),
         prompt: Some(prompt),
         outputs: Some(vec![OUTPUT.into()]),
+        worktree: (repository.is_some() && has_agent).then_some(Worktree::Read),
         schemas: Some([(OUTPUT.to_owned(), schema)].into()),
         ..UnitSpec::default()
     };
-    let accept = |answer: Answer| match check(&answer, orders, lab, args) {
+    let accept = |answer: Answer| match check(&answer, setting) {
         Ok(checked) => Ok(Ok(checked)),
         Err(fault @ Fault::Budget(_)) => bail!(fault),
         Err(fault) => {
@@ -133,10 +170,32 @@ async fn write_map(
             Ok(Err(Rejection { feedback, error: fault.into() }))
         }
     };
-    caller.ask_with_repairs("a plan", unit, &[], args.repairs, accept).await
+    let survey = repository.map(Repository::survey).transpose()?;
+    if let Some(repository) = repository {
+        note(format_args!(
+            "The model is shown the repository {}; --no-repo leaves that out.",
+            repository.root.display()
+        ));
+        caller.repository = Some(repository.root.clone());
+    }
+    let files: Vec<_> = survey.iter().map(|survey| (SURVEY, survey.as_str())).collect();
+    caller.ask_with_repairs("a plan", unit, &files, args.repairs, accept).await
 }
 
-fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose) -> Result<Checked, Fault> {
+/// A path may be new, but the folder that it goes in must exist, or come from a unit.
+fn unreal_paths(plan: &Plan, repository: Option<&Repository>) -> Vec<String> {
+    let all = || plan.units.iter().flat_map(|unit| unit.paths.iter().map(move |path| (unit, path)));
+    let is_real = |path: &Name| {
+        let folder = Path::new(path).parent().unwrap_or(Path::new(""));
+        let is_made = || all().any(|(_, other)| folder.starts_with(other));
+        path.starts_with('/') || repository.is_some_and(|repository| repository.root.join(folder).is_dir() || is_made())
+    };
+    let unreal = all().filter(|(_, path)| !is_real(path));
+    unreal.map(|(unit, path)| format!("{} writes {path:?}, whose folder is not in the repository", unit.id)).collect()
+}
+
+fn check(answer: &Answer, setting: Setting<'_>) -> Result<Checked, Fault> {
+    let Setting { args, orders, lab, repository } = setting;
     let why = answer.unit.error.clone().unwrap_or_default();
     let text = match (&answer.text, views::failure_kind(&answer.unit)) {
         (Some(text), _) => text,
@@ -151,6 +210,10 @@ fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose)
         .and_then(|recipes| Checked::new(UnitMap::new(text.clone()), Path::new(""), recipes.plan_defaults));
     let checked = checked.map_err(|error| Fault::Malformed(error.to_string()))?;
     let mut refusals = checked.plan.unrunnable();
+    refusals.extend(unreal_paths(&checked.plan, repository));
+    if !checked.plan.tree_rules.copied().is_empty() {
+        refusals.push("worktree.copy would send ignored files, which only the user may choose".into());
+    }
     refusals.extend(submit::missing_sources(&checked.plan, orders));
     // A model must not get the user's other files sent anywhere by guessing their names.
     let is_offered = |name: &str| {
@@ -171,7 +234,12 @@ fn check(answer: &Answer, orders: &Orders, lab: &[WorkerSpec], args: &Decompose)
         .extend(unoffered.map(|(unit, name)| {
             format!("{} reads {name:?}, which is not among the files given with --input", unit.id)
         }));
-    let plan = Arc::new(checked.plan.clone());
+    let mut plan = checked.plan.clone();
+    match repository.map(|repository| repository.outline(&plan)).transpose() {
+        Ok(checkout) => checkout.flatten().iter().for_each(|checkout| plan.bind(checkout)),
+        Err(error) => refusals.push(error.to_string()),
+    }
+    let plan = Arc::new(plan);
     if !plan.units.iter().any(|unit| unit.runs_at_submitter()) {
         let options = RunOptions {
             agent: args.models.agent.clone(),

@@ -13,9 +13,9 @@ use crate::show::progress::tally;
 use crate::show::{self, note, table};
 use crate::submit::{self, Orders, Report, background};
 
-pub async fn status(global: &Global, name: &str) -> anyhow::Result<()> {
+pub async fn status(global: &Global, name: &str, brief: bool) -> anyhow::Result<()> {
     let mut run = Handle::open(global, name).await?;
-    let mut report = run.ask(async |run| Report::of(run, global.json && !global.brief).await).await?;
+    let mut report = run.ask(async |run| Report::of(run, global.json && !brief).await).await?;
     run_list::mark_if_stopped(&run.folder, &mut report.summary);
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }

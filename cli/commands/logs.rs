@@ -21,13 +21,14 @@ struct Cursor {
 struct Printer {
     run: Handle,
     follow: bool,
+    number: Option<u32>,
     /// With `--json`, what has been read so far.
     gathered: Option<Vec<serde_json::Value>>,
 }
 
 pub async fn logs(global: &Global, args: Logs) -> anyhow::Result<()> {
     let run = Handle::open(global, &args.run).await?;
-    let mut printer = Printer { run, follow: args.follow, gathered: global.json.then(Vec::new) };
+    let mut printer = Printer { run, follow: args.follow, number: args.attempt, gathered: global.json.then(Vec::new) };
     let (mut own, mut batches) = (Cursor::default(), std::collections::HashMap::<u32, Cursor>::new());
     let state = loop {
         let piece = printer.advance(&args.unit, &mut own).await?;
@@ -58,8 +59,12 @@ pub async fn logs(global: &Global, args: Logs) -> anyhow::Result<()> {
 
 impl Printer {
     async fn advance(&mut self, task: &TaskName, cursor: &mut Cursor) -> anyhow::Result<v1::LogPiece> {
-        let request =
-            v1::LogRequest { task: Some(self.run.task(task)), attempt: cursor.attempt, offset: cursor.offset };
+        let request = v1::LogRequest {
+            task: Some(self.run.task(task)),
+            attempt: cursor.attempt,
+            offset: cursor.offset,
+            number: self.number,
+        };
         let (piece, whole) = loop {
             match self.run.ask(async |run| read(run, request.clone()).await).await {
                 Err(error) if is_unreachable(&error) && self.follow && cursor.attempt != 0 => {

@@ -1,15 +1,19 @@
 //! `plan`.
 
 use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::Context;
 
 use fanwave_plan::{Advice, CriticalPath, Measure, Micros, Report, UnitId};
 
 use super::review::review;
-use crate::args::{self, Global};
-use crate::map_file::{Checked, Form, LoadOptions};
+use crate::args::{self, Capacity, Global, Submit};
+use crate::map_file::{self, Checked, Form, LoadOptions};
 use crate::recipe_store;
+use crate::repository::Repository;
 use crate::show::{self, chain, count, some, table};
-use crate::submit::ModelCaller;
+use crate::submit::{ModelCaller, Orders};
 
 /// A person reads no more rows than this. `--json` has them all.
 pub const ROWS: usize = 200;
@@ -27,7 +31,25 @@ pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
         (Some(_), _) => anyhow::bail!("--save-recipe takes a step plan or a task card"),
         (None, _) => {}
     }
+    if let Some(unit) = &args.brief {
+        return print_brief(checked, &args.map.file, unit);
+    }
     print(checked, args.review || args.map.apply_patch.is_some(), global.json, args.waves)
+}
+
+fn print_brief(checked: Checked, file: &Path, id: &str) -> anyhow::Result<()> {
+    let Checked { mut plan, form, .. } = checked;
+    let mut orders = Orders::new(&Submit::default(), &map_file::folder_of(file), &Capacity::default())?;
+    let repository = Repository::for_plan(&plan, &orders.dir, form.repository())?;
+    let checkout = repository.as_ref().map(|repository| repository.outline(&plan)).transpose()?.flatten();
+    checkout.iter().for_each(|checkout| plan.bind(checkout));
+    orders.repository = repository.map(|repository| repository.root);
+    let unit = plan.find(id).map_err(anyhow::Error::msg)?;
+    let reader = plan[unit].clone();
+    let (assignment, inputs) =
+        fanwave_coordinator::preview(plan, checkout, unit, |name| !orders.describes(name, &reader));
+    let brief = fanwave_worker::preview_brief(assignment, inputs)?;
+    Ok(show::print(brief.with_context(|| format!("{id} is no model unit, so it has no brief"))?)?)
 }
 
 pub fn print(checked: Checked, patched: bool, json: bool, only_waves: bool) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! `fetch`, `cancel`, `approve` and `debug`.
+//! `fetch`, `cancel`, `approve`, `answer` and `debug`.
 
 use std::path::{Path, PathBuf};
 
@@ -37,7 +37,7 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
     }
     if unfinished > 0 {
         note(format_args!(
-            "{} not there, as not every unit has completed; --partial fetches what finished items have made.",
+            "{} not there, as not every unit has completed; --partial fetches what there is so far.",
             count(unfinished, "result")
         ));
     }
@@ -133,6 +133,16 @@ pub async fn approve(global: &Global, name: &str, unit: String) -> anyhow::Resul
     Ok(match global.json {
         true => show::print_json(&json!({"run": run.id().to_string(), "approved": task.unit})),
         false => show::print(format_args!("{} is approved.", task.unit)),
+    }?)
+}
+
+pub async fn answer(global: &Global, name: &str, unit: String, text: String) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, name).await?;
+    let reply = v1::Reply { task: Some(run.task(&TaskName { unit: unit.clone(), item: None })), text };
+    order(&mut run, async |run| run.client().answer(reply.clone()).await).await?;
+    Ok(match global.json {
+        true => show::print_json(&json!({"run": run.id().to_string(), "answered": unit})),
+        false => show::print(format_args!("{unit} has its answer, and goes on.")),
     }?)
 }
 

@@ -12,6 +12,15 @@ use super::Repository;
 use super::filters::Drivers;
 
 impl Repository {
+    /// What a bundle's last commit has changed since the commit `since`, or if that is empty since its parent.
+    pub fn patch_of(&self, bundle: &Path, since: &str) -> anyhow::Result<Vec<u8>> {
+        let tip = self.receive(bundle)?;
+        let since = if since.is_empty() { format!("{tip}^") } else { since.into() };
+        let patch = tempfile::NamedTempFile::new()?;
+        self.git.save(&["diff-tree", "-p", "-M", "--end-of-options", &since, &tip], b"", patch.path())?;
+        Ok(fs::read(patch.path())?)
+    }
+
     /// Adds a bundle's commits, and returns the last. No file enters the repository unfiltered.
     pub(super) fn receive(&self, bundle: &Path) -> anyhow::Result<String> {
         let Some(base) = unfiltered_since(&self.git, bundle)? else { return Ok(unbundle(&self.git, bundle)?) };

@@ -1,10 +1,13 @@
 //! The user's repository: which units write to it, the base that is sent, and the branches that
-//! come back. Nothing here touches the checkout, the index or any other branch.
+//! come back. Only `landing` touches the checkout, the index or any other branch.
 
 mod arrival;
+mod copied;
 mod filters;
+mod landing;
 mod pack;
 mod row_work;
+mod survey;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -17,6 +20,8 @@ use fanwave_worker::git::Git;
 pub use row_work::{Milestone, RowName, RowWork};
 
 use crate::show::{count, note, some};
+
+const UNCOMMITTED: &str = "Record the uncommitted changes that fanwave started from";
 
 pub struct Repository {
     pub root: PathBuf,
@@ -61,12 +66,21 @@ impl Repository {
 
     /// The repository for a plan that may need one.
     pub fn for_plan(plan: &Plan, dir: &Path, given: Option<&Path>) -> anyhow::Result<Option<Self>> {
-        let asking = plan.units.iter().find(|unit| unit.settings.worktree.is_some());
+        let asking = plan
+            .units
+            .iter()
+            .find(|unit| unit.settings.worktree.is_some() || unit.paths.iter().any(|path| !path.starts_with('/')));
         match (given, asking) {
             (Some(folder), _) => Self::at(folder).context("--repo").map(Some),
-            (None, Some(unit)) => {
-                Self::at(dir).with_context(|| format!("{} asks for a worktree; give --repo", unit.id)).map(Some)
-            }
+            (None, Some(unit)) => Self::at(dir)
+                .with_context(|| match unit.settings.worktree {
+                    Some(_) => format!("{} asks for a worktree; give --repo", unit.id),
+                    None => format!(
+                        "{} has `paths` that are relative to a repository; give --repo, or absolute paths",
+                        unit.id
+                    ),
+                })
+                .map(Some),
             (None, None) if plan.units.iter().all(|unit| unit.paths.is_empty()) => Ok(None),
             (None, None) => Self::around(dir),
         }
@@ -78,14 +92,15 @@ impl Repository {
             vec![self.root.to_str().context("the repository's folder has a name that is not UTF-8")?.to_owned()];
         let mut inside: BTreeMap<&Name, Name> = BTreeMap::new();
         for path in plan.units.iter().flat_map(|unit| &unit.paths) {
-            let Ok(relative) =
-                real_path(Path::new(path)).strip_prefix(&self.root).map(|rest| rest.to_string_lossy().into_owned())
+            let Ok(relative) = real_path(&self.root.join(path))
+                .strip_prefix(&self.root)
+                .map(|rest| rest.to_string_lossy().into_owned())
             else {
                 continue;
             };
             let spelling =
                 path.trim_end_matches('/').strip_suffix(&relative).map(|root| root.trim_end_matches('/').to_owned());
-            roots.extend(spelling.filter(|root| !root.is_empty() && !roots.contains(root)));
+            roots.extend(spelling.filter(|root| root.starts_with('/') && !roots.contains(root)));
             inside.extend(names::relative_path(&relative).map(|relative| (path, relative)));
         }
         self.check_outside_submodules(plan, &inside)?;
@@ -95,7 +110,13 @@ impl Repository {
         for unit in &plan.units {
             let paths: Vec<Name> = unit.paths.iter().filter_map(tracked).collect();
             let is_writer = !paths.is_empty() || unit.settings.worktree == Some(fanwave_plan::Worktree::Write);
-            if let Some(other) = unit.paths.iter().find(|path| is_writer && tracked(path).is_none()) {
+            if let Some(other) = unit.paths.iter().find(|path| !is_writer && !path.starts_with('/')) {
+                bail!(
+                    "{}: {other:?} is ignored or outside {}; to write it in place, give its absolute path",
+                    unit.id,
+                    self.root.display()
+                );
+            } else if let Some(other) = unit.paths.iter().find(|path| is_writer && tracked(path).is_none()) {
                 bail!(
                     "{}: it writes in a worktree, and {other:?} is ignored or outside {}; give that path to another unit",
                     unit.id,
@@ -144,6 +165,7 @@ impl Repository {
     /// Fills in the commits, and says what is sent. The same state always gives the same base.
     pub fn snapshot(&self, plan: &Plan, checkout: &mut Checkout, earlier: &EarlierWork) -> anyhow::Result<()> {
         checkout.head = self.head()?;
+        checkout.copied = self.fingerprint_of_copied(plan.tree_rules.copied())?;
         if plan.units.iter().any(Unit::yields_changes) {
             self.check_branches_can_be_made()?;
             self.check_untracked_rules()?;
@@ -168,7 +190,7 @@ impl Repository {
             checkout.head.clone()
         } else {
             let tree = git.run(&["write-tree"])?;
-            commit(&git, &tree, &[&checkout.head], "Record the uncommitted changes that fanwave started from")?
+            commit(&git, &tree, &[&checkout.head], UNCOMMITTED)?
         };
         checkout.base = self.take_up(&checkout.base, &earlier.unmerged)?;
         let filtered = self.filtered_files(&checkout.base)?;

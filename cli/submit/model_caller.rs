@@ -1,6 +1,6 @@
 //! Model calls that fanwave makes for itself, such as a review. Each runs as a map of one unit.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use fanwave_plan::{Budget, Spend, UnitSpec};
@@ -9,7 +9,7 @@ use fanwave_proto::v1;
 use super::attend::cancel_on;
 use super::follow::await_end_as_submitter;
 use super::{Accepted, Job, Orders, Report, deliver, interrupts, orders, prepare_and_submit};
-use crate::args::{Capacity, Global, Models, Submit};
+use crate::args::{Capacity, Global, Models, Reads, Submit};
 use crate::exit::Interrupted;
 use crate::lab::Handle;
 use crate::map_file::Checked;
@@ -20,6 +20,8 @@ pub struct ModelCaller<'a> {
     pub models: &'a Models,
     /// What is left for further calls.
     pub budget: Budget,
+    /// For a unit that asks for a worktree.
+    pub repository: Option<PathBuf>,
 }
 
 pub struct Answer {
@@ -44,7 +46,7 @@ impl Answer {
 
 impl<'a> ModelCaller<'a> {
     pub fn new(global: &'a Global, models: &'a Models) -> Self {
-        Self { global, models, budget: models.budget() }
+        Self { global, models, budget: models.budget(), repository: None }
     }
 
     /// Runs `unit` with `files` as its inputs, each a name and its content.
@@ -102,10 +104,14 @@ impl<'a> ModelCaller<'a> {
 
     fn job(&self, unit: UnitSpec, folder: &Path) -> anyhow::Result<Job> {
         let title = unit.id.clone().unwrap_or_default();
+        let repo = self.repository.clone().filter(|_| unit.worktree.is_some());
         let checked = Checked::of_unit(unit)?;
         let submit = Submit::default();
-        let orders = Orders::new(&submit, folder, &Capacity::default())?;
-        Ok(Job::new(checked, &title, orders, &submit).with_models(self.models, self.budget))
+        let orders =
+            Orders::new(&submit, folder, &Capacity::default())?.reading(&Reads { repo, ..Reads::default() })?;
+        let mut job = Job::new(checked, &title, orders, &submit).with_models(self.models, self.budget);
+        job.submission.unattended = true;
+        Ok(job)
     }
 }
 

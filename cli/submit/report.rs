@@ -133,6 +133,7 @@ impl Report {
             let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
             let details: Vec<String> = detail
                 .into_iter()
+                .chain(unit.rounds.map(|rounds| format!("round {}", rounds + 1)))
                 .chain(unit.model.clone())
                 .chain(unit.usage.as_deref().map(usage))
                 .chain(phase)
@@ -225,6 +226,10 @@ impl Report {
                 .seconds
                 .map_or_else(|| count(path.length, "unit"), |seconds| Micros::from_seconds(seconds).to_string());
             writeln!(out, "Critical path, {label}: {} ({length})", chain(&path.units, path.length as usize))?;
+        }
+        let merged = fanwave_plan::names::branch(&summary.run, None);
+        if self.state == RunState::Completed && self.written.branches.contains(&merged) {
+            writeln!(out, "`fanwave land {}` merges the result into your branch.", summary.run)?;
         }
         if let Some(folder) = &self.plan_folder {
             writeln!(out, "`fanwave run {}` redoes only what did not complete.", folder.display())?;

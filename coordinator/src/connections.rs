@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
 use fanwave_blobs::Digest;
-use fanwave_core::AttemptId;
+
 use fanwave_proto::v1::to_worker::Message;
 use fanwave_proto::{digest, v1};
 use tokio::sync::{mpsc, oneshot};
@@ -89,12 +89,13 @@ impl Connections {
         self.outboxes.retain(|_, outbox| outbox.try_send(Outgoing::Resupply(blob)).is_ok());
     }
 
-    pub fn read_log(&self, id: ConnectionId, attempt: AttemptId, offset: u64) -> oneshot::Receiver<v1::LogData> {
+    /// The query is given its number here.
+    pub fn read_log(&self, id: ConnectionId, asked: v1::LogQuery) -> oneshot::Receiver<v1::LogData> {
         self.log_queries.retain(|_, asker| !asker.is_closed());
         let query = self.new_number();
         let (answer, answered) = oneshot::channel();
         self.log_queries.insert((id, query), answer);
-        self.send(id, Outgoing::ReadLog(v1::LogQuery { query, attempt: attempt.0, offset }));
+        self.send(id, Outgoing::ReadLog(v1::LogQuery { query, ..asked }));
         answered
     }
 

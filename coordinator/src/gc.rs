@@ -193,7 +193,12 @@ impl Named {
             }
             match entry.record {
                 Record::Checkpointed { task, checkpoint } => _ = checkpoints.insert(task, checkpoint.archive),
-                Record::Ended { task, ending: Ending::Completed(_), .. } => _ = checkpoints.remove(&task),
+                // A model's draft may outlast its task's completion.
+                Record::Ended { task, ending: Ending::Completed(_), placement }
+                    if placement.model.is_none() || task.part != fanwave_core::Part::Whole =>
+                {
+                    _ = checkpoints.remove(&task)
+                }
                 _ => {}
             }
             if let Some(product) = product {

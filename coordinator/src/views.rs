@@ -1,7 +1,9 @@
 //! The core's state as clients are shown it.
 
 use fanwave_blobs::Artifact;
-use fanwave_core::{Core, Counts, ItemProgress, Part, Presence, Run, RunState, Task, TaskState, UnitState, WorkerId};
+use fanwave_core::{
+    Core, Counts, ItemProgress, Part, Presence, Run, RunState, Task, TaskId, TaskState, UnitState, WorkerId,
+};
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, UnitId};
 use fanwave_proto::{WorkerState, v1};
 
@@ -121,7 +123,7 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
         ..items
     });
     let (started, last) = (run.unit_started(id), run.last_task(id));
-    let model = unit.is_model().then(|| run.model_of(&task)).flatten();
+    let model = (unit.is_model() || run.needs_model(task.id)).then(|| run.model_of(&task)).flatten();
     v1::UnitView {
         id: unit.id.to_string(),
         state: state.to_string(),
@@ -143,6 +145,8 @@ pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
         model: model.map(|model| model.runner.to_string()),
         model_runner_up: model.and_then(|model| Some(model.runner_up.as_ref()?.to_string())),
         parent: unit.parent().map(|parent| run.plan()[parent].id.to_string()),
+        rounds: Some(run.rounds_of(task.id)).filter(|&rounds| rounds > 0),
+        question: run.question_of(task.id).map(String::from),
         effort: unit.is_model().then(|| unit.effort().to_string()),
         usage: run.spent_on(id).map(|spent| Box::new(spent.into())),
         judged_by: run
@@ -200,6 +204,20 @@ pub(crate) fn results<'a>(
         .filter(is_result)
         .map(move |index| output(run, data, id, index))
         .chain(branch)
+}
+
+/// What the unit's model, or its writer, has left for a further attempt.
+pub(crate) fn draft(run: &Run, unit: UnitId) -> Option<Artifact> {
+    let saved = run.checkpoint_of(TaskId::new(unit, Part::Whole))?;
+    run.plan()[unit].settings.checkpoint.is_none().then(|| Artifact::bytes(saved.archive))
+}
+
+/// The branch that a writer's draft arrives as, if the writer does not complete.
+pub(crate) fn drafted_branch(run: &Run, id: UnitId) -> Option<v1::Output> {
+    let unit = &run.plan()[id];
+    let draft = draft(run, id).filter(|_| unit.yields_changes())?;
+    let name = fanwave_plan::names::branch(run.id(), Some(&(unit.id.clone() + "-failed")));
+    Some(v1::Output { name, artifact: Some(draft.into()), is_branch: true, is_draft: true, ..Default::default() })
 }
 
 /// With the reason why it takes no work, where there is one to give.

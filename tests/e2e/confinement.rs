@@ -181,8 +181,8 @@ fn without_landlock_nothing_of_a_models_runs_unless_the_owner_says_so() {
     rig.run("", 0);
 }
 
-type MakeRig = fn(&Scripted, &str) -> Rig;
-const PRESETS: [MakeRig; 4] =
+pub type MakeRig = fn(&Scripted, &str) -> Rig;
+pub const PRESETS: [MakeRig; 4] =
     [|server, more| claude_with(server, more, &[("ANTHROPIC_API_KEY", "sk-made-up-key")]), codex, gemini, opencode];
 
 #[test]

@@ -39,6 +39,29 @@ fn a_faulty_map_goes_back_and_the_sound_one_is_printed_and_not_run() {
 }
 
 #[test]
+fn the_model_is_shown_the_repository_and_its_paths_must_be_real() {
+    let writer = |path: &str| plan(json!([{"id": "w", "run": "echo new > src/0.txt", "paths": [path]}]));
+    let (rig, server) = rig_with(move |call| {
+        writer(if call.text.contains("is not in the repository") { "src/0.txt" } else { "source/0.txt" })
+    });
+    let mut rig = crate::worktrees::with_repository(rig);
+    rig.sh(
+        "echo Test with make check. > AGENTS.md; git add -f AGENTS.md; git commit -qm Advise; echo private > README",
+    );
+    rig.env.push(("EDITOR", "sed -i s/new/edited/".into()));
+    rig.call("decompose renew --edit --save map.json").exits(0);
+    let first = &server.calls()[0].text;
+    assert!(
+        first.contains("src/5.txt") && first.contains("Test with make check.") && !first.contains("private"),
+        "{first}"
+    );
+    let run = rig.run("", 0)["run"].take();
+    assert_eq!(rig.sh(&format!("git show fanwave/{}:src/0.txt", run.as_str().unwrap())), "edited\n");
+    rig.call("decompose renew --no-repo --repairs 0").exits(2);
+    assert!(!server.calls().last().unwrap().text.contains("make check"));
+}
+
+#[test]
 fn each_way_to_have_no_plan_is_its_own_error() {
     let sound = json!({"id": "a", "run": "true"});
     let cases = [

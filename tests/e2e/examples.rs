@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::rig::*;
+use crate::scripted::{Reply, Scripted};
 
 #[test]
 fn the_readmes_example_counts_the_words_of_the_manual() {
@@ -147,12 +148,14 @@ fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
                 .exits(0);
             continue;
         }
-        rig.configure(&rig.agent("mine", ""));
+        let rating = Scripted::start(|_| Reply::outputs(json!({"ratings": {"stars": 4, "topic": "speed"}})));
+        rig.configure(&if block.contains("schemas") { rating.endpoint("m", "") } else { rig.agent("mine", "") });
+        rig.write("reviews.csv", "id,text\n1,Quick.\n");
         rig.write("docs/page.md", "three small words\n");
         rig.write("scene/main.blend", "");
         rig.write("bin/render", "#!/bin/sh\necho > \"$5/$3.png\"\n");
         rig.write("bin/ffmpeg", "#!/bin/sh\nls png > \"$3\"\n");
-        rig.write("bin/cargo", "#!/bin/sh\necho formatted > src/lib.rs\n");
+        rig.write("bin/cargo", "#!/bin/sh\n[ $1 != fmt ] || echo formatted > src/lib.rs\n");
         rig.write("bin/train", "#!/bin/sh\necho weights\n");
         rig.write("bin/score", "#!/bin/sh\ncat \"$1\"\n");
         rig.write("src/lib.rs", "");
@@ -160,7 +163,7 @@ fn each_map_in_the_manual_runs_and_each_lab_file_is_read() {
         rig.write("bin/python", "#!/bin/sh\n[ \"$1\" = -V ] || echo plotted > plots/a.png\n");
         ["plot.py", "requirements.txt", "runs/a.csv"].iter().for_each(|file| rig.write(file, ""));
         rig.sh("chmod +x bin/*; git init -q; git add src; git commit -qm first");
-        rig.write("map.json", block.replace("/srv/project/", rig.path("").to_str().unwrap()));
+        rig.write("map.json", &block);
         let path = format!("{}:/usr/bin:/bin", rig.path("bin").display());
         Process::start(rig.command("run map.json --out out --gpu a:8").env("PATH", path)).wait().exits(0);
         let has_files = files(&rig.path("out")).iter().any(|file| file.metadata().unwrap().len() > 0);

@@ -134,7 +134,7 @@ fn claude_may_delegate_a_group_and_is_held_to_tool_limits() {
 
 #[test]
 #[ignore = "needs root and the agents' CLIs"]
-fn claude_does_not_complete_a_unit_when_it_is_denied() {
+fn a_denial_that_claude_works_around_is_a_note() {
     leave_the_network();
     let server = Scripted::start(|call| match call.follows_a_tool() {
         false => Reply::Tools(vec![("Write", write("word.txt")), ("Write", write("../../elsewhere.txt"))]),
@@ -143,8 +143,8 @@ fn claude_does_not_complete_a_unit_when_it_is_denied() {
     claude(&server)
         .map(json!([{"id": "u", "prompt": "Say ready.", "outputs": ["word.txt"]}]))
         .call("run map.json")
-        .exits(1)
-        .says("denied the use of Write");
+        .exits(0)
+        .says("Note: u: its agent was denied the use of Write");
 }
 
 #[test]

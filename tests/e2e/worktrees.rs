@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::rig::*;
 
 /// The user's folder as a repository with six files.
-fn with_repository(rig: Rig) -> Rig {
+pub fn with_repository(rig: Rig) -> Rig {
     (0..6).for_each(|n| rig.write(&format!("src/{n}.txt"), "old\n"));
     rig.write(".gitignore", "/*\n!/src\n!/.gitignore\n*.o\n");
     rig.sh("git init -q; git add .; git commit -qm Start");
@@ -18,7 +18,7 @@ fn writer(n: usize, run: &str) -> Value {
     json!({"id": format!("w{n}"), "paths": [format!("$HERE/src/{n}.txt")], "run": run.replace("{n}", &n.to_string())})
 }
 
-fn branches(rig: &Rig, report: &Value) -> Vec<String> {
+pub fn branches(rig: &Rig, report: &Value) -> Vec<String> {
     let names = rig.sh("git for-each-ref --format='%(refname:short)' refs/heads/fanwave");
     names
         .lines()
@@ -54,7 +54,7 @@ fn a_write_outside_paths_fails_that_unit_alone() {
         [&report["units"]["w1"]["error"], &report["units"]["merge"]["state"]],
         ["it changed src/5.txt, outside its `paths`", "blocked"]
     );
-    assert_eq!(branches(&rig, &report), ["fanwave/RUN-w0"]);
+    assert_eq!(branches(&rig, &report), ["fanwave/RUN-w0", "fanwave/RUN-w1-failed"]);
     rig.map(json!([writer(0, "echo x > $HERE/src/0.txt")])).call("run map.json").exits(2).says("use relative paths");
 }
 

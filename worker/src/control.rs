@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::process::{Capped, LOG_KEEPS, ProcessTree};
 use crate::progress::Progress;
 use crate::task::Incomplete;
+use crate::worktree::TreeWatch;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
@@ -35,6 +36,8 @@ pub struct Control {
     peak_bytes: AtomicU64,
     log: Mutex<Capped>,
     progress: Mutex<Progress>,
+    /// Present while it has a worktree that it may change.
+    tree: Mutex<Option<TreeWatch>>,
 }
 
 struct Processes {
@@ -53,6 +56,7 @@ impl Default for Control {
             peak_bytes: AtomicU64::default(),
             log: Mutex::new(Capped::new(LOG_KEEPS)),
             progress: Mutex::default(),
+            tree: Mutex::default(),
         }
     }
 }
@@ -82,6 +86,11 @@ impl Control {
 
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().expect("no holder panics")
+    }
+
+    /// It is held while a patch is made, so the worktree is not removed meanwhile.
+    pub fn tree(&self) -> MutexGuard<'_, Option<TreeWatch>> {
+        self.tree.lock().expect("no holder panics")
     }
 
     /// The process whose descendants' memory is this attempt's.

@@ -50,12 +50,14 @@ pub struct Git {
     settings: Vec<String>,
     /// Nobody's settings apply.
     isolated: bool,
+    /// Its commits are the user's, and are signed if those are.
+    may_sign: bool,
 }
 
 impl Git {
     /// As the user would run it in `folder`, but with no hooks and no optional writes.
     pub fn users(folder: &Path) -> Self {
-        Self { folder: folder.into(), env: Vec::new(), settings: Vec::new(), isolated: false }
+        Self { folder: folder.into(), env: Vec::new(), settings: Vec::new(), isolated: false, may_sign: false }
     }
 
     pub fn isolated(folder: &Path) -> Self {
@@ -89,6 +91,10 @@ impl Git {
         Ok(self.also_reading(&own).with("GIT_OBJECT_DIRECTORY", folder))
     }
 
+    pub fn signing_as_usual(self) -> Self {
+        Self { may_sign: true, ..self }
+    }
+
     /// Its commits are by fanwave, and by no person.
     pub fn as_fanwave(self) -> Self {
         let named =
@@ -105,14 +111,11 @@ impl Git {
         }
         REDIRECTS.iter().for_each(|variable| _ = command.env_remove(variable));
         command.envs(self.env.iter().map(|(name, value)| (name, value))).env("GIT_OPTIONAL_LOCKS", "0");
-        for setting in [
-            "core.hooksPath=/dev/null",
-            "gc.auto=0",
-            "maintenance.auto=false",
-            "core.splitIndex=false",
-            "commit.gpgSign=false",
-        ] {
+        for setting in ["core.hooksPath=/dev/null", "gc.auto=0", "maintenance.auto=false", "core.splitIndex=false"] {
             command.args(["-c", setting]);
+        }
+        if !self.may_sign {
+            command.args(["-c", "commit.gpgSign=false"]);
         }
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         command.args(args).current_dir(&self.folder).stdin(Stdio::null());

@@ -53,7 +53,7 @@ impl Held {
         &self.header
     }
 
-    pub fn control(&self) -> &Control {
+    pub fn control(&self) -> &Arc<Control> {
         &self.control
     }
 

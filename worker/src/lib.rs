@@ -28,11 +28,12 @@ mod variables;
 mod wire;
 pub mod worktree;
 
+pub use attempt::OpenDraft;
 pub use capacity::{LIST_EGL_DEVICES, list_egl_devices};
 pub use config::{Config, Confine, Declared, DeclaredGpu, Inherit, Loan, PeerListen, Settings};
 pub use environments::{capabilities, find_program};
 pub use hours::Hours;
-pub use link::{Joined, Vitals, Worker, lay_out, measure};
+pub use link::{Joined, Vitals, Worker, lay_out, measure, preview_brief};
 pub use process::{SUPERVISE, gap_in_log, supervise};
 pub use runners::{Runners, STARTER};
 pub use staging::{Preference, Way};

@@ -1,9 +1,9 @@
 //! A unit's items as a table for a person, and as CSV for a spreadsheet.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::IsTerminal;
 
-use fanwave_plan::Micros;
+use fanwave_plan::{ItemRow, Micros};
 
 use super::rows::Row;
 use crate::show;
@@ -23,7 +23,10 @@ pub fn metric_names(rows: &[Row]) -> Vec<String> {
 }
 
 fn fields_of(row: &Row) -> Vec<(String, String)> {
-    let fields = row.fields();
+    owned(row.fields())
+}
+
+fn owned(fields: Option<ItemRow<'_>>) -> Vec<(String, String)> {
     fields.iter().flat_map(|fields| fields.fields()).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
@@ -70,13 +73,17 @@ fn as_text(cell: &str) -> String {
 
 pub fn csv(rows: &[Row]) -> anyhow::Result<()> {
     let fields = distinct(rows.iter().flat_map(fields_of).map(|(name, _)| name));
+    let answers = distinct(rows.iter().flat_map(|row| owned(row.answer())).map(|(name, _)| name));
     let metrics = metric_names(rows);
     let field_title =
         |name: &String| if OWN_COLUMNS.contains(&name.as_str()) { format!("item.{name}") } else { name.clone() };
     let is_taken = |name: &String| OWN_COLUMNS.contains(&name.as_str()) || fields.contains(name);
-    let metric_title = |name: &String| if is_taken(name) { format!("metrics.{name}") } else { name.clone() };
+    let answer_title = |name: &String| if is_taken(name) { format!("result.{name}") } else { name.clone() };
+    let metric_title =
+        |name: &String| if is_taken(name) || answers.contains(name) { format!("metrics.{name}") } else { name.clone() };
     let mut header = vec!["index".to_owned()];
     header.extend(fields.iter().map(field_title).chain(fields.is_empty().then(|| "item".into())));
+    header.extend(answers.iter().map(answer_title));
     header.extend(["state", "worker", "seconds", "error"].map(String::from));
     header.extend(metrics.iter().map(metric_title).chain(["cost", "result"].map(String::from)));
 
@@ -86,7 +93,8 @@ pub fn csv(rows: &[Row]) -> anyhow::Result<()> {
         let safe = cells.iter().map(|cell| as_text(cell));
         out.write_record(safe.map(|cell| if is_terminal { show::plain(&cell).into() } else { cell }))
     };
-    let written = write(header).and_then(|()| rows.iter().try_for_each(|row| write(cells_of(row, &fields, &metrics))));
+    let written =
+        write(header).and_then(|()| rows.iter().try_for_each(|row| write(cells_of(row, &fields, &answers, &metrics))));
     written.map_err(|error| match error.into_kind() {
         csv::ErrorKind::Io(error) => anyhow::Error::from(error),
         other => anyhow::anyhow!("{other:?}"),
@@ -94,15 +102,16 @@ pub fn csv(rows: &[Row]) -> anyhow::Result<()> {
     Ok(out.flush()?)
 }
 
-fn cells_of(row: &Row, fields: &[String], metrics: &[String]) -> Vec<String> {
+fn cells_of(row: &Row, fields: &[String], answers: &[String], metrics: &[String]) -> Vec<String> {
     let batch = row.batch();
-    let own = fields_of(row);
-    let field = |wanted: &String| {
-        own.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone()).unwrap_or_default()
+    let cells_in = |own: Vec<(String, String)>, names: &[String]| -> Vec<String> {
+        let own: HashMap<_, _> = own.into_iter().collect();
+        names.iter().map(|name| own.get(name).cloned().unwrap_or_default()).collect()
     };
     let number = |number: Option<f64>| number.map(|number| number.to_string()).unwrap_or_default();
     let mut cells = vec![row.index().to_string()];
-    cells.extend(fields.iter().map(field).chain(fields.is_empty().then(|| row.item().into())));
+    cells.extend(cells_in(fields_of(row), fields).into_iter().chain(fields.is_empty().then(|| row.item().into())));
+    cells.extend(cells_in(owned(row.answer()), answers));
     cells.extend([
         batch.state.clone(),
         batch.worker.clone().unwrap_or_default(),

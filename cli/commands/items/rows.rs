@@ -17,8 +17,9 @@ use serde_json::value::RawValue;
 use crate::args::TaskName;
 use crate::lab::Handle;
 
-/// A larger output is not shown.
+/// A larger output is not shown, unless it has a schema.
 const RESULT_BYTES: u64 = 16 << 10;
+const ANSWER_BYTES: u64 = 1 << 20;
 /// How many batches' blobs are fetched together.
 const BATCHES_AT_ONCE: usize = 2000;
 
@@ -33,6 +34,8 @@ pub struct Row {
     index: u32,
     item: String,
     is_object: bool,
+    /// Its result has satisfied a schema.
+    has_schema: bool,
     batch: Arc<v1::BatchView>,
     /// A batch's is shown with its first item.
     result: Option<String>,
@@ -58,6 +61,11 @@ impl Row {
 
     pub fn result(&self) -> Option<&str> {
         self.result.as_deref()
+    }
+
+    /// The fields of a result that has a schema, if that is an object.
+    pub fn answer(&self) -> Option<ItemRow<'_>> {
+        ItemRow::parse(self.result().filter(|_| self.has_schema)?.trim())
     }
 
     /// Its share of its batch's, in dollars.
@@ -124,7 +132,12 @@ fn rows_of(
     let glob = head.glob.as_deref().map(ItemGlob::new).transpose().map_err(anyhow::Error::msg)?;
     let (mut rows, mut known) = (Vec::new(), Matches::new());
     for some in batches.chunks(BATCHES_AT_ONCE) {
-        let mut results = if wanted.results { results_of(some, blobs)? } else { Vec::new() }.into_iter();
+        let mut results = if wanted.results {
+            results_of(some, if head.has_schema { ANSWER_BYTES } else { RESULT_BYTES }, blobs)?
+        } else {
+            Vec::new()
+        }
+        .into_iter();
         let folders = some.iter().flat_map(|batch| &batch.arrived).filter_map(|part| part.folder.as_ref());
         let at_hand = small_blobs_of(folders, blobs)?;
         for batch in some {
@@ -139,7 +152,14 @@ fn rows_of(
             };
             let mut result = results.next().flatten();
             for (item, index) in items.into_iter().zip(batch.first..) {
-                rows.push(Row { index, item, is_object: head.has_rows, batch: batch.clone(), result: result.take() });
+                rows.push(Row {
+                    index,
+                    item,
+                    is_object: head.has_rows,
+                    has_schema: head.has_schema,
+                    batch: batch.clone(),
+                    result: result.take(),
+                });
             }
         }
     }
@@ -176,10 +196,14 @@ fn arrived_items(
 }
 
 /// For each batch: the one file that it has made, or else its standard output, if that is small text.
-fn results_of(batches: &[Arc<v1::BatchView>], blobs: &dyn Source) -> anyhow::Result<Vec<Option<String>>> {
+fn results_of(
+    batches: &[Arc<v1::BatchView>],
+    most_bytes: u64,
+    blobs: &dyn Source,
+) -> anyhow::Result<Vec<Option<String>>> {
     let made = || batches.iter().map(|batch| batch.made.as_ref());
     let manifests = small_blobs_of(made().flatten().flat_map(|made| &made.outputs), blobs)?;
-    let candidates = made().map(|made| made.map_or(Ok(Vec::new()), |made| candidates(made, &manifests)));
+    let candidates = made().map(|made| made.map_or(Ok(Vec::new()), |made| candidates(made, most_bytes, &manifests)));
     let candidates = candidates.collect::<anyhow::Result<Vec<_>>>()?;
     let contents = Parcel::fetch(blobs, &candidates.iter().flatten().map(StoredFile::blob).collect::<Vec<_>>())?;
     let text_of =
@@ -187,7 +211,7 @@ fn results_of(batches: &[Arc<v1::BatchView>], blobs: &dyn Source) -> anyhow::Res
     Ok(candidates.iter().map(|files| files.iter().find_map(text_of)).collect())
 }
 
-fn candidates(made: &v1::Made, manifests: &Parcel) -> anyhow::Result<Vec<StoredFile>> {
+fn candidates(made: &v1::Made, most_bytes: u64, manifests: &Parcel) -> anyhow::Result<Vec<StoredFile>> {
     let mut layout = Layout::default();
     let mut is_all_known = true;
     for (position, output) in v1::Artifact::read_all(&made.outputs)?.into_iter().enumerate() {
@@ -197,5 +221,5 @@ fn candidates(made: &v1::Made, manifests: &Parcel) -> anyhow::Result<Vec<StoredF
     let only = layout.files().next().copied().filter(|_| is_all_known && layout.files().count() == 1);
     let stdout = made.stdout.as_deref().map(digest::decode).transpose()?;
     let stdout = stdout.map(|content| StoredFile { content, executable: false, packed: None });
-    Ok(only.into_iter().chain(stdout).filter(|file| (1..=RESULT_BYTES).contains(&file.content.size)).collect())
+    Ok(only.into_iter().chain(stdout).filter(|file| (1..=most_bytes).contains(&file.content.size)).collect())
 }

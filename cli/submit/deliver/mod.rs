@@ -1,6 +1,7 @@
 //! Giving a run's results to its owner: files into a folder, and branches into a repository.
 
 mod arriving;
+mod drafts;
 mod folder;
 mod history;
 mod parts;
@@ -16,6 +17,7 @@ use fanwave_plan::{Name, Plan, names};
 use fanwave_proto::v1;
 use tokio::sync::mpsc;
 
+pub use drafts::bundle_of;
 pub use folder::{Overwrite, ResultFolder};
 pub use history::{Author, Delivery, History};
 pub use parts::Assembly;
@@ -189,8 +191,7 @@ impl Destination {
         let repository = Repository::at(self.repository.as_deref().unwrap_or(Path::new(".")))
             .with_context(|| cannot(&first.name))?;
         for branch in branches {
-            let mut bundle = tempfile::NamedTempFile::new()?;
-            copy_whole(branch, blobs, bundle.as_file_mut())?;
+            let Some(bundle) = bundle_of(branch, blobs)? else { continue };
             repository.add_branch(&branch.name, bundle.path()).with_context(|| cannot(&branch.name))?;
             self.written.branches.push(branch.name.clone());
         }

@@ -1,4 +1,4 @@
-//! Making outputs of what the batches of an unfinished unit have made, and of one path inside an output.
+//! Making outputs of what an unfinished unit's batches or draft hold, and of one path inside an output.
 
 use std::io::Write;
 
@@ -7,7 +7,9 @@ use fanwave_blobs::{
     Artifact, Content, Entry, Layered, Layout, Manifest, Parcel, Source, Stamps, Thing, capture, paths,
 };
 use fanwave_proto::v1;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{checked_name, drafts};
 
 /// Whole outputs, and the new blobs that they consist of.
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub struct Assembly {
     parcel: Parcel,
     /// The parcel reads these.
     files: Vec<NamedTempFile>,
+    drafts: Vec<TempDir>,
 }
 
 impl Assembly {
@@ -23,11 +26,19 @@ impl Assembly {
         let mut assembly = Self::default();
         for parts in listed.chunk_by(|a, b| a.is_part && b.is_part && (&a.name, a.declared) == (&b.name, b.declared)) {
             let first = &parts[0];
-            let mut artifact = if first.is_part { assembly.join(parts, blobs)? } else { first.content()? };
+            let found = match first {
+                v1::Output { is_part: true, .. } => Some(assembly.join(parts, blobs)?),
+                v1::Output { is_draft: true, is_branch: false, .. } => assembly.take_from_draft(first, blobs)?,
+                _ => Some(first.content()?),
+            };
+            let Some(mut artifact) = found else { continue };
             let mut name = first.name.clone();
             if first.is_part && !first.declared {
                 // It grows, so it must neither pass for the whole nor be in the way of a later fetch.
                 name = format!("{name}.part-{}", parts.len());
+            }
+            if first.is_draft && !first.is_branch {
+                name += ".draft";
             }
             if !first.within.is_empty() {
                 let found = assembly.pick(artifact, first.within.as_bytes(), blobs)?;
@@ -46,6 +57,13 @@ impl Assembly {
 
     pub fn over<'a>(&'a self, blobs: &'a dyn Source) -> Layered<'a> {
         Layered(vec![&self.parcel, blobs])
+    }
+
+    fn take_from_draft(&mut self, output: &v1::Output, blobs: &dyn Source) -> anyhow::Result<Option<Artifact>> {
+        let (draft, folder) = drafts::open(output, blobs)?;
+        let path = draft.outputs().join(checked_name(output)?);
+        self.drafts.push(folder);
+        Ok(path.exists().then(|| capture(&path, &mut self.parcel)).transpose()?)
     }
 
     /// Folders are merged, and standard outputs are put end to end.

@@ -61,7 +61,7 @@ fn sources(plan: &Plan) -> BTreeMap<Name, Source<'_>> {
 
 impl Orders {
     /// Whether a model's input goes into its brief as words. A file in the repository is in its worktree already.
-    fn describes(&self, name: &str, unit: &Unit) -> bool {
+    pub fn describes(&self, name: &str, unit: &Unit) -> bool {
         let is_here = || path_of(name, &self.dir).is_some_and(|path| self.dir.join(path).symlink_metadata().is_ok());
         let is_in_tree = || {
             unit.tree.is_some()
@@ -158,7 +158,9 @@ pub fn upload(
     let objects = checkout.map(|_| tempfile::tempdir_in(&run.path)).transpose()?;
     if let Some(((checkout, objects), root)) = checkout.zip(objects.as_ref()).zip(orders.repository.as_ref()) {
         let folder = objects.path().canonicalize()?;
-        Repository::at(root)?.pack(&checkout.base, &folder)?;
+        let repository = Repository::at(root)?;
+        repository.pack(&checkout.base, &folder)?;
+        repository.pack_copied(plan.tree_rules.copied(), &folder)?;
         let is_private = !embedded && plan.units.iter().all(|unit| unit.tree.is_none() || unit.settings.local_only);
         table.objects = Some(capture(&folder, if is_private { &mut kept } else { &mut sent })?);
         table.checkout = Some(sent.add(serde_json::to_vec(checkout)?));

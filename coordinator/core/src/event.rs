@@ -13,6 +13,8 @@ pub enum Event {
     Submitted(Box<Run>),
     Cancel(RunId),
     Approve(RunId, UnitId),
+    /// The answer to the question that the unit's agent has asked.
+    Answer(RunId, UnitId, String),
     /// Goes on without the unit's item with this index.
     CancelItem(RunId, UnitId, u32),
     /// The answer to [`Effect::LookUp`].
@@ -138,6 +140,8 @@ pub enum Reuse {
     Miss,
     /// With the family of the model that made it, if one did.
     Hit(Yield, Option<Name>),
+    /// A hit that a review may yet send back, with the checkpoint that it would go on from.
+    Revisable(Yield, Option<Name>, Digest),
     /// With a sub-plan that has been checked on its own.
     Decomposed(Yield, Box<Plan>),
     /// The earlier run halved this batch, so its halves may be there.
@@ -201,7 +205,7 @@ pub struct Start {
 
 impl Start {
     /// For what a worker does before a task's attempt, and never reports.
-    pub(crate) fn ahead(worker: WorkerId, id: AttemptId, run: RunId, task: TaskId, booking: Booking) -> Self {
+    pub fn ahead(worker: WorkerId, id: AttemptId, run: RunId, task: TaskId, booking: Booking) -> Self {
         Self { worker, attempt: id, run, task, number: 1, basis: 0, booking, group_size: 0, may_keep: false }
     }
 }

@@ -36,8 +36,8 @@ pub use place::Obstacle;
 pub use record::{Checkpoint, Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
 pub use resolve::Resolved;
 pub use run::{
-    BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Grant, ItemProgress, LargeSources, Limit, Run, RunState, Task,
-    TaskState, UnitState, Wait, Waiting,
+    BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Exchange, Grant, ItemProgress, LargeSources, Limit, Run,
+    RunState, Task, TaskState, UnitState, Wait, Waiting,
 };
 
 use ids::QueueId;

@@ -65,6 +65,11 @@ pub enum Record {
     Approved {
         unit: UnitId,
     },
+    /// The run's owner has answered the question that the task waits on.
+    Answered {
+        task: TaskId,
+        text: String,
+    },
     /// A join fails without running, as the budget stopped some of its items.
     OverBudget {
         task: TaskId,
@@ -102,6 +107,7 @@ impl Record {
             | Self::Reused { task, .. }
             | Self::OverBudget { task }
             | Self::Dropped { task }
+            | Self::Answered { task, .. }
             | Self::Checkpointed { task, .. }
             | Self::Halved { task } => Some(*task),
             Self::Approved { .. }
@@ -197,7 +203,8 @@ impl Setback {
     /// What became of the attempt.
     pub fn words(&self) -> &str {
         match self {
-            Self::Failed(failure) => &failure.message,
+            Self::Failed(failure) | Self::SentBack(failure) => &failure.message,
+            Self::Asked(_) => "it asked a question",
             Self::WorkerLost => "its worker was lost",
             Self::OutOfMemory { .. } => "it ran out of memory",
             Self::Unavailable => "its runner could not be used",
@@ -211,6 +218,10 @@ impl Setback {
 pub enum Setback {
     /// Uses one of the unit's `retries`.
     Failed(Failure),
+    /// Uses a round: a review has said no, or a merge has met a conflict.
+    SentBack(Failure),
+    /// It waits for the answer to this.
+    Asked(String),
     WorkerLost,
     OutOfMemory {
         next_ram_bytes: u64,
@@ -229,11 +240,14 @@ pub struct Failure {
     /// For a batch: its item as a message names it, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Name>,
+    /// For a review's no and a merge's conflict: the units whose work it is about.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub units: Box<[Name]>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), item: None }
+        Self { kind, message: message.into(), item: None, units: Box::default() }
     }
 
     pub fn of_sub_plan(why_refused: &str) -> Self {
@@ -274,6 +288,8 @@ pub enum FailureKind {
     SubPlan,
     /// Its environment could not be built or pulled.
     Environment,
+    /// Its agent asked one, and the task could not wait for the answer.
+    Question,
 }
 
 impl FailureKind {
@@ -289,6 +305,7 @@ impl FailureKind {
                 | Self::Paths
                 | Self::Merge
                 | Self::SubPlan
+                | Self::Question
         )
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use fanwave_core::{Part, TaskId};
-use fanwave_plan::{Effort, Name, Origin, UnitId, names};
+use fanwave_core::{Exchange, Part, TaskId};
+use fanwave_plan::{Effort, Name, Origin, UnitId, UnitType, names};
 use fanwave_proto::v1;
 
 use super::Assigner;
+
+const MAKERS_NAMED: usize = 200;
 
 /// The part of a brief that says what is asked, and so belongs in the task's reuse key.
 #[derive(Default)]
@@ -73,6 +75,22 @@ impl Assigner<'_> {
         made.chain(sent).filter(|(staged, name)| staged != name).collect()
     }
 
+    fn makers(self, id: UnitId) -> HashMap<String, String> {
+        let plan = self.run.plan();
+        let maker = |input: fanwave_plan::Input| match input.origin {
+            Origin::Output { unit, .. } => Some((names::staged(&input.name).into_owned(), plan[unit].id.to_string())),
+            Origin::Source => None,
+        };
+        plan.inputs(id).filter_map(maker).take(MAKERS_NAMED).collect()
+    }
+
+    fn exchanges(self, task: TaskId) -> Vec<v1::Exchange> {
+        let answered = |exchange: &Exchange| {
+            Some(v1::Exchange { question: exchange.question.clone(), answer: exchange.answer.clone()? })
+        };
+        self.run.exchanges_of(task).iter().filter_map(answered).collect()
+    }
+
     /// For a task that needs a model.
     pub(super) fn brief(self, task: TaskId) -> v1::Brief {
         let unit = &self.run.plan()[task.unit];
@@ -89,6 +107,7 @@ impl Assigner<'_> {
             described,
             item_count,
             true_names: self.true_names(task.unit),
+            makers: self.makers(task.unit),
             effort: Effort::Medium.to_string(),
             budgeted: budget.is_set(),
             has_dollar_budget: budget.nanodollars.is_some(),
@@ -98,6 +117,11 @@ impl Assigner<'_> {
             return for_judge;
         }
         v1::Brief {
+            r#type: if unit.is_merge() { UnitType::Coding.to_string() } else { for_judge.r#type.clone() },
+            reviews: settings.reviews.iter().map(ToString::to_string).collect(),
+            may_ask: self.run.may_ask(task) && !self.data.submission().unattended && !self.is_private(task.unit),
+            exchanges: self.exchanges(task),
+            may_be_sent_back: self.run.plan().may_be_sent_back(task.unit),
             is_invalidator: settings.is_invalidator,
             effort: unit.effort().to_string(),
             capabilities: settings.needs.capabilities.clone(),

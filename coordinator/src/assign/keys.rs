@@ -77,7 +77,10 @@ impl Assigner<'_> {
         {
             key.add(&recipe);
         }
-        if self.run.needs_model(task) {
+        if unit.is_reviewer() {
+            key.add(&settings.reviews);
+        }
+        if self.run.needs_model(task) && !unit.is_merge() {
             let told = self.statement(task);
             key.add(&(told.ask, told.clauses, told.unit_type, told.prompt, told.note, told.verify, told.described));
             // A model is told the count only if its items are nothing but numbers up to that.
@@ -92,7 +95,10 @@ impl Assigner<'_> {
         }
         if let Some((tree, checkout)) = unit.tree.as_deref().zip(self.data.sent().checkout.as_ref()) {
             key.add(&(&checkout.base, if let Tree::Writes(paths) = tree { &paths[..] } else { &[] }));
-            unit.deps.iter().filter(|_| unit.is_merge()).for_each(|&writer| key.add(&plan[writer].commands()));
+            plan.merged_by(task.unit).for_each(|writer| key.add(&plan[writer].commands()));
+            if !plan.tree_rules.is_empty() {
+                key.add(&(&plan.tree_rules, &checkout.copied));
+            }
         }
         self.add_inputs(task, by_value, &mut key);
         key
@@ -214,6 +220,7 @@ impl Assigner<'_> {
         let mut entries = Vec::new();
         if !self.is_cached(task)
             || self.has_unpinned_children(unit)
+            || self.run.plan().reviewer_of(unit).is_some()
             || (task.part == Part::Whole && !self.run.is_last(task))
         {
             return entries;

@@ -106,14 +106,17 @@ impl<'a> Assigner<'a> {
             number: start.number,
             may_keep: start.may_keep,
             private,
-            work: Some(self.work(task, start.group_size)),
+            work: Some(self.work(start)),
             ..Default::default()
         }
     }
 
-    fn work(self, task: TaskId, group_size: u32) -> Work {
+    fn work(self, start: &Start) -> Work {
+        let Start { task, group_size, .. } = *start;
         let unit = &self.run.plan()[task.unit];
-        let may_decompose = task.part == Part::Whole && !unit.lists_items();
+        // A review sends back one session's work, so neither side of one is split up.
+
+        let may_decompose = task.part == Part::Whole && !unit.lists_items() && !self.run.plan().has_review(task.unit);
         match task.part {
             Part::List => Work::List(v1::ListWork {
                 source: item_source(unit, task.part),
@@ -129,7 +132,8 @@ impl<'a> Assigner<'a> {
             }
             Part::Finish => Work::Finish(self.finish_work(task.unit, self.procedure(task))),
             Part::Whole | Part::Batch { .. } if unit.is_merge() => {
-                Work::Merge(v1::MergeWork { worktree: self.worktree(task) })
+                let brief = start.booking.runner.is_some().then(|| self.brief(task));
+                Work::Merge(Box::new(v1::MergeWork { procedure: Some(self.procedure(task)), brief }))
             }
             Part::Whole | Part::Batch { .. } if unit.is_model() => Work::Model(Box::new(v1::ModelWork {
                 procedure: Some(self.procedure(task)),
@@ -188,6 +192,16 @@ impl<'a> Assigner<'a> {
         let (tree, checkout) = self.tree(task)?;
         let mut worktree =
             v1::Worktree { base: checkout.base.clone(), head: checkout.head.clone(), ..Default::default() };
+        let rules = &self.run.plan().tree_rules;
+        let has_commands = match task.part {
+            Part::Judge => false,
+            Part::Finish => self.run.plan()[task.unit].settings.check.is_some(),
+            _ => true,
+        };
+        worktree.setup = words(rules.setup().filter(|_| has_commands));
+        let regenerated =
+            |(path, command): (&Name, _)| v1::Regenerated { path: path.to_string(), command: words(Some(command)) };
+        worktree.regenerated = rules.regenerated().iter().map(regenerated).collect();
         if let Tree::Writes(paths) = tree
             && task.part != Part::Judge
         {
@@ -200,15 +214,15 @@ impl<'a> Assigner<'a> {
     /// The writers whose checks a merge runs again.
     pub(super) fn checked_writers(self, merge: UnitId) -> impl Iterator<Item = UnitId> {
         let plan = self.run.plan();
-        let writers = if plan[merge].is_merge() { &plan[merge].deps[..] } else { &[] };
-        writers.iter().copied().filter(move |&writer| plan[writer].settings.check.is_some())
+        plan.merged_by(merge).filter(move |&writer| plan[writer].settings.check.is_some())
     }
 
     /// For a merge's attempt. A check runs in the merged tree, and has its writer's outputs among its inputs.
     pub fn checks(self, merge: UnitId) -> Vec<v1::Check> {
         let check_of = |writer: UnitId| {
             let own = self.procedure(TaskId { unit: writer, part: Part::Whole });
-            let confined = own.confined || self.is_confined(merge);
+            let is_resolved = self.run.needs_model(TaskId::new(merge, Part::Whole));
+            let confined = own.confined || self.is_confined(merge) || is_resolved;
             let procedure = v1::Procedure { outputs: Vec::new(), worktree: None, checkpoint: None, confined, ..own };
             v1::Check { writer: self.run.plan()[writer].id.to_string(), procedure: Some(procedure) }
         };

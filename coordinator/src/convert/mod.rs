@@ -243,6 +243,7 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
         }
         Wire::Failed(failed) => Outcome::Failed(Failure {
             item: failed.item.as_deref().map(Into::into),
+            units: failed.units.iter().map(Into::into).collect(),
             ..Failure::new(failure_kind(failed.kind()), &failed.message)
         }),
         Wire::OutOfMemory(peak_bytes) => Outcome::OutOfMemory { peak_bytes: *peak_bytes },
@@ -334,5 +335,6 @@ fn failure_kind(kind: Kind) -> FailureKind {
         Kind::Merge => FailureKind::Merge,
         Kind::SubPlan => FailureKind::SubPlan,
         Kind::Environment => FailureKind::Environment,
+        Kind::Question => FailureKind::Question,
     }
 }

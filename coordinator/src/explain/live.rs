@@ -32,7 +32,7 @@ pub fn unit(engine: &Engine, run: &Run, data: &RunData, id: UnitId) -> v1::UnitV
     let mut view = v1::UnitView { moves: super::moves::of_unit(engine, run, data, id), ..views::unit(run, id) };
     match run.unit_state(id) {
         UnitState::Completed => view.results = results(run, data, id).flatten().collect(),
-        UnitState::Failed | UnitState::Cancelled => {}
+        UnitState::Failed | UnitState::Cancelled => view.results.extend(views::drafted_branch(run, id)),
         UnitState::Blocked | UnitState::Pending | UnitState::InProgress => {
             (view.phase, view.waiting_for) = activity(engine.core(), run, id)
         }
@@ -99,6 +99,7 @@ fn activity(core: &Core, run: &Run, id: UnitId) -> (Option<String>, Option<Strin
     let phase = match (&waiting, task.id.part, task.state) {
         (None, _, TaskState::Completed) => "judging",
         (Some(Waiting::Room), ..) => "queued",
+        (Some(Waiting::Review(_)), ..) => "in-review",
         (Some(Waiting::Dependencies(_)), Part::Finish, _) => "decomposed",
         (Some(_), ..) => "waiting",
         (None, _, TaskState::Running(attempt)) if core.attempt(attempt).is_none() => "recovering",

@@ -49,6 +49,10 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
             format!("approval{}: fanwave approve {} {}", reason.unwrap_or_default(), run.id(), run.plan()[unit].id)
         }
         Waiting::Reader(reader) => format!("{} to catch up, so that its files do not pile up", run.plan()[*reader].id),
+        Waiting::Answer(question) => {
+            format!("an answer to {question:?}: fanwave answer {} {} TEXT", run.id(), run.plan()[unit].id)
+        }
+        Waiting::Review(review) => format!("its review, {}", run.plan()[*review].id),
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
         Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
         Waiting::Room => format!("a worker with room for {}", run.needs(unit)),
@@ -64,6 +68,10 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     }
     if let Some(unit) = run.awaiting_approval() {
         return Some(format!("{} waits for {}", run.plan()[unit].id, waiting_for(run, unit, &Waiting::Approval)));
+    }
+    if let Some((unit, question)) = run.first_question() {
+        let waiting = Waiting::Answer(question.into());
+        return Some(format!("{} waits for {}", run.plan()[unit].id, waiting_for(run, unit, &waiting)));
     }
     let waits_for_safety = || engine.core().attempts_of(run.id()).any(|(id, _)| engine.core().is_produced(id));
     if let Some(trouble) = engine.core().upload_trouble().filter(|_| waits_for_safety()) {

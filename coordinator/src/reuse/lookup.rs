@@ -165,6 +165,12 @@ impl Lookup {
             Some((results @ Results::SubPlan(sub_plan), _)) => {
                 sub_plan.check().map_or(Reuse::Miss, |plan| Reuse::Decomposed(results.to_yield(), Box::new(plan)))
             }
+            Some((results, family))
+                if self.unit.is_model()
+                    && let Some(archive) = checkpoint.filter(is_there) =>
+            {
+                Reuse::Revisable(results.to_yield(), family.as_deref().cloned(), archive)
+            }
             Some((results, family)) => Reuse::Hit(results.to_yield(), family.as_deref().cloned()),
             None if let Some(archive) = checkpoint.filter(is_there) => Reuse::Unfinished(archive),
             None if self.earlier.halved.contains(&(self.unit.id, self.task.part)) => Reuse::Halved,

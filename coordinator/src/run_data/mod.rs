@@ -1,5 +1,6 @@
 //! What the engine holds for a run beside the core's view of it: what it was sent with, and what its tasks left.
 
+mod estimate;
 mod large_sources;
 mod loaded;
 mod moves;
@@ -36,6 +37,9 @@ struct Recorded {
     halved: Vec<TaskId>,
     #[serde(default)]
     moves: moves::Moves,
+    /// The logs of whole tasks' attempts that a later one may replace, each with its attempt's number.
+    #[serde(default)]
+    logs: HashMap<TaskId, Vec<(u32, Digest)>>,
 }
 
 pub struct RunData {
@@ -53,8 +57,14 @@ impl RunData {
     /// Takes in an entry of the journal that `run` has applied, with what its attempt left.
     pub fn apply(&mut self, run: &Run, record: &Record, product: Option<Product>) {
         self.lines_since_snapshot += 1;
-        let Recorded { products, notes, halved, moves } = &mut self.recorded;
+        let Recorded { products, notes, halved, moves, logs } = &mut self.recorded;
         notes.observe(run, &self.sent.row.submission, record, product.as_ref());
+        if let (Record::Ended { task, placement, ending }, Some(product)) = (record, &product)
+            && task.part == Part::Whole
+            && (placement.model.is_some() || matches!(ending, Ending::Again(_)))
+        {
+            logs.entry(*task).or_default().extend(run.held_task(*task).map(|task| (task.attempts, product.log)));
+        }
         match record {
             Record::Moved { unit, moves: more } => more.iter().for_each(|moved| moves.add(*unit, moved)),
             Record::Halved { task } => return halved.push(*task),
@@ -73,6 +83,10 @@ impl RunData {
     pub fn set_produced(&mut self, task: TaskId, results: Option<Arc<Results>>) {
         self.produced.remove(&task);
         self.produced.extend(results.filter(|results| results.sub_plan().is_none()).map(|results| (task, results)));
+    }
+
+    pub fn log_of_attempt(&self, task: TaskId, number: u32) -> Option<Digest> {
+        self.recorded.logs.get(&task)?.iter().find(|(own, _)| *own == number).map(|(_, log)| *log)
     }
 
     pub fn moves(&self) -> &moves::Moves {
@@ -120,7 +134,14 @@ impl RunData {
         if let Some(summary) = &self.sent.row.summary {
             return summary.notes.clone();
         }
-        let all = self.submission().notes.iter().chain(run.notes()).cloned().chain(self.recorded.notes.lines(run));
+        let all = self
+            .submission()
+            .notes
+            .iter()
+            .chain(run.notes())
+            .cloned()
+            .chain(self.recorded.notes.lines(run))
+            .chain(self.costs_of_the_rest(run));
         let mut seen = HashSet::default();
         all.filter(|note| seen.insert(note.clone())).collect()
     }

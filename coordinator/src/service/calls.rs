@@ -1,13 +1,14 @@
 //! Each call of the contract.
 
 use fanwave_core::{Event, Presence, Run, WorkerId};
-use fanwave_plan::Micros;
+use fanwave_plan::{Micros, limits};
 use fanwave_proto::v1::lab_server::Lab;
 use fanwave_proto::{Role, VERSION, v1};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    NOTHING, Pages, Reply, Service, blobs, checkpoints, find_task, items, logs, outputs, reports, task_of, work,
+    NOTHING, Pages, Reply, Service, blobs, changes, checkpoints, find_task, items, logs, outputs, reports, task_of,
+    work,
 };
 use crate::access::Caller;
 use crate::engine::Engine;
@@ -144,6 +145,10 @@ impl Lab for Service {
         logs::read(self, request.into_inner()).await.map(Response::new)
     }
 
+    async fn read_changes(&self, request: Request<v1::TaskRef>) -> Reply<v1::ChangesView> {
+        changes::read(self, request.into_inner()).await.map(Response::new)
+    }
+
     async fn list_outputs(&self, request: Request<v1::OutputsRequest>) -> Reply<Self::ListOutputsStream> {
         let id = self.open(request.get_ref().run.as_ref()).await?;
         self.pages(|service, pager| outputs::list(service, id, request.into_inner(), pager))
@@ -249,6 +254,20 @@ impl Lab for Service {
             .with_run(id, move |_, run, _| run.plan().find(&request.get_ref().unit).map_err(Status::not_found))
             .await?;
         self.order(move |_| Ok(Event::Approve(id, unit))).await
+    }
+
+    async fn answer(&self, request: Request<v1::Reply>) -> Reply<v1::Nothing> {
+        let v1::Reply { task, text } = request.into_inner();
+        let task = task.unwrap_or_default();
+        if text.trim().is_empty() || text.len() > limits::ANSWER_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "an answer is not blank, and has at most {} bytes",
+                limits::ANSWER_BYTES
+            )));
+        }
+        let id = self.open(task.run.as_ref()).await?;
+        let unit = self.with_run(id, move |_, run, _| run.plan().find(&task.unit).map_err(Status::not_found)).await?;
+        self.order(move |_| Ok(Event::Answer(id, unit, text))).await
     }
 
     async fn identify(&self, request: Request<v1::Nothing>) -> Reply<v1::Identity> {

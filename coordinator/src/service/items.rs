@@ -41,6 +41,7 @@ fn head(run: &Run, data: &RunData, name: &str) -> Result<(UnitId, u32, v1::Items
         glob: run.plan().stream_of(id).and(items).and_then(Items::glob).map(Into::into),
         has_rows: items.is_some_and(Items::has_rows),
         batches: Vec::new(),
+        has_schema: !unit.settings.schemas.is_empty(),
     };
     Ok((id, run.items(id).map_or(0, |items| items.total), page))
 }

@@ -34,6 +34,9 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
     let id = service.open(asked.run.as_ref()).await?;
     let find = move |engine: &Engine, run: &Run, data: &RunData| {
         let task = find_own_task(run, &asked)?;
+        if let Some(number) = request.number {
+            return of_attempt(run, data, &task, number);
+        }
         let is_one_task = task.id.part.runs_command() && (asked.item.is_some() || run.items(task.id.unit).is_none());
         Ok(if is_one_task { of_task(engine, run, data, &task) } else { of_items(run, data, task.id.unit) })
     };
@@ -42,7 +45,10 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
         Found::Running(piece, connection) => {
             let offset = if request.attempt == piece.attempt { request.offset } else { 0 };
             let Some(connection) = connection else { return Ok(v1::LogPiece { offset, ..piece }) };
-            let answer = service.0.connections.read_log(connection, AttemptId(piece.attempt), offset);
+            let answer = service
+                .0
+                .connections
+                .read_log(connection, v1::LogQuery { attempt: piece.attempt, offset, ..Default::default() });
             Ok(match tokio::time::timeout(WORKER_ANSWERS_IN, answer).await {
                 Ok(Ok(log)) => v1::LogPiece { data: log.data, offset: log.offset, ..piece },
                 _ => v1::LogPiece { offset, ..piece },
@@ -54,17 +60,32 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
     }
 }
 
+/// That of the worker that runs the attempt. Nothing private passes through the coordinator, even on its way to its owner.
+pub(super) fn connection_for(engine: &Engine, run: &Run, attempt: AttemptId) -> Option<ConnectionId> {
+    let attempt = engine.core().attempt(attempt)?;
+    let is_private = engine.assigner(run.id())?.is_private(attempt.task.unit);
+    engine.session(attempt.worker).filter(|_| !is_private)?.connection()
+}
+
+fn of_attempt(run: &Run, data: &RunData, task: &Task, number: u32) -> Result<Found, Status> {
+    let latest = || data.products().get(task.id).filter(|_| number == task.attempts).map(|product| product.log);
+    let log = data.log_of_attempt(task.id, number).or_else(latest).ok_or_else(|| {
+        Status::not_found(format!(
+            "{} has no log of an attempt {number}; {} have ended",
+            run.name_of(task.id),
+            task.attempts
+        ))
+    })?;
+    let state = crate::views::task_state(run, task).to_string();
+    Ok(Found::Whole(v1::LogPiece { blob: Some(digest::encode(log)), r#final: true, state, ..Default::default() }))
+}
+
 fn of_task(engine: &Engine, run: &Run, data: &RunData, task: &Task) -> Found {
     let attempt = task.placement.as_ref().map_or(0, |placement| placement.attempt.0);
     let mut piece =
         v1::LogPiece { attempt, state: crate::views::task_state(run, task).to_string(), ..Default::default() };
     if let TaskState::Running(attempt) = task.state {
-        // A private log does not pass through the coordinator, even on its way to its owner.
-        let is_private = engine.assigner(run.id()).is_some_and(|assigner| assigner.is_private(task.id.unit));
-        let Some(attempt) = engine.core().attempt(attempt).filter(|_| !is_private) else { return Found::Whole(piece) };
-
-        let connection = engine.session(attempt.worker).and_then(|session| session.connection());
-        return Found::Running(piece, connection);
+        return Found::Running(piece, connection_for(engine, run, attempt));
     }
     piece.blob = data.products().get(task.id).map(|product| digest::encode(product.log));
     piece.r#final =

@@ -66,11 +66,26 @@ fn has_parts(run: &Run, unit: UnitId) -> bool {
     run.plan()[unit].split && run.unit_state(unit) != UnitState::Completed
 }
 
+/// What a model or a writer that has not completed has left of its outputs.
+fn drafted_outputs(run: &Run, unit: UnitId) -> Vec<v1::Output> {
+    let draft = views::draft(run, unit).filter(|_| run.unit_state(unit) != UnitState::Completed);
+    let output =
+        |index| v1::Output { is_draft: true, artifact: draft.map(Into::into), ..views::output_name(run, unit, index) };
+    (0..run.plan()[unit].outputs.len() as u32).filter(|_| draft.is_some()).map(output).collect()
+}
+
 fn results(run: &Run, data: &RunData, with_partial: bool) -> Found {
     let mut found = Found::default();
     for unit in run.plan().ids() {
         if with_partial && has_parts(run, unit) {
             run.plan().results(unit).for_each(|(index, _)| found.add_partial(run, data, unit, index, ""));
+            continue;
+        }
+        if matches!(run.unit_state(unit), UnitState::Failed | UnitState::Cancelled) {
+            found.whole.extend(views::drafted_branch(run, unit));
+        }
+        if with_partial && let drafted @ [_, ..] = &drafted_outputs(run, unit)[..] {
+            found.whole.extend_from_slice(drafted);
             continue;
         }
         for result in views::results(run, data, unit) {
@@ -86,6 +101,14 @@ fn named(run: &Run, data: &RunData, asked: &v1::OutputsRequest) -> Result<Found,
     let (unit, indices, within) = locate(run.plan(), &asked.name)?;
     let mut found = Found::default();
     for index in indices {
+        if asked.partial
+            && let Some(drafted) = drafted_outputs(run, unit).get(index as usize)
+        {
+            found.whole.push(v1::Output { within: within.clone(), ..drafted.clone() });
+            continue;
+        } else if asked.partial && !found.whole.is_empty() && run.unit_state(unit) != UnitState::Completed {
+            continue;
+        }
         if has_parts(run, unit) && (asked.partial || !within.is_empty()) {
             found.add_partial(run, data, unit, index, &within);
             continue;

@@ -352,7 +352,7 @@ impl Held {
                 return Outcome::Failed(v1::Failed {
                     kind: v1::failed::Kind::ExitCode.into(),
                     message: "exit code 1".into(),
-                    item: None,
+                    ..Default::default()
                 });
             }
             (2, _) => return Outcome::OutOfMemory(GB / 2),

@@ -22,6 +22,9 @@ pub struct Checkout {
     /// `base` holds work of earlier runs, which must arrive as a branch even if this run has no writer.
     #[serde(default)]
     pub takes_up_work: bool,
+    /// Stands for the ignored files that each worktree is given. Empty if there are none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub copied: String,
 }
 
 impl Checkout {
@@ -110,6 +113,11 @@ impl Plan {
         let taken: HashSet<&str> = self.units.iter().map(|unit| unit.id.as_str()).collect();
         let id = (1..).map(|number| if number == 1 { "merge".to_owned() } else { format!("merge-{number}") });
         let local_only = settings().any(|settings| settings.local_only);
+        let mut reviews: Vec<UnitId> = writers.iter().filter_map(|&writer| self.reviewer_of(writer)).collect();
+        reviews.sort_unstable();
+        reviews.dedup();
+
+        let deps = [&writers[..], &reviews].concat();
         Unit {
             id: id.into_iter().find(|id| !taken.contains(id.as_str())).expect("the plan is finite").into(),
             run: None,
@@ -118,8 +126,14 @@ impl Plan {
             outputs: Box::default(),
             paths: Box::default(),
             minutes: writers.iter().all(|&writer| self[writer].minutes.is_some()).then_some(0.0),
-            settings: Arc::new(Settings { needs, local_only, batch: 1, ..Settings::default() }),
-            wave: writers.iter().map(|&writer| self[writer].wave + 1).max().unwrap_or(0),
+            settings: Arc::new(Settings {
+                needs,
+                local_only,
+                states_cpu: true,
+                batch: 1,
+                ..self.tool_limits_of(&writers)
+            }),
+            wave: deps.iter().map(|&dep| self[dep].wave + 1).max().unwrap_or(0),
             importance: Importance::High,
             shape: Shape::SplitWorktrees,
             shape_rule: ShapeRule::Writers,
@@ -127,8 +141,23 @@ impl Plan {
             tree: Some(Box::new(Tree::Merges)),
             graft: None,
             stream: None,
-            deps: writers.into(),
+            deps: deps.into(),
         }
+    }
+
+    /// An agent that resolves their conflict may use only what each of them might.
+    fn tool_limits_of(&self, writers: &[UnitId]) -> Settings {
+        let mut limits = Settings::default();
+        writers.iter().for_each(|&writer| limits.take_tool_limits_of(&self[writer].settings));
+        limits.tools_denied.sort_unstable();
+        limits.tools_denied.dedup();
+        limits
+    }
+
+    /// The writers of a merge. Its other dependencies are their reviews.
+    pub fn merged_by(&self, merge: UnitId) -> impl Iterator<Item = UnitId> {
+        let deps = if self[merge].is_merge() { &self[merge].deps[..] } else { &[] };
+        deps.iter().copied().filter(|&dep| self[dep].yields_changes())
     }
 
     /// The nearest writers upstream. Each one's changes include those of the writers before it.

@@ -31,6 +31,7 @@ mod sub_plan;
 pub mod text;
 mod thresholds;
 mod time;
+mod tree_rules;
 pub mod variables;
 mod vocabulary;
 
@@ -57,6 +58,7 @@ pub use spend::{Budget, Overrun, Spend};
 pub use sub_plan::check_sub_plan;
 pub use thresholds::Thresholds;
 pub use time::Micros;
+pub use tree_rules::TreeRules;
 pub use vocabulary::{Effort, Importance, PoolKind, RunnerKind, Shape, Speed, UnitType, Worktree};
 
 /// A short string that is kept inline. A large plan holds millions.

@@ -34,3 +34,9 @@ pub const SUB_PLAN_SOURCES: usize = 10_000;
 pub const SUB_PLAN_DEPTH: usize = 8;
 /// In all of a run's sub-plans together.
 pub const GRAFTED_UNITS: usize = 100_000;
+/// How often a review may send work back.
+pub const ROUNDS: u64 = 20;
+/// Of the answer to an agent's question.
+pub const ANSWER_BYTES: usize = 64 << 10;
+/// How many units one review covers.
+pub const REVIEWED_UNITS: usize = 100;

@@ -8,12 +8,14 @@ use foldhash::HashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::plan::Readers;
-use crate::{Clause, Plan, Settings, Unit, UnitId};
+use crate::{Clause, Plan, Settings, TreeRules, Unit, UnitId};
 
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
     ask: Option<Cow<'a, str>>,
     clauses: Cow<'a, [Clause]>,
+    #[serde(default)]
+    tree_rules: Cow<'a, TreeRules>,
     units: Cow<'a, [Unit]>,
     order: Cow<'a, [UnitId]>,
     settings: Vec<Arc<Settings>>,
@@ -35,6 +37,7 @@ impl Serialize for Plan {
         let stored = Stored {
             ask: self.ask.as_deref().map(Cow::Borrowed),
             clauses: Cow::Borrowed(&self.clauses),
+            tree_rules: Cow::Borrowed(&self.tree_rules),
             units: Cow::Borrowed(&self.units),
             order: Cow::Borrowed(&self.order),
             settings,
@@ -65,6 +68,7 @@ impl Stored<'_> {
         Some(Plan {
             ask: self.ask.map(Cow::into_owned),
             clauses: self.clauses.into_owned(),
+            tree_rules: self.tree_rules.into_owned(),
             readers: Readers::new(count, |unit| &units[unit.index()].deps),
             order: self.order.into_owned(),
             units,

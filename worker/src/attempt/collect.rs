@@ -49,10 +49,19 @@ pub fn collect(staged: &StagedJob<'_>, stdout: &Stdout, launcher: &mut dyn Launc
 pub fn commit_changes(staged: &StagedJob<'_>, parcel: &mut Parcel) -> Result<Option<Digest>, Incomplete> {
     let may_change = staged.procedure().worktree.as_ref().and_then(|spec| spec.may_change.as_ref());
     let Some((tree, may_change)) = staged.worktree().zip(may_change) else { return Ok(None) };
-    let (unit, keys) = (staged.job().unit, staged.keys());
-    let committed = staged.enclosure().within(staged.folders(), || tree.commit(unit, may_change, keys));
+    let message = commit_message(staged).map_err(failed_by(FailureKind::BadOutput))?;
+    let keys = staged.keys();
+    let committed = staged.enclosure().within(staged.folders(), || tree.commit(&message, may_change, keys));
     let bundle = committed.map_err(failed_by(FailureKind::BadOutput))??;
     Ok(Some(capture(&bundle, parcel).map_err(failed_by(FailureKind::BadOutput))?.digest()))
+}
+
+/// That of the unit's own commits, or else the one that its agent last gave.
+pub fn commit_message(staged: &StagedJob<'_>) -> io::Result<String> {
+    let tree = staged.worktree();
+    let own = staged.enclosure().within(staged.folders(), || tree?.own_messages())?;
+    let given = || staged.draft().notes().message.clone();
+    Ok(own.or_else(given).unwrap_or_else(|| format!("Make the changes of {}", staged.job().unit)))
 }
 
 fn verify(staged: &StagedJob<'_>, stdout: &Stdout, launcher: &mut dyn Launcher) -> Result<(), Incomplete> {

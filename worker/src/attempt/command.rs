@@ -90,7 +90,17 @@ pub fn run_main(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<S
 
 /// Runs a `setup` or a `check`, if the unit has one.
 pub fn run_step(staged: &StagedJob<'_>, step: Step, launcher: &mut dyn Launcher) -> Result<(), Incomplete> {
+    if step == Step::Check {
+        staged.attempt().note_check_begins();
+    }
     run_turns(staged, step, launcher, &mut Watcher::new(staged, Stdout::default()))
+}
+
+/// Runs a command that is the map's and not the unit's, as if it were a `setup`.
+pub fn run_as_setup(staged: &StagedJob<'_>, words: &[String], launcher: &mut dyn Launcher) -> Result<(), Incomplete> {
+    let command = CommandLine::parse(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    let launch = launch(staged, Step::Setup, &command, 0..0).map_err(failed_by(FailureKind::CouldNotStart))?;
+    run_process(staged, Step::Setup, launch, launcher, &mut Watcher::new(staged, Stdout::default()))
 }
 
 /// Runs the unit's `cleanup`, and stops whatever is left running.

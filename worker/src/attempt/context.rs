@@ -14,8 +14,9 @@ use super::site::Site;
 use super::warm::Seat;
 use crate::cache::{Indexes, Supply};
 use crate::capacity::BookedGpu;
-use crate::control::Control;
+use crate::control::{Control, Stop};
 use crate::peers::Fetcher;
+use crate::runners::Configured;
 use crate::system;
 use crate::task::{
     Assignment, Batch, FailureKind, Incomplete, Input, InputList, Phase, Phases, Report, Results, failed_by, shorten,
@@ -44,6 +45,8 @@ pub struct Attempt<'a> {
     phases: Cell<Phases>,
     built: Cell<u64>,
     notes: RefCell<Vec<String>>,
+    /// Where in its log the latest `check` began.
+    check_began: Cell<Option<u64>>,
 }
 
 impl<'a> Attempt<'a> {
@@ -69,6 +72,7 @@ impl<'a> Attempt<'a> {
             phases: Cell::default(),
             built: Cell::default(),
             notes: RefCell::default(),
+            check_began: Cell::default(),
         }
     }
 
@@ -132,6 +136,11 @@ impl<'a> Attempt<'a> {
         self.coordinator
     }
 
+    /// The runner that is booked for it, if this worker has that.
+    pub(super) fn runner(&self) -> Option<&'a Configured> {
+        self.site.runners().get(self.assignment.booking.runner.as_deref()?)
+    }
+
     pub(super) fn gpus(&self) -> &[BookedGpu] {
         &self.gpus
     }
@@ -178,6 +187,30 @@ impl<'a> Attempt<'a> {
     pub(super) fn wait_for<T>(&self, work: impl Future<Output = T>) -> Result<T, Incomplete> {
         let runtime = &self.coordinator.store().runtime;
         runtime.block_on(self.control.stopped().run_until_cancelled(work)).ok_or(Incomplete::Interrupted)
+    }
+
+    /// For work that is being paid for. A stop gives that a moment to end, as it does a process.
+    pub(super) fn wait_with_grace<T>(&self, work: impl Future<Output = T>) -> Result<T, Incomplete> {
+        let given_up = async {
+            self.control.stopped().cancelled().await;
+            tokio::time::sleep(self.control.stop().map_or(Duration::ZERO, Stop::grace)).await
+        };
+        self.coordinator.store().runtime.block_on(async {
+            tokio::select! {
+                done = work => Ok(done),
+                () = given_up => Err(Incomplete::Interrupted),
+            }
+        })
+    }
+
+    pub(super) fn note_check_begins(&self) {
+        self.check_began.set(Some(self.control.log().total()));
+    }
+
+    /// What its latest `check` has printed.
+    pub(super) fn printed_by_check(&self) -> String {
+        let printed = self.check_began.get().map(|offset| self.control.log().since(offset)).unwrap_or_default();
+        self.site.keys().hide(&String::from_utf8_lossy(&printed))
     }
 
     /// Whether a process that died of SIGKILL is likely to have been the kernel's choice.

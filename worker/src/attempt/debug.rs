@@ -11,15 +11,15 @@ use super::inputs::Inputs;
 use super::invoker::{Host, Invoker, Step};
 use super::memo::Memo;
 use super::model::Briefing;
-use super::stage::{given, make_output_folders};
+use super::stage::{given, make_output_folders, on_conflict, write_reviewed};
 use super::{items, parts};
 use crate::capacity::BookedGpu;
 use crate::config::Inherit;
 use crate::environments::build_command;
 use crate::process::Folders;
 use crate::runners::Runners;
-use crate::task::{Assignment, InputList, Job, Procedure, Work};
-use crate::worktree::Worktree;
+use crate::task::{Assignment, InputList, Job, Procedure};
+use crate::worktree::{Beginning, Worktree};
 
 /// Stages the attempt's inputs under `root`, beside a script that runs its commands there with
 /// its variables. Returns the script's path.
@@ -28,9 +28,8 @@ pub fn lay_out(assignment: &Assignment, list: &InputList, source: &dyn Source, r
     let cache = root.join("cache");
     std::fs::create_dir_all(&cache)?;
     let gpus: Vec<_> = (0..assignment.booking.gpus.len() as u32).map(BookedGpu::numbered).collect();
-    // A merge, a list and a join have no commands, and are laid out with their files alone.
-    let merged = if let Work::Merge(worktree) = &assignment.work { Some(worktree.clone()) } else { None };
-    let no_commands = Procedure { worktree: merged, ..Procedure::default() };
+    // A list and a join have no commands, and are laid out with their files alone.
+    let no_commands = Procedure::default();
     let job = Job::of(assignment).unwrap_or_else(|| Job::check_only(assignment, &assignment.unit, &no_commands));
     let memo = Memo::default();
     let inputs = Inputs::new(list, source, &memo);
@@ -43,14 +42,18 @@ pub fn lay_out(assignment: &Assignment, list: &InputList, source: &dyn Source, r
     }
     wanted.own.write(folders.work(), source)?;
     make_output_folders(job, !items.names.is_empty(), folders.work())?;
-    let check_out = |tree| Worktree::create(tree, list, source, &folders, |layout, root| layout.write(root, source));
+    let beginning = || Beginning { on_conflict: on_conflict(job), draft: None };
+    let check_out =
+        |tree| Worktree::create(tree, beginning(), list, source, &folders, |layout, root| layout.write(root, source));
     let tree = job.procedure.worktree.as_ref().map(check_out).transpose().map_err(io::Error::other)?;
     let inherited = Inherit::Listed(Vec::new()).variables(&Runners::default());
     let host = Host { worker: "debug", inherited: &inherited };
     let invoker =
         Invoker::prepare(job, items.names, inputs, &folders, host, Enclosure::open(cache, gpus), tree.as_ref())?;
     if job.brief().is_some() {
-        let brief = Briefing::new(&invoker, &given(job, inputs)).for_agent(invoker.folder());
+        let mut given = given(job, inputs);
+        given.extend(tree.as_ref().map(|tree| write_reviewed(job, tree, folders.work())).transpose()?.flatten());
+        let brief = Briefing::new(&invoker, &given, tree.as_ref()).for_agent(invoker.folder());
         std::fs::write(root.join("brief.md"), brief)?;
     }
 
@@ -96,6 +99,9 @@ fn script(invoker: &Invoker<'_>, building: &str) -> io::Result<String> {
     let cleanup = lines_of(invoker, Step::Cleanup)?;
     if !cleanup.is_empty() {
         script += &format!("cleanup() {{\n{cleanup}}}\ntrap cleanup EXIT\n");
+    }
+    if let Some(tree) = invoker.job().procedure.worktree.as_ref().filter(|tree| !tree.setup.is_empty()) {
+        script += &format!("step {}\n", quote(&tree.setup)?);
     }
     for step in [Step::Setup, Step::Run, Step::Check] {
         script += &lines_of(invoker, step)?;

@@ -50,8 +50,7 @@ enum Walls {
 /// Whether a job's commands are confined.
 pub fn is_confined(attempt: &Attempt<'_>, job: Job<'_>) -> bool {
     let site = attempt.site();
-    let runner =
-        job.brief().and(attempt.assignment().booking.runner.as_deref()).and_then(|name| site.runners().get(name));
+    let runner = job.brief().and(attempt.runner());
     let is_spared =
         runner.is_some_and(|runner| matches!(&runner.access, Reach::Process(process) if !process.is_confined));
     match site.policy().scope() {
@@ -247,10 +246,18 @@ impl Enclosure {
     /// Does the worker's own `work` on the job's files. If the job is confined, no link that it has made,
     /// or makes meanwhile, leads that out of the workspace.
     pub fn within<T: Send>(&self, folders: &Folders, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-        let Walls::Confined(access) = &self.walls else { return Ok(work()) };
+        match self.for_the_worker(folders) {
+            Some(access) => access.within(|| Ok(work())),
+            None => Ok(work()),
+        }
+    }
+
+    /// What the worker may reach while it works on a confined job's files.
+    pub fn for_the_worker(&self, folders: &Folders) -> Option<Access> {
+        let Walls::Confined(access) = &self.walls else { return None };
         let mut access = access.clone();
         access.allow(folders.workspace(), Right::Write);
-        access.within(|| Ok(work()))
+        Some(access)
     }
 
     /// Takes in what its commands print.

@@ -1,12 +1,12 @@
 //! Taking an attempt, or a group that shares one process, through its stages.
 
 use super::context::Attempt;
-use super::deliver::{Delivered, conclude, deliver};
+use super::deliver::{Collected, Delivered, conclude, deliver};
 use super::invoker::Step;
 use super::keep::Outputs;
 use super::stage::{StagedJob, Tree};
 use super::stdout::Stdout;
-use super::{collect, command, items, join, merge, model, sub_plan, warm};
+use super::{collect, command, draft, items, join, merge, model, sub_plan, tree_commands, warm};
 use crate::process::{Folders, Launcher, Workspace};
 use crate::task::{FailureKind, Incomplete, Job, Phase, Report, Work, failed, failed_by};
 
@@ -40,7 +40,11 @@ fn run_alone(attempt: &Attempt<'_>, folders: &Folders, launcher: &mut dyn Launch
             items::list(attempt, source.as_ref(), *tells_repeats_apart, folders)?
         }
         Work::Join(work) => join::join(attempt, work, folders)?,
-        Work::Merge(worktree) => merge::merge(attempt, worktree, folders, launcher)?,
+        Work::Merge { .. } => {
+            let staged = stage(attempt, folders, launcher)?;
+            let merged = merge::merge(&staged, launcher);
+            return wind_up(staged, merged, launcher);
+        }
         Work::Command { .. } | Work::Model { .. } | Work::Judge { .. } | Work::Finish { .. } => {
             let staged = stage(attempt, folders, launcher)?;
             let ran = match staged.checkpoint() {
@@ -69,8 +73,10 @@ fn execute(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout
     if staged.job().is_warm_task() {
         return warm::serve(staged);
     }
+    tree_commands::run(staged, launcher)?;
     command::run_step(staged, Step::Setup, launcher)?;
     if staged.job().brief().is_none() {
+        staged.begin();
         return command::run_main(staged, launcher);
     }
     model::consult(&[staged], launcher).remove(0)?;
@@ -79,8 +85,7 @@ fn execute(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout
 
 /// Everything after the unit's own work: collecting, delivering and cleaning up.
 fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut dyn Launcher) -> Ended {
-    let attempt = staged.attempt();
-    attempt.end_phase(Phase::Executing);
+    staged.attempt().end_phase(Phase::Executing);
     let collected = match ran {
         Ok(_) if sub_plan::is_written(&staged) => {
             command::sweep_if_confined(&staged, launcher);
@@ -89,7 +94,14 @@ fn finish(staged: StagedJob<'_>, ran: Result<Stdout, Incomplete>, launcher: &mut
         Ok(stdout) => collect::collect(&staged, &stdout, launcher),
         Err(incomplete) => Err(incomplete),
     };
+    wind_up(staged, collected, launcher)
+}
+
+fn wind_up(staged: StagedJob<'_>, collected: Result<Collected, Incomplete>, launcher: &mut dyn Launcher) -> Ended {
+    let attempt = staged.attempt();
     let collected = collected.map_err(|incomplete| staged.enclosure().explain(attempt, incomplete));
+    // Delivering may move the outputs away.
+    draft::save(&staged, collected.as_ref().err(), launcher);
     let outputs = Outputs::new(&staged, launcher.is_swept() && staged.procedure().cleanup.is_empty());
     let delivered = collected.and_then(|collected| deliver(attempt, collected, Some(&outputs)));
     if let Some(checkpoint) = staged.checkpoint().filter(|_| delivered.is_err()) {

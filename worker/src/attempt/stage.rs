@@ -14,6 +14,7 @@ use super::build::Order;
 use super::changes::Originals;
 use super::checkpoint::Checkpoint;
 use super::context::Attempt;
+use super::draft::Draft;
 use super::enclosure::{self, Enclosure};
 use super::inputs::{Inputs, StagedInput};
 use super::invoker::{Invoker, REPORT, SUB_PLAN};
@@ -26,7 +27,10 @@ use crate::runners::Keys;
 use crate::staging::{Part, StagedFiles, Wanted};
 use crate::system::remove_tree;
 use crate::task::{FailureKind, Incomplete, Job, Phase, Procedure, Role, WorktreeSpec, failed, failed_by, paths_of};
-use crate::worktree::Worktree;
+use crate::worktree::{Beginning, OnConflict, Worktree};
+
+/// The file in which a review finds the changes that it is about.
+pub const REVIEWED: &str = "fanwave-review.diff";
 
 /// A job that is ready for its first command.
 pub struct StagedJob<'a> {
@@ -38,6 +42,8 @@ pub struct StagedJob<'a> {
     originals: Originals,
     companions: Vec<Vec<u8>>,
     checkpoint: Option<Checkpoint<'a>>,
+    draft: Draft,
+    has_begun: Cell<bool>,
     start: Cell<Instant>,
     is_beside_setups: bool,
 }
@@ -99,8 +105,15 @@ impl<'a> StagedJob<'a> {
         all_inputs.extend(arrived);
         all_inputs.sort_by(|a, b| a.path().cmp(b.path()));
         let originals = Originals::new(overlapping(job, inputs, &all_inputs).map_err(&not_started)?);
+        let draft = Draft::restore(attempt, job, inputs, folders, files.view()).map_err(&not_started)?;
         let checked_out = match (tree, &job.procedure.worktree) {
-            (Tree::Own, Some(spec)) => Some(CheckedOut::new(attempt, spec, inputs, folders)?),
+            (Tree::Own, Some(spec)) => Some(CheckedOut::new(
+                attempt,
+                spec,
+                Beginning { on_conflict: on_conflict(job), draft: draft.changes() },
+                inputs,
+                folders,
+            )?),
             _ => None,
         };
         let worktree = match tree {
@@ -122,7 +135,13 @@ impl<'a> StagedJob<'a> {
         if !job.is_warm_start() && !job.is_warm_task() {
             attempt.follow_progress(folders.aside(REPORT), 0);
         }
-        let given = given(job, inputs);
+        let mut given = given(job, inputs);
+        if let Some(tree) = checked_out.as_ref().map(CheckedOut::worktree) {
+            given.extend(write_reviewed(job, tree, files.view()).map_err(&not_started)?);
+            if job.procedure.is_writer() || job.is_merge() {
+                *attempt.control().tree() = Some(tree.watch(invoker.enclosure().for_the_worker(folders)));
+            }
+        }
         Ok(Self {
             attempt,
             invoker,
@@ -132,6 +151,8 @@ impl<'a> StagedJob<'a> {
             originals,
             companions,
             checkpoint,
+            draft,
+            has_begun: Cell::new(false),
             start: Cell::new(Instant::now()),
             is_beside_setups: false,
         })
@@ -211,6 +232,19 @@ impl<'a> StagedJob<'a> {
         self.checkpoint.as_ref()
     }
 
+    pub fn draft(&self) -> &Draft {
+        &self.draft
+    }
+
+    /// From now on its files may be its own work.
+    pub fn begin(&self) {
+        self.has_begun.set(true);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.get()
+    }
+
     /// Its timeout counts from now.
     pub fn restart_clock(&self) {
         self.start.set(Instant::now());
@@ -237,6 +271,7 @@ impl<'a> StagedJob<'a> {
 
     pub fn release(self, launcher: &dyn Launcher) {
         if let Some(checked_out) = self.checked_out {
+            *self.attempt.control().tree() = None;
             checked_out.release(self.attempt, launcher);
         }
         release(self.attempt, self.files, launcher);
@@ -244,15 +279,16 @@ impl<'a> StagedJob<'a> {
 }
 
 /// A worktree, and the staged objects that it borrows.
-pub struct CheckedOut {
+struct CheckedOut {
     worktree: Worktree,
     objects: Option<StagedFiles>,
 }
 
 impl CheckedOut {
-    pub fn new(
+    fn new(
         attempt: &Attempt<'_>,
         spec: &WorktreeSpec,
+        beginning: Beginning,
         inputs: Inputs<'_>,
         folders: &Folders,
     ) -> Result<Self, Incomplete> {
@@ -264,15 +300,15 @@ impl CheckedOut {
             objects = Some(attempt.site().stager().stage_in_plain_view(wanted, root, attempt.supply(inputs))?);
             Ok(())
         };
-        let worktree = Worktree::create(spec, inputs.list(), inputs.source(), folders, lay_out)?;
+        let worktree = Worktree::create(spec, beginning, inputs.list(), inputs.source(), folders, lay_out)?;
         Ok(Self { worktree, objects })
     }
 
-    pub fn worktree(&self) -> &Worktree {
+    fn worktree(&self) -> &Worktree {
         &self.worktree
     }
 
-    pub fn release(self, attempt: &Attempt<'_>, launcher: &dyn Launcher) {
+    fn release(self, attempt: &Attempt<'_>, launcher: &dyn Launcher) {
         if let Some(objects) = self.objects {
             release(attempt, objects, launcher);
         }
@@ -284,6 +320,28 @@ fn release(attempt: &Attempt<'_>, files: StagedFiles, launcher: &dyn Launcher) {
     if launcher.is_swept() {
         attempt.site().stager().release(files);
     }
+}
+
+/// A review can do without a merged tree, as it has each writer's patch.
+pub fn on_conflict(job: Job<'_>) -> OnConflict {
+    if job.is_merge() && job.brief().is_some() {
+        OnConflict::Mark
+    } else if !job.reviews().is_empty() {
+        OnConflict::LeaveOut
+    } else {
+        OnConflict::Fail
+    }
+}
+
+/// Gives a review the patches of the writers that it is about.
+pub fn write_reviewed(job: Job<'_>, tree: &Worktree, view: &Path) -> io::Result<Option<(Name, Role)>> {
+    let patches = tree.patches_of(job.reviews())?;
+    if patches.is_empty() {
+        return Ok(None);
+    }
+    remove_tree(&view.join(REVIEWED))?;
+    std::fs::write(view.join(REVIEWED), patches)?;
+    Ok(Some((REVIEWED.into(), Role::ToCheck)))
 }
 
 /// The files that the job is told about.

@@ -69,6 +69,14 @@ impl Connection {
         holdings.into_iter().for_each(|page| self.send(Message::Holdings(page)));
     }
 
+    /// For an answer that takes a while. It is lost if the connection ends first.
+    pub fn answerer(&self) -> impl FnOnce(Message) + Send + use<> {
+        let outbox = self.open.as_ref().map(|open| open.outbox.downgrade());
+        move |message| {
+            _ = outbox.and_then(|outbox| outbox.upgrade()?.send(v1::FromWorker { message: Some(message) }).ok())
+        }
+    }
+
     /// What is not delivered is said again in the next hello.
     pub fn send(&self, message: Message) {
         if let Some(open) = &self.open {

@@ -235,6 +235,7 @@ impl Worker {
                 }
             }
             Order::Release(release) => release.attempts.into_iter().for_each(|attempt| self.ledger.release(attempt)),
+            Order::ReadLog(query) if query.wants_diff => self.send_patch(query),
             Order::ReadLog(query) => self.connection.send(Message::Log(self.read_log(query))),
             Order::Resupply(blob) => {
                 if let Ok(wanted) = digest::decode(&blob) {
@@ -321,6 +322,17 @@ impl Worker {
         let log = self.ledger.get(query.attempt).map(|held| held.control().log());
         let (data, offset) = log.map_or((Vec::new(), query.offset), |log| (log.since(query.offset), log.total()));
         v1::LogData { query: query.query, data: self.executor.site().keys().blot_out(data).into(), offset }
+    }
+
+    fn send_patch(&self, query: v1::LogQuery) {
+        let control = self.ledger.get(query.attempt).map(|held| held.control().clone());
+        let answer = self.connection.answerer();
+        self.executor.on_a_thread(move |starter| {
+            let patch = control.and_then(|control| control.tree().as_ref()?.patch().ok());
+            let offset = patch.is_some().into();
+            let data = starter.site().keys().blot_out(patch.unwrap_or_default()).into();
+            answer(Message::Log(v1::LogData { query: query.query, data, offset }));
+        });
     }
 
     fn tick(&mut self) {

@@ -70,11 +70,21 @@ impl Login {
         &self.variables
     }
 
+    fn place_of(&self, &(name, usual, inner): &StateFolder) -> PathBuf {
+        let given = |name: &str| self.variables.get(name).map(PathBuf::from);
+        given(name).unwrap_or_else(|| given("HOME").unwrap_or_default().join(usual)).join(inner)
+    }
+
+    /// A folder in the first of its preset's own.
+    pub fn state_folder(&self, name: &str) -> PathBuf {
+        self.preset.map(|preset| self.place_of(&preset.state_folders()[0])).unwrap_or_default().join(name)
+    }
+
     /// The files that it logs in with and keeps its sessions in. It could not make their folders once confined.
     pub fn state(&self) -> Widening {
         let given = |name: &str| self.variables.get(name).map(PathBuf::from);
         let home = given("HOME").unwrap_or_default();
-        let folder = |&(name, usual, inner): &StateFolder| given(name).unwrap_or_else(|| home.join(usual)).join(inner);
+        let folder = |folder: &StateFolder| self.place_of(folder);
         let mut write: Vec<PathBuf> =
             self.preset.iter().flat_map(|preset| preset.state_folders()).map(folder).collect();
         write.retain(|folder| folder.is_absolute() && std::fs::create_dir_all(folder).is_ok());

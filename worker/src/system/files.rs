@@ -69,3 +69,26 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
     std::fs::remove_dir_all(path)
 }
+
+/// Copies a file or a folder to `to`, in place of any file or link that is in its way. Links stay links.
+pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fanwave_blobs::walk(from).follow_root_links(false) {
+        let entry = entry?;
+        let inner = entry.path().strip_prefix(from).map_err(io::Error::other)?;
+        let target = if inner.is_empty() { to.to_owned() } else { to.join(inner) };
+        let kind = entry.file_type();
+        if kind.is_dir() && target.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            continue;
+        }
+        remove_tree(&target)?;
+        std::fs::create_dir_all(target.parent().unwrap_or(to))?;
+        if kind.is_dir() {
+            std::fs::create_dir(&target)?;
+        } else if kind.is_symlink() {
+            std::os::unix::fs::symlink(entry.path().read_link()?, &target)?;
+        } else if kind.is_file() {
+            std::fs::copy(entry.path(), &target).map_err(fanwave_blobs::at(entry.path()))?;
+        }
+    }
+    Ok(())
+}

@@ -17,8 +17,8 @@ use procfs::CurrentSI;
 use rustix::process::{Pid, Resource};
 
 pub(crate) use self::landlock::{Access, Right, landlock_version};
-pub use files::remove_tree;
 pub(crate) use files::{await_file_time_after, dates_mapped_writes, file_time_nanos, is_plain, reflink};
+pub use files::{copy_tree, remove_tree};
 pub(crate) use writers::{Opened, bytes_written, name_of, opened_for_writing};
 
 static USERS_FILE_LIMIT: OnceLock<Option<u64>> = OnceLock::new();

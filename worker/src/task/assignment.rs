@@ -52,7 +52,11 @@ pub enum Work {
         procedure: Procedure,
         join_stdout: Vec<String>,
     },
-    Merge(WorktreeSpec),
+    /// The procedure has a worktree, and no commands. With a brief, an agent resolves the conflicts.
+    Merge {
+        procedure: Procedure,
+        brief: Option<Brief>,
+    },
     List {
         /// Absent if the items are among the inputs.
         source: Option<ItemSource>,
@@ -75,13 +79,14 @@ impl Work {
         match self {
             Self::List { .. } | Self::Join(_) => true,
             Self::Finish { procedure, .. } => procedure.check.is_empty(),
-            Self::Command { .. } | Self::Model { .. } | Self::Judge { .. } | Self::Merge(_) => false,
+            Self::Command { .. } | Self::Model { .. } | Self::Judge { .. } | Self::Merge { .. } => false,
         }
     }
 
     pub fn brief(&self) -> Option<&Brief> {
         match self {
             Self::Model { brief, .. } | Self::Judge { brief, .. } => Some(brief),
+            Self::Merge { brief, .. } => brief.as_ref(),
             _ => None,
         }
     }
@@ -157,6 +162,16 @@ pub struct WorktreeSpec {
     pub head: String,
     /// For a writer, the paths that it may change.
     pub may_change: Option<Vec<String>>,
+    /// Runs at the root before the unit's own commands. Empty if there is none.
+    pub setup: Vec<String>,
+    pub regenerated: Vec<Regenerated>,
+}
+
+/// A file that writers share, and the command that makes it anew after a merge.
+#[derive(Clone)]
+pub struct Regenerated {
+    pub path: String,
+    pub command: Vec<String>,
 }
 
 /// What stays with the submitter. Nothing does by default.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fanwave_plan::{Effort, UnitType};
+use serde::{Deserialize, Serialize};
 
 pub struct Brief {
     pub ask: String,
@@ -27,9 +28,30 @@ pub struct Brief {
     pub tools_allowed: Option<Vec<String>>,
     pub tools_denied: Vec<String>,
     pub is_invalidator: bool,
+    /// The unit that made each input, by the name that it is staged under.
+    pub makers: HashMap<String, String>,
+    /// The units whose work it passes or sends back.
+    pub reviews: Vec<String>,
+    /// It may end with a question.
+    pub may_ask: bool,
+    pub exchanges: Vec<Exchange>,
+    /// A review or a judge may have it done again.
+    pub may_be_sent_back: bool,
+}
+
+/// A question of an agent's that has been answered.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub question: String,
+    pub answer: String,
 }
 
 impl Brief {
+    /// Whether its verdict is its whole purpose, so that nothing can stand in for that.
+    pub fn is_a_verdict(&self) -> bool {
+        self.is_invalidator || !self.reviews.is_empty() || self.unit_type == Some(UnitType::Review)
+    }
+
     /// Empty if the unit has no type.
     pub fn type_name(&self) -> String {
         self.unit_type.map(|unit_type| unit_type.to_string()).unwrap_or_default()

@@ -31,7 +31,7 @@ pub enum Action<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// `None` for a merge, a list and a join, which have no procedure.
+    /// `None` for a list and a join, which have no procedure.
     pub fn of(assignment: &'a Assignment) -> Option<Self> {
         let (procedure, action, may_decompose) = match &assignment.work {
             Work::Command { procedure, run, .. } if assignment.booking.process.is_some() => {
@@ -41,7 +41,10 @@ impl<'a> Job<'a> {
             Work::Model { procedure, brief, may_decompose } => (procedure, Action::Model(brief), *may_decompose),
             Work::Judge { procedure, brief } => (procedure, Action::Judge(brief), false),
             Work::Finish { procedure, join_stdout } => (procedure, Action::Finish(join_stdout), false),
-            Work::Merge(_) | Work::List { .. } | Work::Join(_) => return None,
+            Work::Merge { procedure, brief } => {
+                (procedure, brief.as_ref().map_or(Action::CheckOnly, Action::Model), false)
+            }
+            Work::List { .. } | Work::Join(_) => return None,
         };
         Some(Self { assignment, unit: &assignment.unit, procedure, action, may_decompose })
     }
@@ -93,6 +96,25 @@ impl<'a> Job<'a> {
 
     pub fn is_warm_start(self) -> bool {
         matches!(self.action, Action::WarmStart(_))
+    }
+
+    /// Whether it is a merge's own job, and not one of its checks.
+    pub fn is_merge(self) -> bool {
+        matches!(self.assignment.work, Work::Merge { .. }) && self.procedure.worktree.is_some()
+    }
+
+    /// The units whose work it passes or sends back.
+    pub fn reviews(self) -> &'a [String] {
+        self.brief().map_or(&[], |brief| &brief.reviews)
+    }
+
+    /// Whether what it leaves undone is saved, as a model's and a writer's is.
+    pub fn leaves_a_draft(self) -> bool {
+        match self.action {
+            Action::Model(_) => true,
+            Action::Command(_) => self.procedure.is_writer() && self.procedure.checkpoint.is_none(),
+            _ => false,
+        }
     }
 
     pub fn is_judge(self) -> bool {

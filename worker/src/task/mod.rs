@@ -8,8 +8,10 @@ mod job;
 mod outcome;
 mod text;
 
-pub use assignment::{Assignment, Booking, Check, GpuBooking, Join, Private, Procedure, Recipe, Work, WorktreeSpec};
-pub use brief::Brief;
+pub use assignment::{
+    Assignment, Booking, Check, GpuBooking, Join, Private, Procedure, Recipe, Regenerated, Work, WorktreeSpec,
+};
+pub use brief::{Brief, Exchange};
 pub use input::{Batch, Changes, Input, InputFile, InputList, Role};
 pub use item_source::{ItemSource, paths_of};
 pub use job::Job;

@@ -96,6 +96,8 @@ pub enum Incomplete {
 pub struct Failure {
     kind: FailureKind,
     message: String,
+    /// For a review's no and a merge's conflict: the units whose work it is about.
+    units: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,6 +120,8 @@ pub enum FailureKind {
     Merge,
     SubPlan,
     Environment,
+    /// The message is the question.
+    Question,
 }
 
 /// Its runner is out of credit or rate-limited, and another may take the task.
@@ -132,7 +136,7 @@ pub struct Unavailable {
 const MESSAGE_BYTES_LOGGED: usize = 256 << 10;
 
 pub fn failed(kind: FailureKind, message: impl Into<String>) -> Incomplete {
-    Incomplete::Failed(Failure { kind, message: shorten(message.into(), MESSAGE_BYTES_LOGGED) })
+    Incomplete::Failed(Failure { kind, message: shorten(message.into(), MESSAGE_BYTES_LOGGED), units: Vec::new() })
 }
 
 /// A failure of this kind, unless the cause is a full disk.
@@ -146,10 +150,18 @@ pub fn failed_by(kind: FailureKind) -> impl Fn(io::Error) -> Incomplete {
 }
 
 impl Incomplete {
+    /// Says whose work a failure is about.
+    pub fn about(self, units: Vec<String>) -> Self {
+        match self {
+            Self::Failed(failure) => Self::Failed(Failure { units, ..failure }),
+            other => other,
+        }
+    }
+
     /// Replaces its message, if it has one.
     pub fn map_message(self, change: impl FnOnce(&str) -> String) -> Self {
         match self {
-            Self::Failed(failure) => failed(failure.kind, change(&failure.message)),
+            Self::Failed(failure) => failed(failure.kind, change(&failure.message)).about(failure.units),
             Self::Unavailable(Unavailable { why, rest, passes }) => {
                 Self::Unavailable(Unavailable::new(change(&why), rest, passes))
             }
@@ -161,6 +173,10 @@ impl Incomplete {
 impl Failure {
     pub fn kind(&self) -> FailureKind {
         self.kind
+    }
+
+    pub fn units(&self) -> &[String] {
+        &self.units
     }
 
     pub fn message(&self) -> &str {

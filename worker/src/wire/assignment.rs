@@ -9,7 +9,9 @@ use fanwave_proto::{Malformed, v1};
 
 use super::header::Header;
 use super::input::read_input;
-use crate::task::{Assignment, Brief, Check, ItemSource, Join, Private, Procedure, Recipe, Work, WorktreeSpec};
+use crate::task::{
+    Assignment, Brief, Check, Exchange, ItemSource, Join, Private, Procedure, Recipe, Regenerated, Work, WorktreeSpec,
+};
 
 /// How many assignments, this one and those right after it, go to one process.
 pub fn group_size(message: &v1::Assignment) -> usize {
@@ -59,7 +61,9 @@ fn work(message: WorkMessage) -> Result<Work, Malformed> {
         WorkMessage::Finish(work) => {
             Work::Finish { procedure: procedure(work.procedure)?, join_stdout: work.join_stdout }
         }
-        WorkMessage::Merge(work) => Work::Merge(worktree(work.worktree.ok_or(Malformed("merge"))?)),
+        WorkMessage::Merge(work) => {
+            Work::Merge { procedure: procedure(work.procedure)?, brief: work.brief.map(|message| brief(Some(message))) }
+        }
         WorkMessage::List(work) => {
             Work::List { source: item_source(work.source)?, tells_repeats_apart: work.tells_repeats_apart }
         }
@@ -110,7 +114,17 @@ fn item_source(message: Option<v1::ItemSource>) -> Result<Option<ItemSource>, Ma
 }
 
 fn worktree(message: v1::Worktree) -> WorktreeSpec {
-    WorktreeSpec { base: message.base, head: message.head, may_change: message.is_writer.then_some(message.paths) }
+    WorktreeSpec {
+        base: message.base,
+        head: message.head,
+        may_change: message.is_writer.then_some(message.paths),
+        setup: message.setup,
+        regenerated: message
+            .regenerated
+            .into_iter()
+            .map(|file| Regenerated { path: file.path, command: file.command })
+            .collect(),
+    }
 }
 
 fn private(message: v1::Private) -> Private {
@@ -145,5 +159,14 @@ fn brief(message: Option<v1::Brief>) -> Brief {
         tools_allowed: message.tools_allowed.map(|tools| tools.names),
         tools_denied: message.tools_denied,
         is_invalidator: message.is_invalidator,
+        makers: message.makers,
+        reviews: message.reviews,
+        may_ask: message.may_ask,
+        exchanges: message
+            .exchanges
+            .into_iter()
+            .map(|v1::Exchange { question, answer }| Exchange { question, answer })
+            .collect(),
+        may_be_sent_back: message.may_be_sent_back,
     }
 }

@@ -110,6 +110,7 @@ fn write_incomplete(incomplete: Incomplete, item: Option<String>) -> Outcome {
         Incomplete::Failed(failure) => Outcome::Failed(v1::Failed {
             kind: write_kind(failure.kind()).into(),
             message: failure.message().into(),
+            units: failure.units().into(),
             item,
         }),
         Incomplete::OutOfMemory { peak_bytes } => Outcome::OutOfMemory(peak_bytes),
@@ -143,6 +144,7 @@ fn write_kind(kind: FailureKind) -> Kind {
         FailureKind::Merge => Kind::Merge,
         FailureKind::SubPlan => Kind::SubPlan,
         FailureKind::Environment => Kind::Environment,
+        FailureKind::Question => Kind::Question,
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 
 use fanwave_plan::names;
 
+use super::merging::Conflict;
 use crate::task::{FailureKind, Incomplete, failed, failed_by};
 
 const PATHS_NAMED: usize = 5;
@@ -13,7 +14,9 @@ pub enum Fault {
     #[error(transparent)]
     Git(#[from] io::Error),
     #[error("{0}")]
-    Conflict(String),
+    Conflict(Conflict),
+    #[error("{0} still has the markers of a conflict")]
+    Unresolved(String),
     #[error("it changed {0}, outside its `paths`")]
     Outside(String),
     #[error("it wrote a key into {0:?}, so its changes are not kept")]
@@ -30,7 +33,8 @@ impl From<Fault> for Incomplete {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Git(error) => failed_by(FailureKind::CouldNotStart)(error),
-            Fault::Conflict(_) => failed(FailureKind::Merge, fault.to_string()),
+            Fault::Conflict(conflict) => failed(FailureKind::Merge, conflict.to_string()).about(conflict.units()),
+            Fault::Unresolved(_) => failed(FailureKind::Merge, fault.to_string()),
             Fault::Outside(_) | Fault::Filtered { .. } | Fault::Submodule { .. } | Fault::InnerRepository(_) => {
                 failed(FailureKind::Paths, fault.to_string())
             }

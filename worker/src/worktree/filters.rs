@@ -96,7 +96,7 @@ impl Filters {
         Ok(())
     }
 
-    /// Puts the LFS contents in place of their pointers, where no earlier writer has changed the file.
+    /// Puts the LFS contents in place of their pointers, where no earlier writer or attempt has changed the file.
     pub(super) fn expand(&self, git: &Git, base: &str, objects: &Path, root: &Path) -> io::Result<Expanded> {
         let mut files = BTreeMap::new();
         if self.with_contents.is_empty() {
@@ -105,7 +105,7 @@ impl Filters {
         for (position, path) in self.with_contents.iter().enumerate() {
             files.insert(path.clone(), Self::contents_path(objects, position));
         }
-        for change in git.changes(&["diff-tree", "-r", base, "HEAD"])? {
+        for change in git.changes(&["diff-index", "--cached", base])? {
             files.remove(change.path());
         }
         let tracked: BTreeSet<String> = git.list(&["ls-files", "-z"])?.into_iter().collect();

@@ -4,33 +4,48 @@
 //! so none waits for another's lock. There are two. The unit may do as it likes with the one in its
 //! tree. fanwave compares the files with the other, where no setting or hook is the unit's.
 
+mod commit;
 mod fault;
 mod filters;
+mod merging;
 mod objects;
 mod submodules;
+mod watch;
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use fanwave_blobs::{Artifact, Layout, Source};
-use fanwave_plan::names;
+
 use fanwave_proto::Malformed;
 
 pub use filters::Filters;
-pub use objects::{GLOBAL_ATTRIBUTES, INFO_ATTRIBUTES, INFO_EXCLUDE, SHALLOW};
+pub(crate) use merging::OnConflict;
+pub use objects::{COPIED, GLOBAL_ATTRIBUTES, INFO_ATTRIBUTES, INFO_EXCLUDE, SHALLOW};
+pub(crate) use watch::TreeWatch;
 
-use fault::{Fault, some};
+use fault::Fault;
 use filters::Expanded;
+use merging::{Conflict, Merged, Merger};
 use objects::{Objects, text};
 
-use crate::git::{Change, Git};
+use crate::git::Git;
 use crate::process::Folders;
-use crate::runners::Keys;
-use crate::task::{InputList, WorktreeSpec};
+
+use crate::task::{InputList, Regenerated, WorktreeSpec};
 
 /// A bundle with files that are still to be filtered has a second ref, whose name is this and the base.
 const UNFILTERED: &str = "refs/unfiltered/";
+
+const COMMITS_LISTED: &str = "--max-count=40";
+
+/// How a worktree starts, besides its commits.
+pub(crate) struct Beginning {
+    pub on_conflict: OnConflict,
+    /// The bundle of an earlier attempt, whose files it starts with.
+    pub draft: Option<PathBuf>,
+}
 
 pub(crate) struct Worktree {
     root: PathBuf,
@@ -41,12 +56,20 @@ pub(crate) struct Worktree {
     git: Git,
     filters: Filters,
     expanded: Expanded,
+    merged: Merged,
+    /// The commit that its own changes go on top of.
+    start: String,
+    /// The files that any writer may change.
+    shared: Vec<String>,
+    /// Those of them that several writers have changed.
+    stale: Vec<Regenerated>,
 }
 
 impl Worktree {
     /// `lay_out` writes the objects and the bundles into a folder.
     pub fn create(
         spec: &WorktreeSpec,
+        beginning: Beginning,
         inputs: &InputList,
         source: &dyn Source,
         folders: &Folders,
@@ -74,19 +97,36 @@ impl Worktree {
             private,
             filters: Filters::load(objects.folder())?,
             expanded: Expanded::default(),
+            merged: Merged::default(),
+            start: String::new(),
+            shared: spec.regenerated.iter().map(|file| file.path.clone()).collect(),
+            stale: Vec::new(),
         };
         objects.initialise(&tree.root, &tree.private, objects.folder())?;
         tree.git.run(&["checkout", "--quiet", "--detach", &tree.base])?;
+        let merger = Merger {
+            git: &tree.git,
+            base: &tree.base,
+            regenerated: &spec.regenerated,
+            on_conflict: beginning.on_conflict,
+        };
         for (position, changes) in inputs.changes.iter().enumerate() {
-            tree.merge(&sent.join(position.to_string()), &changes.writer)?;
+            merger.merge(&sent.join(position.to_string()), &changes.writer, &mut tree.merged)?;
+        }
+        for file in &spec.regenerated {
+            if merger.writers_of(std::slice::from_ref(&file.path), &tree.merged)?.len() > 1 {
+                tree.stale.push(file.clone());
+            }
+        }
+        tree.start = tree.git.run(&["rev-parse", "HEAD"])?;
+        if let Some(draft) = beginning.draft {
+            tree.git.run(&["read-tree", "-m", "-u", "HEAD", &unbundle(&tree.git, &draft)?])?;
         }
         tree.expanded = tree.filters.expand(&tree.git, &tree.base, objects.folder(), &tree.root)?;
         submodules::check_out(&tree.git, &tree.root, &objects)?;
-        let for_unit = tree.root.join(".git");
-        objects.initialise(&tree.root, &for_unit, &tree.private.join("objects"))?;
-        for file in ["HEAD", "index"] {
-            fs::copy(tree.private.join(file), for_unit.join(file))?;
-        }
+        objects.copy_ignored(&tree.root)?;
+        objects.initialise(&tree.root, &tree.root.join(".git"), &tree.private.join("objects"))?;
+        tree.show_head_to_unit()?;
         Ok(tree)
     }
 
@@ -99,63 +139,36 @@ impl Worktree {
         &self.base
     }
 
-    fn merge(&self, bundle: &Path, writer: &str) -> Result<(), Fault> {
-        let commit = unbundle(&self.git, bundle)?;
-        let Err(error) = self.git.run(&["merge", "--quiet", "-m", &format!("Merge {writer}"), &commit]) else {
-            return Ok(());
+    pub fn conflicts(&self) -> &[Conflict] {
+        self.merged.conflicts()
+    }
+
+    /// The shared files that must be made anew.
+    pub fn stale(&self) -> &[Regenerated] {
+        &self.stale
+    }
+
+    /// The first line of each commit that the units upstream have made, oldest first.
+    pub fn subjects(&self) -> io::Result<Vec<String>> {
+        let commits = format!("{}..{}", self.base, self.start);
+        self.git.list(&[
+            "log",
+            "-z",
+            "--reverse",
+            "--no-merges",
+            COMMITS_LISTED,
+            "--format=%h %<(200,trunc)%s",
+            &commits,
+        ])
+    }
+
+    /// The commits of these writers, each with its message and its patch.
+    pub fn patches_of(&self, writers: &[String]) -> io::Result<String> {
+        let wanted = self.merged.writers().iter().filter(|(writer, _)| writers.contains(writer));
+        let patch = |(writer, commit): &(String, String)| {
+            Ok(format!("# The changes of {writer}\n\n{}\n\n", self.git.run(&["show", "--format=%B", commit])?))
         };
-        match &self.git.list(&["diff", "--name-only", "--diff-filter=U", "-z"])?[..] {
-            [] => Err(error.into()),
-            paths => Err(Fault::Conflict(format!(
-                "the changes of {writer} conflict with another writer's in {}",
-                some(paths)
-            ))),
-        }
-    }
-
-    /// Commits the files as they are, and returns the bundle's path.
-    pub fn commit(&self, unit: &str, may_change: &[String], keys: Option<&Keys>) -> Result<PathBuf, Fault> {
-        submodules::require_unchanged(&self.git, &self.root, &self.private)?;
-        self.expanded.reveal_changed(&self.git, &self.root)?;
-        self.git.run(&["add", "--all"])?;
-        let changes = self.git.changes(&["diff-index", "--cached", "HEAD"])?;
-        let changed: Vec<String> = changes.iter().map(|change| change.path().to_owned()).collect();
-        let is_allowed = |path: &String| may_change.iter().any(|own| own == path || names::inside(path, own).is_some());
-        let outside: Vec<String> = changed.iter().filter(|path| !is_allowed(path)).cloned().collect();
-        if !outside.is_empty() {
-            return Err(Fault::Outside(some(&outside)));
-        } else if let Some(path) =
-            keys.and_then(|keys| changed.iter().find(|path| keys.are_in_file(&self.root.join(path))))
-        {
-            return Err(Fault::HoldsKey(path.clone()));
-        } else if let Some(inner) = changes.iter().find(|change| change.leaves_a_repository()) {
-            return Err(Fault::InnerRepository(inner.path().to_owned()));
-        }
-        self.filters.check(&self.git, &changes)?;
-        self.git.run(&["commit", "--quiet", "--allow-empty", "-m", &format!("Make the changes of {unit}")])?;
-        Ok(self.bundle()?)
-    }
-
-    /// The commits that the submitter's repository lacks.
-    pub fn bundle(&self) -> io::Result<PathBuf> {
-        let path = self.private.with_file_name("changes.bundle");
-        let commits = format!("{}..HEAD", self.head);
-        let mark = format!("{UNFILTERED}{}", self.base);
-        let mut args = vec!["bundle", "create", text(&path)?, &commits];
-        if self.has_unfiltered_files()? {
-            self.git.run(&["update-ref", &mark, "HEAD"])?;
-            args.push(&mark);
-        }
-        self.git.run(&args)?;
-        Ok(path)
-    }
-
-    /// Whether any writer so far has touched a path that has a filter, or the rules for filters.
-    fn has_unfiltered_files(&self) -> io::Result<bool> {
-        let commits = format!("{}..HEAD", self.base);
-        let changes = self.git.changes(&["log", "--format=", &commits])?;
-        Ok(changes.iter().any(|change| change.path().ends_with(".gitattributes"))
-            || !self.git.staged_filters(changes.iter().map(Change::path))?.is_empty())
+        wanted.map(patch).collect()
     }
 
     /// What the units upstream have changed, as a patch.

@@ -12,6 +12,8 @@ pub const INFO_EXCLUDE: &str = "exclude";
 pub const INFO_ATTRIBUTES: &str = "attributes";
 pub const GLOBAL_ATTRIBUTES: &str = "global-attributes";
 pub const SHALLOW: &str = "shallow";
+/// Likewise, the folder with the ignored files that each worktree is given.
+pub const COPIED: &str = "copied";
 
 pub struct Objects {
     folder: PathBuf,
@@ -30,6 +32,11 @@ impl Objects {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub fn copy_ignored(&self, tree: &Path) -> io::Result<()> {
+        let copied = self.folder.join(COPIED);
+        if copied.exists() { crate::system::copy_tree(&copied, tree) } else { Ok(()) }
     }
 
     /// Makes an empty repository for the worktree at `tree`, which borrows the objects in `borrowed`.

@@ -40,6 +40,15 @@ pub(super) fn ending(lab: &Lab, run: &Run, id: TaskId, placement: &Placement, ou
             failed(FailureKind::Judge, failure.message)
         }
         Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Budget => Ending::Failed(failure),
+        Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Question => match run.may_ask(id) {
+            true => Ending::Again(Setback::Asked(failure.message)),
+            false => failed(FailureKind::Question, format!("it asks: {}", failure.message)),
+        },
+        Some(Outcome::Failed(failure)) if run.earns_a_round(id, &failure, lab) => {
+            Ending::Again(Setback::SentBack(failure))
+        }
+        // A review's no is its result, which `retries` must not overturn.
+        Some(Outcome::Failed(failure)) if !failure.units.is_empty() => Ending::Failed(failure),
         Some(Outcome::Failed(failure)) if failure.kind == FailureKind::Environment => {
             let goes_elsewhere = !once && repeats.fallbacks < FALLBACKS && has_another_builder(lab, run, id, worker);
             if goes_elsewhere || !run.wants(id) {

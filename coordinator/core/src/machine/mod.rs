@@ -32,8 +32,8 @@ pub use running::Attempt;
 
 use crate::moves::Moves;
 use crate::{
-    AttemptId, Call, Checkpoint, Effect, Entry, Event, Grant, Lab, Record, Reuse, Run, RunId, RunState, TaskId,
-    TaskState, Wait, WorkerId,
+    AttemptId, Call, Effect, Entry, Event, Grant, Lab, Record, Reuse, Run, RunId, RunState, TaskId, TaskState, Wait,
+    WorkerId,
 };
 use outbox::{Deferred, Outbox};
 
@@ -116,6 +116,7 @@ impl Core {
             Event::Submitted(run) => self.live.push(*run),
             Event::Cancel(run) => self.cancel(run)?,
             Event::Approve(run, unit) => self.approve(run, unit)?,
+            Event::Answer(run, unit, text) => self.answer(run, unit, text)?,
             Event::LookedUp(run, task, reuse) => self.looked_up(run, task, reuse),
             Event::CancelItem(run, unit, item) => self.cancel_item(run, unit, item)?,
             Event::Divided(run, unit, division) => self.divided(run, unit, division),
@@ -254,8 +255,13 @@ impl Core {
             return;
         }
         let reuse = match reuse {
+            Reuse::Decomposed(..) if self.live[run].plan().has_review(task.unit) => Reuse::Miss,
             Reuse::Decomposed(result, sub_plan) => {
                 self.graft(run, task, *sub_plan, self.now).map_or(Reuse::Miss, |()| Reuse::Hit(result, None))
+            }
+            Reuse::Revisable(result, family, archive) => {
+                self.inherit_checkpoint(run, task, archive);
+                Reuse::Hit(result, family)
             }
             other => other,
         };
@@ -266,17 +272,12 @@ impl Core {
             }
             Reuse::Halved if task.part.items().len() > 1 => self.record(run, self.now, Record::Halved { task }),
             Reuse::Unfinished(archive) => {
-                // After a restart the task is looked up again, and may have a later checkpoint of its own.
-                if self.live[run].checkpoint_of(task).is_none() {
-                    self.record(
-                        run,
-                        self.now,
-                        Record::Checkpointed { task, checkpoint: Checkpoint { archive, is_inherited: true } },
-                    );
-                }
+                self.inherit_checkpoint(run, task, archive);
                 self.live[run].note_miss(task);
             }
-            Reuse::Miss | Reuse::Halved | Reuse::Decomposed(..) => self.live[run].note_miss(task),
+            Reuse::Miss | Reuse::Halved | Reuse::Decomposed(..) | Reuse::Revisable(..) => {
+                self.live[run].note_miss(task)
+            }
         }
     }
 

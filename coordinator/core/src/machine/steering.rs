@@ -1,10 +1,10 @@
-//! What happens to single tasks between their start and their end: new items, cancelled ones, checkpoints and progress.
+//! What happens to single tasks between their start and their end: new items, cancelled ones, answers, checkpoints and progress.
 
 use fanwave_blobs::Digest;
 use fanwave_plan::{Items, UnitId};
 
 use super::{Core, Refused};
-use crate::{AttemptId, Checkpoint, Division, Progress, Record, RunId, TaskId, TaskState, WorkerId};
+use crate::{AttemptId, Checkpoint, Division, Part, Progress, Record, RunId, TaskId, TaskState, WorkerId};
 
 /// Cancelling an item opens every batch before it.
 const MOST_BATCHES_OPENED: u32 = 100_000;
@@ -69,6 +69,24 @@ impl Core {
             let task = batch.id;
             let record = if task.part.items().len() > 1 { Record::Halved { task } } else { Record::Dropped { task } };
             self.record(run, self.now, record);
+        }
+    }
+
+    pub(super) fn answer(&mut self, id: RunId, unit: UnitId, text: String) -> Result<(), Refused> {
+        let run = self.in_progress(id)?;
+        let task = TaskId::new(unit, Part::Whole);
+        if self.live[run].question_of(task).is_none() {
+            return Err(Refused(format!("{} waits for no answer", self.live[run].plan()[unit].id)));
+        }
+        self.record(run, self.now, Record::Answered { task, text });
+        Ok(())
+    }
+
+    /// After a restart the task is looked up again, and may by then have a later checkpoint of its own.
+    pub(super) fn inherit_checkpoint(&mut self, run: usize, task: TaskId, archive: Digest) {
+        if self.live[run].checkpoint_of(task).is_none() {
+            let checkpoint = Checkpoint { archive, is_inherited: true };
+            self.record(run, self.now, Record::Checkpointed { task, checkpoint });
         }
     }
 

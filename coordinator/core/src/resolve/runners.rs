@@ -2,7 +2,7 @@
 
 use fanwave_plan::{GpuNeed, Name, Runner, RunnerKind, UnitId, UnitType, Wants};
 
-use super::Resolver;
+use super::{Demands, Resolver};
 use crate::lab::Demand;
 use crate::{Part, TaskId, WorkerSpec};
 
@@ -62,7 +62,8 @@ impl<'a> Resolver<'a> {
             };
         }
         // A model elsewhere needs no GPU here, though what a coding agent runs may.
-        let computes_here = settings.unit_type.is_some_and(UnitType::needs_tools) && runner.kind == RunnerKind::Agent;
+        let runs_code = settings.unit_type.is_some_and(UnitType::needs_tools) || self.plan[task.unit].is_merge();
+        let computes_here = runs_code && runner.kind == RunnerKind::Agent;
         if runner.kind == RunnerKind::Endpoint || !(runner.local || computes_here) {
             demand.needs.gpu = GpuNeed::None;
         }
@@ -73,6 +74,14 @@ impl<'a> Resolver<'a> {
     pub fn demand_to_judge(self, unit: UnitId, own: &Demand) -> Demand {
         let wants = Some(self.wants_of(TaskId::new(unit, Part::Judge)));
         Demand { wants, ..own.for_bookkeeping(self.plan[unit].settings.local_only) }
+    }
+
+    /// What a merge asks for once it needs an agent. If all the run's model units have one pin, so has it.
+    pub fn demand_to_resolve(self, merge: TaskId, demands: &Demands) -> Demand {
+        let of = |unit: UnitId| &demands[demands.of_unit(unit)];
+        let mut pins = self.plan.ids().filter(|&unit| self.plan[unit].is_model()).map(|unit| &of(unit).model);
+        let model = pins.next().filter(|&first| pins.all(|other| other == first)).cloned().flatten();
+        Demand { wants: Some(self.wants_of(merge)), model, ..Demand::clone(of(merge.unit)) }
     }
 
     /// The lab's judges decide whether a `verify` is judged. `--agent` only decides by whom.

@@ -74,6 +74,8 @@ impl Run {
             Wait::Lookup
         } else if id.part.runs_command() && self.awaits_approval(id.unit) {
             Wait::Approval
+        } else if self.question_of(id).is_some() {
+            Wait::Answer
         } else {
             Wait::Room
         })
@@ -83,7 +85,7 @@ impl Run {
         match wait {
             Wait::Invalidators => self.holds.hold_at(self.gate(task.unit).expect("it is shut"), task),
             Wait::Approval => self.holds.ask_approval(task.unit),
-            Wait::Admission | Wait::Lookup | Wait::Room => {}
+            Wait::Admission | Wait::Lookup | Wait::Answer | Wait::Room => {}
         }
         self.set_task(task, TaskState::Ready(wait));
     }
@@ -166,8 +168,12 @@ impl Run {
     pub(super) fn needs_approval(&self, unit: UnitId) -> bool {
         let unit = &self.plan[unit];
         // A unit's `paths` widen its confinement, so a map that is not trusted cannot choose them alone.
+        let runs_commands = || {
+            unit.acts_unchecked()
+                || (unit.tree.is_some() && !unit.is_merge() && self.plan.tree_rules.commands().next().is_some())
+        };
         let is_doubted =
-            (self.options.by_a_model && unit.acts_unchecked()) || (self.options.confined && !unit.paths.is_empty());
+            (self.options.by_a_model && runs_commands()) || (self.options.confined && !unit.paths.is_empty());
         unit.settings.irreversible || (is_doubted && unit.graft.is_none())
     }
 
@@ -184,9 +190,14 @@ impl Run {
     }
 
     /// What a model's task asks for while it has no runner.
-    fn open_demand(resolver: Resolver<'_>, demands: &Demands, task: TaskId) -> Demand {
+    pub(super) fn open_demand(resolver: Resolver<'_>, demands: &Demands, task: TaskId) -> Demand {
         let own = &demands[demands.of_unit(task.unit)];
-        if task.part == Part::Judge { resolver.demand_to_judge(task.unit, own) } else { Demand::clone(own) }
+        match task.part {
+            Part::Judge => resolver.demand_to_judge(task.unit, own),
+            // A merge asks for no runner until it has met a conflict.
+            _ if own.wants.is_none() => resolver.demand_to_resolve(task, demands),
+            _ => Demand::clone(own),
+        }
     }
 
     /// Once the lab has changed, picks again for the tasks whose runner can no longer be had.

@@ -38,7 +38,7 @@ impl Run {
     pub(crate) fn offer_early(&mut self, task: TaskId, result: Yield, at: Micros) -> bool {
         let plan = self.plan.clone();
         let readers = plan.readers(task.unit);
-        let may_be_judged = plan[task.unit].settings.verify.is_some();
+        let may_be_judged = plan[task.unit].settings.verify.is_some() || plan.reviewer_of(task.unit).is_some();
         if !self.is_last(task) || may_be_judged || !readers.iter().any(|&reader| self.may_start_early(reader)) {
             return false;
         }
@@ -99,7 +99,11 @@ impl Run {
     }
 
     pub(crate) fn incomplete_deps(&self, unit: UnitId) -> impl Iterator<Item = UnitId> {
-        self.plan[unit].deps.iter().copied().filter(|&dep| self.unit_state(dep) != UnitState::Completed)
+        self.plan[unit]
+            .deps
+            .iter()
+            .copied()
+            .filter(|&dep| self.unit_state(dep) != UnitState::Completed && !self.is_in_review(dep))
     }
 
     /// Stands for the results of the unit's dependencies, whether or not those have been recorded.

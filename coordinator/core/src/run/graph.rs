@@ -1,5 +1,7 @@
 //! What each unit still waits for, and what it is built on. Units are only ever added.
 
+use std::collections::BTreeMap;
+
 use fanwave_plan::{Plan, UnitId};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -51,6 +53,9 @@ pub(super) struct Graph {
     nodes: Vec<Node>,
     /// For each unit whose readers wait for a judge as well, the result that is being judged.
     judged: HashMap<UnitId, Mark>,
+    /// The results that readers have been given, and that a review may yet take back.
+    #[serde(default)]
+    in_review: BTreeMap<UnitId, Mark>,
 }
 
 impl Graph {
@@ -103,6 +108,33 @@ impl Graph {
 
     pub fn abandon(&mut self, unit: UnitId) {
         self.nodes[unit.index()].is_abandoned = true;
+    }
+
+    pub fn begin_review(&mut self, unit: UnitId, result: Mark) {
+        self.in_review.insert(unit, result);
+    }
+
+    /// Says whether it was in review.
+    pub fn end_review(&mut self, unit: UnitId) -> bool {
+        self.in_review.remove(&unit).is_some()
+    }
+
+    pub fn is_in_review(&self, unit: UnitId) -> bool {
+        self.in_review.contains_key(&unit)
+    }
+
+    pub fn all_in_review(&self) -> Vec<UnitId> {
+        self.in_review.keys().copied().collect()
+    }
+
+    /// The readers of a unit in review wait for its result again.
+    pub fn take_back(&mut self, unit: UnitId, readers: &[UnitId]) {
+        let result = self.in_review.remove(&unit).expect("its review has started");
+        for reader in readers {
+            let node = &mut self.nodes[reader.index()];
+            node.waiting += 1;
+            node.inputs = Mark(node.inputs.0.wrapping_sub(result.0));
+        }
     }
 
     pub fn refer_to_judge(&mut self, unit: UnitId, result: Mark) {

@@ -25,6 +25,10 @@ pub enum Waiting {
     /// This unit, which streams from it, is far behind.
     Reader(UnitId),
     Approval,
+    /// Its agent has asked this.
+    Answer(String),
+    /// Its work is done, and this unit has yet to pass it.
+    Review(UnitId),
     /// The coordinator has restarted, and not every worker has reported.
     Recovery,
     Room,
@@ -385,7 +389,9 @@ impl Run {
     }
 
     pub fn needs_model(&self, task: TaskId) -> bool {
-        task.part == Part::Judge || (task.part.runs_command() && self.plan[task.unit].is_model())
+        task.part == Part::Judge
+            || (task.part.runs_command() && self.plan[task.unit].is_model())
+            || self.is_resolving(task)
     }
 
     /// The runner that a task has been given, or that its latest attempt had.
@@ -409,6 +415,8 @@ impl Run {
             TaskState::Blocked if task.id.part == Part::Finish => {
                 Waiting::Dependencies(self.children(unit).filter(is_incomplete).take(NAMED).collect())
             }
+            TaskState::Completed if self.is_in_review(unit) => Waiting::Review(self.plan.reviewer_of(unit)?),
+            TaskState::Ready(_) if let Some(question) = self.question_of(task.id) => Waiting::Answer(question.into()),
             TaskState::Ready(_) if self.is_recovering() => Waiting::Recovery,
             TaskState::Ready(Wait::Invalidators) => {
                 Waiting::Invalidators(self.holds.invalidators_at(self.gate(unit)?).take(NAMED).collect())

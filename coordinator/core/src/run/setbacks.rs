@@ -21,10 +21,19 @@ pub struct EarlierAttempt {
     pub setback: Setback,
 }
 
+/// A question that an agent has asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    pub question: String,
+    pub answer: Option<String>,
+}
+
 /// How often a task has gone again, by cause.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Repeats {
     pub retries: u32,
+    #[serde(default)]
+    pub rounds: u32,
     pub losses: u8,
     pub memory_stops: u8,
     pub fallbacks: u8,
@@ -46,20 +55,26 @@ pub(super) struct Setbacks {
     /// For each unit, the workers that could not build its environment.
     #[serde(default)]
     failed_builders: HashMap<UnitId, Vec<Name>>,
+    #[serde(default)]
+    exchanges: BTreeMap<TaskId, Vec<Exchange>>,
 }
 
 impl Setbacks {
     /// Notes why a task goes again. `placement` is absent if what it had was an earlier run's result.
     pub fn add(&mut self, task: TaskId, setback: Setback, placement: Option<&Placement>, ended: Micros) {
         let repeats = self.repeats.entry(task).or_default();
-        match setback {
+        match &setback {
+            Setback::SentBack(_) => repeats.rounds += 1,
+            Setback::Asked(question) => {
+                self.exchanges.entry(task).or_default().push(Exchange { question: question.clone(), answer: None });
+            }
             Setback::Failed(Failure { kind: FailureKind::Environment, .. }) => repeats.fallbacks += 1,
             Setback::Failed(_) => repeats.retries += 1,
             Setback::Unavailable => repeats.fallbacks += 1,
             Setback::WorkerLost => repeats.losses += 1,
             Setback::OutOfMemory { next_ram_bytes } => {
                 repeats.memory_stops += 1;
-                repeats.ram_bytes = next_ram_bytes;
+                repeats.ram_bytes = *next_ram_bytes;
             }
             Setback::Moved => {}
         }
@@ -91,6 +106,20 @@ impl Setbacks {
 
     pub fn failed_builders(&self, unit: UnitId) -> &[Name] {
         self.failed_builders.get(&unit).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn note_answer(&mut self, task: TaskId, text: &str) {
+        if let Some(last) = self.exchanges.get_mut(&task).and_then(|exchanges| exchanges.last_mut()) {
+            last.answer = Some(text.into());
+        }
+    }
+
+    pub fn exchanges_of(&self, task: TaskId) -> &[Exchange] {
+        self.exchanges.get(&task).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn askers(&self) -> impl Iterator<Item = TaskId> {
+        self.exchanges.keys().copied()
     }
 
     pub fn note_error(&mut self, task: TaskId, message: &str) {

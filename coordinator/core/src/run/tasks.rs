@@ -27,6 +27,7 @@ pub enum Wait {
     Invalidators,
     Lookup,
     Approval,
+    Answer,
     Room,
 }
 

@@ -66,6 +66,8 @@ impl Tracer {
         attributes.extend(placement.model.iter().map(|model| KeyValue::new("fanwave.model", model.runner.to_string())));
         let cost = placement.model.as_ref().and_then(|model| model.spent).filter(|spent| !spent.cost_unknown);
         attributes.extend(cost.map(|spent| KeyValue::new("fanwave.cost_usd", Spend::dollars(spent.nanodollars))));
+        let rounds = run.rounds_of(task);
+        attributes.extend((rounds > 0).then(|| KeyValue::new("fanwave.rounds", i64::from(rounds))));
         let name = match task.part {
             Part::Whole => format!("attempt {}", unit.id),
             Part::Batch { first, .. } => format!("attempt {}[{first}]", unit.id),

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::{HashMap, HashMapExt};
 
 use super::{Faults, Named};
+use crate::plan::implied_inputs;
 use crate::{Input, ItemGlob, Items, Name, Origin, Unit, UnitId, names};
 
 pub(super) fn link(units: &mut [Unit], named: Vec<Named>, faults: &mut Faults<'_>) {
@@ -84,8 +85,10 @@ struct Linker<'a, 't> {
 
 impl Linker<'_, '_> {
     fn link(&mut self, id: UnitId, named: Named) -> (Vec<UnitId>, Option<Vec<Input>>) {
-        let mut deps = self.deps(id, named.deps.as_deref().unwrap_or_default());
-        let names = self.with_items_source(id, &deps, named.inputs);
+        let reviewed = self.deps(id, "reviews", &self.units[id.index()].settings.reviews);
+        let mut deps = self.deps(id, "deps", named.deps.as_deref().unwrap_or_default());
+        deps.extend(&reviewed);
+        let names = self.with_items_source(id, &deps, named.inputs).map(|names| self.with_outputs_of(&reviewed, names));
         let Some(names) = self.with_environment_files(id, &deps, names) else { return (deps, None) };
         let inputs: Vec<Input> = names.into_iter().map(|name| self.input(id, name)).collect();
         let unit = &self.units[id.index()];
@@ -105,7 +108,12 @@ impl Linker<'_, '_> {
                 deps.push(maker);
             }
         }
-        let unread = |dep: &&UnitId| self.marks[dep.index()].read_by != Some(id) && !self.doubtful[dep.index()];
+        let needs_no_reading = |dep: &Unit| dep.is_silent() || dep.is_reviewer();
+        let unread = |dep: &&UnitId| {
+            self.marks[dep.index()].read_by != Some(id)
+                && !self.doubtful[dep.index()]
+                && !needs_no_reading(&self.units[dep.index()])
+        };
         for dep in deps.iter().filter(unread).filter(|_| !named.doubtful) {
             let dep = &self.units[dep.index()];
             let message =
@@ -115,7 +123,8 @@ impl Linker<'_, '_> {
         (deps, Some(inputs))
     }
 
-    fn deps(&mut self, id: UnitId, names: &[Name]) -> Vec<UnitId> {
+    /// `field` is where the unit names them.
+    fn deps(&mut self, id: UnitId, field: &str, names: &[Name]) -> Vec<UnitId> {
         let mut deps = Vec::with_capacity(names.len());
         for name in names {
             let message = match self.index.ids.get(name) {
@@ -134,7 +143,7 @@ impl Linker<'_, '_> {
                     format!("it depends on {name:?}, which is not a unit{hint}")
                 }
             };
-            self.faults.add(id, &self.units[id.index()].id, &["deps", name], message);
+            self.faults.add(id, &self.units[id.index()].id, &[field, name], message);
         }
         deps
     }
@@ -159,7 +168,14 @@ impl Linker<'_, '_> {
     }
 
     fn outputs_of(&self, deps: &[UnitId]) -> Vec<Name> {
-        deps.iter().flat_map(|dep| self.units[dep.index()].output_names()).cloned().collect()
+        implied_inputs(self.units, deps).map(|input| input.name).collect()
+    }
+
+    fn with_outputs_of(&self, deps: &[UnitId], mut inputs: Vec<Name>) -> Vec<Name> {
+        let mut more = self.outputs_of(deps);
+        more.retain(|name| !inputs.contains(name));
+        inputs.append(&mut more);
+        inputs
     }
 
     fn with_environment_files(&self, id: UnitId, deps: &[UnitId], given: Option<Vec<Name>>) -> Option<Vec<Name>> {

@@ -33,7 +33,8 @@ pub(super) fn check(plan: &Plan, links: Links, faults: &mut Faults<'_>) {
     let mut writes = Vec::new();
     for unit in plan.ids() {
         let wave = plan[unit].wave;
-        writes.extend(plan[unit].paths.iter().map(|path| Write { key: resolver.key(path), wave, unit, path }));
+        let own = plan[unit].paths.iter().filter(|path| !plan.tree_rules.is_shared(path));
+        writes.extend(own.map(|path| Write { key: resolver.key(path), wave, unit, path }));
     }
     writes.sort_unstable_by(|a, b| (&a.key, a.wave, a.unit).cmp(&(&b.key, b.wave, b.unit)));
     let pairs = neighbours(&writes);
@@ -136,9 +137,11 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn key(&mut self, path: &'a str) -> Name {
-        let real = if self.links == Links::Follow { self.follow(Path::new(path)) } else { None };
+        let real =
+            if self.links == Links::Follow && path.starts_with('/') { self.follow(Path::new(path)) } else { None };
         let path = real.as_deref().and_then(Path::to_str).unwrap_or(path);
-        let mut key = Name::default();
+        // A path in the repository is kept apart from an absolute one with the same words.
+        let mut key = Name::from(if path.starts_with('/') { "/\0" } else { ".\0" });
         for part in path.split('/') {
             match part {
                 "" | "." => continue,

@@ -37,7 +37,7 @@ impl UnitMap {
         let mut patcher = Patcher { units, problems: Collector::new(patch) };
         patcher.apply(patch);
         patcher.problems.finish()?;
-        let map = UnitMap::from_units(plan.ask.as_deref(), &plan.clauses, &patcher.units);
+        let map = UnitMap::from_parts(plan.ask.as_deref(), &plan.clauses, &plan.tree_rules, &patcher.units);
         let plan = map.check(links, thresholds).map_err(|mut problems| {
             for problem in &mut problems.errors {
                 problem.place = None;

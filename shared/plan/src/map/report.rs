@@ -168,6 +168,9 @@ impl Serialize for Summary<'_> {
         // An empty `clauses` is refused when read, and null is not.
         let clauses = Pairs(plan.clauses.iter().map(|clause| (&clause.id, &clause.text)));
         out.serialize_entry("clauses", &(!plan.clauses.is_empty()).then_some(clauses))?;
+        if !plan.tree_rules.is_empty() {
+            out.serialize_entry("worktree", &plan.tree_rules)?;
+        }
         out.serialize_entry("patched", &report.patched)?;
         out.serialize_entry("waves", &Each(report.waves().map(|wave| report.names(wave))))?;
         out.serialize_entry("critical_path", &report.critical_path(&CriticalPath::of(plan)))?;

@@ -9,14 +9,15 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 mod readers;
+mod reviews;
 mod stream;
 
 pub(crate) use readers::Readers;
 pub use stream::Stream;
 
 use crate::{
-    Command, Effort, Environment, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Template, UnitType,
-    Worktree, names,
+    Command, Effort, Environment, Importance, Items, Micros, Name, Needs, Shape, ShapeRule, Speed, Template, TreeRules,
+    UnitType, Worktree, names,
 };
 
 /// A unit's position in its plan.
@@ -39,6 +40,7 @@ pub struct Clause {
 pub struct Plan {
     pub ask: Option<String>,
     pub clauses: Vec<Clause>,
+    pub tree_rules: TreeRules,
     pub units: Vec<Unit>,
     pub warnings: Vec<String>,
     /// The plan's own units wave by wave, then those of each sub-plan likewise.
@@ -158,6 +160,10 @@ pub struct Settings {
     pub tools_allowed: Option<Vec<String>>,
     pub tools_denied: Vec<String>,
     pub worktree: Option<Worktree>,
+    /// The ids of the units whose work it passes or sends back.
+    pub reviews: Vec<Name>,
+    /// How often it may do the latter.
+    pub rounds: u32,
     pub schemas: BTreeMap<String, serde_json::Value>,
     pub setup: Option<Command>,
     pub check: Option<Command>,
@@ -205,6 +211,11 @@ impl Unit {
     /// The names by which other units read this one.
     pub fn output_names(&self) -> &[Name] {
         if self.outputs.is_empty() { std::slice::from_ref(self.own_name()) } else { &self.outputs }
+    }
+
+    /// Whether it leaves nothing to read, as a model's writer or review with no `outputs` does.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.run.is_none() && self.outputs.is_empty()
     }
 
     /// Whether its standard output is a result, kept after the declared outputs, and not only a log.
@@ -271,7 +282,7 @@ impl Unit {
     }
 
     fn is_review(&self) -> bool {
-        self.settings.unit_type == Some(UnitType::Review)
+        self.settings.unit_type == Some(UnitType::Review) || self.is_reviewer()
     }
 
     pub fn is_model(&self) -> bool {
@@ -286,7 +297,8 @@ impl Unit {
     /// Whether it is never part of a group.
     pub fn goes_alone(&self) -> bool {
         let has_own_folder = !self.paths.is_empty() || self.tree.is_some();
-        self.settings.is_invalidator || self.settings.irreversible || has_own_folder || self.environment().is_some()
+        let is_a_gate = self.settings.is_invalidator || self.is_reviewer();
+        is_a_gate || self.settings.irreversible || has_own_folder || self.environment().is_some()
     }
 
     pub fn effort(&self) -> Effort {
@@ -417,11 +429,7 @@ impl Plan {
     pub fn inputs(&self, unit: UnitId) -> impl Iterator<Item = Input> {
         let unit = &self[unit];
         let whole_deps = if unit.inputs.is_none() { &unit.deps[..] } else { &[] };
-        let implied = whole_deps.iter().flat_map(move |&dep| {
-            let outputs = self[dep].output_names().iter().zip(0..);
-            outputs.map(move |(name, slot)| Input { name: name.clone(), origin: Origin::Output { unit: dep, slot } })
-        });
-        unit.inputs.iter().flatten().cloned().chain(implied)
+        unit.inputs.iter().flatten().cloned().chain(implied_inputs(&self.units, whole_deps))
     }
 
     /// A unit's outputs that no unit but a review reads, with their slots: the results of the run.
@@ -429,7 +437,9 @@ impl Plan {
         let outputs = if self[unit].run.is_some() { self[unit].output_names() } else { &self[unit].outputs };
         let is_used = move |slot| match outputs.len() {
             _ if self[unit].graft.is_some() => true,
-            1 => self.readers(unit).iter().any(|&reader| !self[reader].is_merge() && !self[reader].is_review()),
+            1 if !self[unit].is_reviewer() => {
+                self.readers(unit).iter().any(|&reader| !self[reader].is_merge() && !self[reader].is_review())
+            }
             _ => self.reads().get(&(unit, slot)).is_some_and(|reads| reads.by_other_than_review),
         };
         (0..).zip(outputs).filter(move |&(slot, _)| !is_used(slot))
@@ -449,7 +459,7 @@ impl Plan {
         self[unit].settings.local_only && !is_read_elsewhere() && !leaves_with_parent()
     }
 
-    /// Holds only the outputs that are read, of units that are `local_only` or have several.
+    /// Holds only the outputs that are read, of reviews and of units that are `local_only` or have several.
     fn reads(&self) -> &HashMap<(UnitId, u32), Reads> {
         self.indexes.reads.get_or_init(|| {
             let mut reads = HashMap::default();
@@ -459,7 +469,8 @@ impl Plan {
     }
 
     fn add_reads(&self, reads: &mut HashMap<(UnitId, u32), Reads>, first_reader: u32) {
-        let of_interest = |unit: UnitId| self[unit].settings.local_only || self[unit].outputs.len() > 1;
+        let of_interest =
+            |unit: UnitId| self[unit].settings.local_only || self[unit].outputs.len() > 1 || self[unit].is_reviewer();
         let readers = (first_reader..self.units.len() as u32).map(UnitId);
         for reader in readers.filter(|&reader| self[reader].deps.iter().copied().any(of_interest)) {
             for input in self.inputs(reader) {
@@ -471,6 +482,14 @@ impl Plan {
             }
         }
     }
+}
+
+/// Every output of `deps`.
+pub(crate) fn implied_inputs(units: &[Unit], deps: &[UnitId]) -> impl Iterator<Item = Input> {
+    deps.iter().filter(|dep| !units[dep.index()].is_silent()).flat_map(|&dep| {
+        let outputs = units[dep.index()].output_names().iter().zip(0..);
+        outputs.map(move |(name, slot)| Input { name: name.clone(), origin: Origin::Output { unit: dep, slot } })
+    })
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

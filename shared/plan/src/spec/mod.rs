@@ -15,7 +15,7 @@ use crate::{Command, EnvironmentSpec, Importance, Items, Name, Shape, Speed, Uni
 
 /// One piece of work. With `run` it is a command unit, and needs only `id` besides. Without, it is
 /// a model unit, and needs `type`, `speed`, `clause_ids`, `inputs`, `outputs`, `deps`, `paths`
-/// and `verify`, or else only `prompt` and `outputs`.
+/// and `verify`, or else only `prompt`, with `outputs` unless it is a writer or a review.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +42,7 @@ pub struct UnitSpec {
     /// The units whose outputs it reads. Default: the units that make its `inputs`.
     #[schemars(with = "Option<Vec<String>>")]
     pub deps: Option<Vec<Name>>,
-    /// Absolute paths on the submitter's machine that it writes.
+    /// What it writes: paths relative to the repository, or absolute ones on the submitter's machine.
     #[schemars(with = "Option<Vec<String>>")]
     pub paths: Option<Vec<Name>>,
     /// Prose that says how the output is checked.
@@ -81,6 +81,11 @@ pub struct UnitSpec {
     pub tools_denied: Option<Vec<String>>,
     /// Starts it in a worktree even without `paths`: to read, or to change any path.
     pub worktree: Option<Worktree>,
+    /// The units whose work it passes, or sends back with its reasons.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub reviews: Option<Vec<Name>>,
+    /// How often a review may send work back. Default: 2.
+    pub rounds: Option<Tally>,
     pub items: Option<Items>,
     /// Items for each process. Default: 1.
     pub batch: Option<Count>,

@@ -1,7 +1,7 @@
 //! A task's checkpoint: the folder that its next attempt starts with. It is saved about once a minute, and when
 //! the attempt ends without a result. A save that could hold a half-written file is dropped.
 
-mod archive;
+pub(super) mod archive;
 mod writers;
 
 use std::io;
@@ -181,13 +181,7 @@ impl<'a> Checkpoint<'a> {
         if Contents::of(&self.folder)?.differs_from(&contents, |name| self.state().writers.is_log(name)) {
             return Err(io::Error::other(HALF_WRITTEN));
         }
-        let mut parcel = Parcel::default();
-        let digest = capture(&self.archive, &mut parcel)?.digest();
-        match self.vault {
-            Some(vault) => parcel.read(&[digest], &mut |digest, from| vault.insert(digest, from))?,
-            None => coordinator.store().upload(&parcel, &[digest])?,
-        }
-        coordinator.save_checkpoint(digest)?;
+        let digest = record(&self.archive, self.vault, coordinator)?;
         let mut state = self.state();
         state.saved = contents;
         if let Some((vault, replaced)) = self.vault.zip(state.last_archive.replace(digest)) {
@@ -195,4 +189,27 @@ impl<'a> Checkpoint<'a> {
         }
         std::fs::remove_file(&self.archive)
     }
+}
+
+/// Stores an archive, and makes it the task's checkpoint. A private unit's goes into `vault`.
+fn record(archive: &Path, vault: Option<&Store>, coordinator: &Coordinator) -> io::Result<Digest> {
+    let mut parcel = Parcel::default();
+    let digest = capture(archive, &mut parcel)?.digest();
+    match vault {
+        Some(vault) => parcel.read(&[digest], &mut |digest, from| vault.insert(digest, from))?,
+        None => coordinator.store().upload(&parcel, &[digest])?,
+    }
+    coordinator.save_checkpoint(digest)?;
+    Ok(digest)
+}
+
+/// The same for an attempt that is about to report. It waits for a coordinator that is away, unless it has been stopped.
+pub fn save_at_end(attempt: &Attempt<'_>, archive: &Path) -> io::Result<()> {
+    let vault = attempt.site().vault().filter(|_| attempt.assignment().private.details);
+    let saved = record(archive, vault, attempt.coordinator());
+    if saved.is_err() && attempt.control().stop().is_some() {
+        record(archive, vault, &attempt.coordinator().with_limits(CancellationToken::new(), PATIENCE))?;
+        return Ok(());
+    }
+    saved.map(drop)
 }

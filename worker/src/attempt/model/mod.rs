@@ -3,14 +3,18 @@
 mod brief;
 mod budget;
 mod cut_prompt;
+mod launch;
+mod listener;
 mod process;
 mod prompt;
 mod reply;
 mod request;
 mod set_aside;
+mod transcript;
 mod verdict;
 
-pub use brief::{Briefing, label};
+pub use brief::{Briefing, label, preview_brief};
+pub use transcript::{Transcript, export_transcript};
 
 use super::stage::StagedJob;
 use crate::process::Launcher;
@@ -21,7 +25,7 @@ use crate::task::{FailureKind, Incomplete, failed};
 pub fn consult(group: &[&StagedJob<'_>], launcher: &mut dyn Launcher) -> Vec<Result<(), Incomplete>> {
     let attempt = group[0].attempt();
     let name = attempt.assignment().booking.runner.as_deref().unwrap_or_default();
-    let verdicts = match attempt.site().runners().get(name) {
+    let verdicts = match attempt.runner() {
         Some(runner) => match &runner.access {
             Access::Process(process) => process::run(group, runner, process, launcher),
             Access::Endpoint(endpoint) => {

@@ -11,7 +11,7 @@ use super::budget;
 use super::cut_prompt::{self, Reading};
 use super::reply::{read_reply, reply_schema, without_thinking};
 use super::request::Request;
-use super::verdict::Verdict;
+use super::verdict;
 use crate::attempt::stage::StagedJob;
 use crate::runners::endpoint::{Answer, Chat, Content, Endpoint, Refusal, Trouble};
 use crate::runners::{Configured, Shortage};
@@ -53,12 +53,15 @@ pub fn send(staged: &StagedJob<'_>, runner: &Configured, endpoint: &Endpoint) ->
     let name = &runner.facts.name;
     let keys = staged.attempt().site().keys();
     let (schema, checks) = reply_schema(&task).map_err(|why| failed(FailureKind::Schema, why))?;
-    let request =
-        Request::of(staged, runner.facts.context_tokens.map_or(TEXT_BYTES, |tokens| tokens * BYTES_PER_TOKEN))?;
+    let request = Request::of(
+        staged,
+        &task.reply_format(&schema),
+        runner.facts.context_tokens.map_or(TEXT_BYTES, |tokens| tokens * BYTES_PER_TOKEN),
+    )?;
     let attachment_tokens = request.attachment_tokens();
     let (text, attachments) = request.into_parts();
     let chat = Chat {
-        turns: vec![text + &task.reply_format(&schema)],
+        turns: vec![text],
         attachments,
         schema: Some(schema),
         effort: task.brief().effort,
@@ -70,7 +73,8 @@ pub fn send(staged: &StagedJob<'_>, runner: &Configured, endpoint: &Endpoint) ->
         staged.attempt().control().log().push(format!("{}\n", keys.hide(&reply)).as_bytes());
         match read_reply(&reply, &task, &checks) {
             Ok((verdict, files)) => {
-                Verdict::accept(Some(&verdict), name)?;
+                verdict::decide(staged, Some(&verdict), name)?;
+                staged.begin();
                 let view = staged.view();
                 let write_all = || files.iter().try_for_each(|(file, content)| fs::write(view.join(file), content));
                 return staged
@@ -191,7 +195,7 @@ impl Conversation<'_> {
             None => failed(FailureKind::Timeout, format!("{} did not answer", facts.name)),
         };
         let answer = attempt
-            .wait_for(async { tokio::time::timeout(self.time_limit(), self.endpoint.ask(chat)).await })
+            .wait_with_grace(async { tokio::time::timeout(self.time_limit(), self.endpoint.ask(chat)).await })
             .and_then(|answer| answer.map_err(overdue));
         attempt.pay(match &answer {
             Ok(Ok(answer)) => budget::settled(facts, reserved, answer.tokens, None),

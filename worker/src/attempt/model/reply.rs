@@ -4,7 +4,7 @@ use fanwave_plan::Schema;
 use serde_json::{Map, Value, json};
 
 use super::brief::Briefing;
-use super::verdict::Verdict;
+use super::verdict::{REVIEW_CHARS, Verdict};
 use crate::attempt::invoker::SUB_PLAN;
 use crate::task::FailureKind;
 
@@ -40,9 +40,12 @@ pub fn reply_schema(task: &Briefing<'_>) -> Result<(Value, Checks), String> {
     }
     let object = |properties: Map<String, Value>| json!({"type": "object", "required": properties.keys().collect::<Vec<_>>(), "properties": properties, "additionalProperties": false});
     let outputs = (!outputs.is_empty()).then(|| ("outputs", object(outputs)));
-    let fields = outputs
-        .into_iter()
-        .chain([("reason", json!({"type": "string", "maxLength": 300})), ("ok", json!({"type": "boolean"}))]);
+    let reviewed = task.brief().reviews.as_slice();
+    let faulted = (reviewed.len() > 1)
+        .then(|| ("units", json!({"type": "array", "items": {"type": "string", "enum": reviewed}})));
+    let reason = json!({"type": "string", "maxLength": if reviewed.is_empty() { 300 } else { REVIEW_CHARS }});
+    let fields =
+        outputs.into_iter().chain([("reason", reason)]).chain(faulted).chain([("ok", json!({"type": "boolean"}))]);
     let mut schema = object(fields.map(|(name, schema)| (name.to_owned(), schema)).collect());
     if task.may_reply_with_sub_plan() {
         schema["properties"]["subplan"] = json!({"type": "object"});

@@ -1,11 +1,16 @@
-//! The `{ok, reason}` that a model ends with.
+//! The `{ok, reason}` or the question that a model ends with, and what follows from it.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+use crate::attempt::stage::StagedJob;
 use crate::task::{FailureKind, Incomplete, failed};
+use crate::worktree::Worktree;
 
 const REASON_CHARS: usize = 1000;
+/// A review's reasons are what its units go on from.
+pub const REVIEW_CHARS: usize = 3000;
 /// How many opening braces are tried, from the end of a message, for one that starts an object.
 const BRACES_TRIED: usize = 200;
 
@@ -15,19 +20,65 @@ pub struct Verdict {
     pub reason: Option<String>,
     /// Which task of a group it is about. Absent for all of them.
     pub task: Option<String>,
+    /// A writer's commit message. Like the next, it is passed over if it has another form.
+    #[serde(default)]
+    commit: Value,
+    /// The units that a review's no is about.
+    #[serde(default)]
+    units: Value,
+}
+
+/// `who` completes "… says no".
+pub fn decide(staged: &StagedJob<'_>, verdict: Option<&Verdict>, who: &str) -> Result<(), Incomplete> {
+    if let Some(message) = verdict.and_then(|verdict| verdict.commit.as_str()).filter(|text| !text.trim().is_empty()) {
+        staged.draft().notes_mut().message = Some(message.into());
+    }
+    match verdict {
+        Some(Verdict { ok: true, .. }) => Ok(()),
+        Some(no) => {
+            let reviewed = staged.job().reviews();
+            let most = if reviewed.is_empty() { REASON_CHARS } else { REVIEW_CHARS };
+            let reason = no.reason.as_deref().unwrap_or("it gave no reason");
+            Err(failed(FailureKind::Verdict, format!("{who} says no: {reason:.most$}")).about(no.faulted(reviewed)))
+        }
+        None if can_do_without(staged) => {
+            staged.attempt().note(&format!("{who} gave no verdict, so its `check` decides"));
+            Ok(())
+        }
+        None => Err(failed(FailureKind::Verdict, format!("{who} gave no verdict"))),
+    }
+}
+
+/// A writer's `check` may well pass on a tree in which nothing has been done.
+fn can_do_without(staged: &StagedJob<'_>) -> bool {
+    let job = staged.job();
+    let tree = staged.worktree().filter(|_| job.procedure.is_writer());
+    let has_changes = || staged.enclosure().within(staged.folders(), || tree.map(Worktree::has_changes));
+    !job.procedure.check.is_empty()
+        && job.brief().is_some_and(|brief| !brief.is_a_verdict())
+        && match has_changes() {
+            Ok(Some(changed)) => changed.unwrap_or_default(),
+            Ok(None) => !job.procedure.outputs.is_empty(),
+            Err(_) => false,
+        }
+}
+
+/// The question that a message ends with, if the job may ask one.
+pub fn question(staged: &StagedJob<'_>, message: &str) -> Option<String> {
+    let (_, ending) =
+        split_last::<Value>(message).filter(|_| staged.job().brief().is_some_and(|brief| brief.may_ask))?;
+    let question =
+        ending["question"].as_str().map(str::trim).filter(|text| !text.is_empty() && ending["ok"] != true)?;
+    Some(format!("{question:.REVIEW_CHARS$}"))
 }
 
 impl Verdict {
-    /// `who` completes "… says no".
-    pub fn accept(verdict: Option<&Self>, who: &str) -> Result<(), Incomplete> {
-        match verdict {
-            Some(Self { ok: true, .. }) => Ok(()),
-            Some(Self { reason, .. }) => Err(failed(
-                FailureKind::Verdict,
-                format!("{who} says no: {:.REASON_CHARS$}", reason.as_deref().unwrap_or("it gave no reason")),
-            )),
-            None => Err(failed(FailureKind::Verdict, format!("{who} gave no verdict"))),
-        }
+    /// Those of `reviewed` that it names, or else all.
+    fn faulted(&self, reviewed: &[String]) -> Vec<String> {
+        let is_named =
+            |unit: &&String| self.units.as_array().is_some_and(|named| named.iter().any(|name| name == *unit));
+        let named: Vec<String> = reviewed.iter().filter(is_named).cloned().collect();
+        if named.is_empty() { reviewed.into() } else { named }
     }
 
     /// The verdicts that a message ends with, last first. One that is followed by more words may be a quotation.

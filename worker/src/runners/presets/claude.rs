@@ -7,7 +7,9 @@ use super::invocation::{Invocation, Terms, those};
 use super::session::{Cause, Session, words};
 use crate::runners::Shortage;
 
-/// Tools that it may not use are left out altogether, so a denial means that the work was hindered.
+const INPUT_TOKENS: [&str; 3] = ["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"];
+
+/// Tools that it may not use are left out altogether.
 /// A repository's own settings could start hooks and servers, so only the user's are read.
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     let asking = those(&[(terms.shell, &["Bash"]), (terms.web, &["WebSearch", "WebFetch"])]);
@@ -20,14 +22,7 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
         !is_named(terms.tools_denied, tool)
             && (*tool == "Write" || terms.tools_allowed.is_none_or(|allowed| is_named(allowed, tool)))
     });
-    call.add([
-        "-p",
-        "--output-format=stream-json",
-        "--verbose",
-        "--no-session-persistence",
-        "--strict-mcp-config",
-        "--setting-sources=user",
-    ]);
+    call.add(["-p", "--output-format=stream-json", "--verbose", "--strict-mcp-config", "--setting-sources=user"]);
     call.option("--permission-mode", Some(if terms.bypass_permissions { "bypassPermissions" } else { "acceptEdits" }));
     let is_limited = terms.tools_allowed.is_some() || !terms.tools_denied.is_empty();
     call.option("--tools", (!terms.bypass_permissions || is_limited).then(|| tools.join(",")));
@@ -35,12 +30,17 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     terms.tools_denied.iter().for_each(|tool| call.option("--disallowedTools", Some(tool)));
     terms.folders.iter().for_each(|folder| call.option("--add-dir", Some(folder.display())));
     call.option("--effort", Some(terms.effort));
-    call.option("--max-budget-usd", terms.nanodollars.map(Spend::dollars));
+    call.add(terms.delegates.then_some("--no-session-persistence"));
+    call.option("--resume", terms.resumed.as_ref().map(|resumed| resumed.file.display()));
+    // It holds the whole session to the limit.
+    let spent = terms.resumed.as_ref().map_or(0.0, |resumed| resumed.totals.dollars());
+    call.option("--max-budget-usd", terms.nanodollars.map(|more| spent + Spend::dollars(more)));
     call.env.push(("CLAUDE_CODE_TMPDIR".into(), terms.tmp.display().to_string()));
     call.unset_in_shell("CLAUDE_ENV_FILE", terms);
 }
 
 pub fn hear(event: &Value, session: &mut Session) -> String {
+    session.is_named(&event["session_id"]);
     match words(&event["type"]) {
         "rate_limit_event" => {
             let limit = &event["rate_limit_info"];
@@ -52,6 +52,12 @@ pub fn hear(event: &Value, session: &mut Session) -> String {
             if matches!(words(&event["error"]), "billing_error" | "authentication_failed") {
                 session.expects(Some(Shortage::Credit));
             }
+            session.notes_reply(
+                &event["message"]["id"],
+                &event["message"]["usage"],
+                &INPUT_TOKENS,
+                &["/output_tokens"],
+            );
             let blocks = event["message"]["content"].as_array().into_iter().flatten();
             let line = |block: &Value| match words(&block["type"]) {
                 "text" => format!("{}\n", words(&block["text"])),
@@ -67,6 +73,7 @@ pub fn hear(event: &Value, session: &mut Session) -> String {
 
 /// A session whose delegates run in the background gives several results, each with the totals so far.
 fn hear_result(event: &Value, session: &mut Session) -> String {
+    session.counts_earlier();
     session.restate(words(&event["result"]), event["total_cost_usd"].as_f64());
     for usage in event["modelUsage"].as_object().into_iter().flat_map(|models| models.values()) {
         session.count(
@@ -76,8 +83,7 @@ fn hear_result(event: &Value, session: &mut Session) -> String {
         );
     }
     if session.tokens().is_none() {
-        let input = ["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"];
-        session.count(&event["usage"], &input, &["/output_tokens"]);
+        session.count(&event["usage"], &INPUT_TOKENS, &["/output_tokens"]);
     }
     if event["is_error"] == true {
         let why = event["result"].as_str().unwrap_or(words(&event["subtype"]));

@@ -11,7 +11,8 @@ use crate::runners::Shortage;
 
 /// Its own sandbox needs mounts, which a confined process cannot make, so there it is left off.
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
-    call.add(["exec", "--json", "--skip-git-repo-check", "--ephemeral"]);
+    call.add(["exec", "--json", "--skip-git-repo-check"]);
+    call.add(terms.delegates.then_some("--ephemeral"));
     match terms.walls {
         _ if terms.bypass_permissions => call.add(["--dangerously-bypass-approvals-and-sandbox"]),
         Walls::Fanwaves => call.add(["--sandbox=danger-full-access"]),
@@ -27,16 +28,28 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     for name in terms.hidden_from_shell {
         call.add([format!("--config=shell_environment_policy.set.{name}=\"\"").as_str()]);
     }
+    if let Some(resumed) = &terms.resumed {
+        // It would otherwise go on in the folder that the session began in.
+        call.option("--cd", Some(terms.folder.display()));
+        call.resume = vec!["resume".into(), resumed.session.into()];
+    }
 }
 
 pub fn hear(event: &Value, session: &mut Session) -> String {
     let item = &event["item"];
+    session.is_named(&event["thread_id"]);
     match (words(&event["type"]), words(&item["type"])) {
         ("item.completed", "agent_message") => session.says(&item["text"]),
         ("item.completed", "command_execution") if item["status"] == "declined" => session.is_denied("a command"),
-        ("item.completed", "command_execution") => session.uses(&item["type"], &item["command"]),
-        ("item.completed", "file_change") => session.uses(&item["type"], &item["changes"]),
+        ("item.started", "command_execution") => session.uses(&"shell".into(), &item["command"]),
+        ("item.completed", "file_change") => item["changes"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|change| session.uses(&change["kind"], change))
+            .collect(),
         ("turn.completed", _) => {
+            session.counts_earlier();
             session.count(&event["usage"], &["/input_tokens"], &["/output_tokens"]);
             String::new()
         }

@@ -11,6 +11,7 @@ const WEB_TOOLS: &[&str] = &["web_fetch", "google_web_search"];
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     call.add(["--output-format=stream-json", "--skip-trust"]);
     call.option("--approval-mode", Some(if terms.bypass_permissions { "yolo" } else { "auto_edit" }));
+    call.option("--session-file", terms.resumed.as_ref().map(|resumed| resumed.file.display()));
     let asking = those(&[(terms.shell, &["run_shell_command"]), (terms.web, WEB_TOOLS)]);
     asking.iter().for_each(|tool| call.option("--allowed-tools", Some(tool)));
     terms.folders.iter().for_each(|folder| call.option("--include-directories", Some(folder.display())));
@@ -23,12 +24,13 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
 }
 
 pub fn hear(event: &Value, session: &mut Session) -> String {
+    session.is_named(&event["session_id"]);
     match words(&event["type"]) {
         "init" => session.has_read_settings(),
         "message" if event["role"] == "assistant" => session.goes_on(words(&event["content"])),
         "tool_use" => {
             session.forget_message();
-            session.uses(&event["tool_name"], &event["parameters"])
+            format!("\n{}", session.uses(&event["tool_name"], &event["parameters"]))
         }
         "tool_result" if event["error"]["type"] == "policy_violation" => {
             session.is_denied(&format!("a tool: {}", words(&event["error"]["message"])))

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use fanwave_plan::Effort;
 
+use super::session::Totals;
+
 /// What one session is allowed and told. Every session may read and edit files in its folders.
 pub struct Terms<'a> {
     pub model: Option<&'a str>,
@@ -24,6 +26,17 @@ pub struct Terms<'a> {
     pub tools_allowed: Option<&'a [String]>,
     pub tools_denied: &'a [String],
     pub nanodollars: Option<u64>,
+    /// Where it starts.
+    pub folder: &'a Path,
+    pub resumed: Option<Resumed<'a>>,
+}
+
+/// An earlier session that one goes on from.
+pub struct Resumed<'a> {
+    pub session: &'a str,
+    /// Its transcript.
+    pub file: PathBuf,
+    pub totals: Totals,
 }
 
 /// What keeps a session in its folders, besides the agent's own rules.
@@ -40,6 +53,8 @@ pub enum Walls {
 #[derive(Default)]
 pub struct Invocation {
     pub args: Vec<String>,
+    /// A subcommand, which comes after the owner's own arguments too.
+    pub resume: Vec<String>,
     pub env: Vec<(String, String)>,
     /// A file that it must find in its folder when it starts: its path there, and its text.
     pub settings: Option<(&'static str, String)>,

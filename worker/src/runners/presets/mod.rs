@@ -9,8 +9,8 @@ mod session;
 
 use serde_json::Value;
 
-pub use invocation::{Invocation, Terms, Walls};
-pub use session::{Cause, Failure, Session};
+pub use invocation::{Invocation, Resumed, Terms, Walls};
+pub use session::{Cause, Failure, Session, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -23,6 +23,14 @@ pub enum Preset {
 
 /// A variable, what stands for it under the home folder, and a name in that.
 pub type StateFolder = (&'static str, &'static str, &'static str);
+
+/// How an agent keeps its sessions.
+pub enum Keeping {
+    /// A file for each, under this folder of its own. To resume one it is given the file, unless it looks for it there.
+    Files { folder: &'static str, is_found_by_id: bool },
+    /// Scripts with the agent as `$0`, a session as `$1` and a file as `$2`.
+    Database { export: &'static str, import: &'static str },
+}
 
 impl Preset {
     pub const NAMES: &str = "claude, codex, gemini and opencode";
@@ -86,6 +94,23 @@ impl Preset {
                 ("XDG_STATE_HOME", ".local/state", "opencode"),
             ],
         }
+    }
+
+    pub fn keeping(self) -> Keeping {
+        match self {
+            Self::Claude => Keeping::Files { folder: "projects", is_found_by_id: false },
+            Self::Codex => Keeping::Files { folder: "sessions", is_found_by_id: true },
+            Self::Gemini => Keeping::Files { folder: "tmp", is_found_by_id: false },
+            Self::Opencode => Keeping::Database {
+                export: r#"mkdir -p "${2%/*}" && "$0" export "$1" > "$2""#,
+                import: r#""$0" import "$2" && rm "$2""#,
+            },
+        }
+    }
+
+    /// How the name of a session's file ends.
+    pub fn end_of_transcript(self, session: &str) -> String {
+        if self == Self::Gemini { format!("-{session:.8}.jsonl") } else { format!("{session}.jsonl") }
     }
 
     /// Whether it is given this variable of the worker's.

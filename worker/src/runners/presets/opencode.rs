@@ -8,6 +8,7 @@ use crate::runners::shortage::{Shortage, delay_in_headers};
 
 pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
     call.add(["run", "--format=json"]);
+    call.option("--session", terms.resumed.as_ref().map(|resumed| resumed.session));
     call.unset_in_shell("BASH_ENV", terms);
     if terms.bypass_permissions {
         return call.add(["--auto"]);
@@ -23,6 +24,7 @@ pub fn start(terms: &Terms<'_>, call: &mut Invocation) {
 
 pub fn hear(event: &Value, session: &mut Session) -> String {
     let part = &event["part"];
+    session.is_named(&event["sessionID"]);
     match words(&event["type"]) {
         "step_start" => session.has_read_settings(),
         "text" => session.says(&part["text"]),

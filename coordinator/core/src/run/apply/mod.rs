@@ -2,6 +2,7 @@
 
 mod items;
 mod judges;
+mod reviews;
 mod streams;
 mod sub_plans;
 
@@ -50,6 +51,11 @@ impl Run {
             Record::Dropped { task } => self.drop_item(*task, at),
             Record::Checkpointed { task, checkpoint } => _ = self.checkpoints.insert(*task, *checkpoint),
             Record::Approved { unit } => self.approve(*unit, at),
+            Record::Answered { task, text } => {
+                self.setbacks.note_answer(*task, text);
+                self.tasks.note_ready(*task, at);
+                self.readmit(*task, Wait::Answer);
+            }
             Record::Grafted { unit, sub_plan, exceeds } => {
                 let whole = TaskId::new(*unit, Part::Whole);
                 self.tasks.get(whole).ok_or(whole)?;
@@ -61,6 +67,7 @@ impl Run {
             Record::Cancelled => self.stop(RunState::Cancelled),
             Record::Finished => {
                 self.block_unfinished_streams();
+                self.end_review(self.graph.all_in_review());
                 let counts = self.counts();
                 self.status.end(counts[UnitState::Completed] == counts.total(), at);
             }
@@ -98,6 +105,11 @@ impl Run {
             TaskState::Completed if is_last && self.goes_to_judge(task.unit) => {
                 let is_given_up = self.status.is_stopping() || self.graph.is_abandoned(task.unit);
                 if is_given_up { UnitState::Cancelled } else { UnitState::InProgress }
+            }
+            TaskState::Completed
+                if (is_last || is_judge) && self.wants(task) && self.plan.reviewer_of(task.unit).is_some() =>
+            {
+                UnitState::InProgress
             }
             TaskState::Completed if is_last || is_judge => UnitState::Completed,
             TaskState::Completed if task.part == Part::Whole => UnitState::InProgress,
@@ -192,13 +204,19 @@ impl Run {
             }
             Ending::Failed(failure) => self.fail(task, failure.clone(), at),
             Ending::Cancelled => self.set_task(task, TaskState::Cancelled),
+            Ending::Again(Setback::SentBack(no)) if self.plan[task.unit].is_reviewer() => {
+                self.setbacks.note_error(task, &no.message);
+                self.send_back(task, no, at);
+            }
             Ending::Again(setback) => {
                 match (setback, &placement.model) {
                     (Setback::Failed(Failure { kind: FailureKind::Environment, .. }), _) => {
                         self.setbacks.note_failed_builder(task.unit, &placement.worker)
                     }
                     // The members of a model's group share a worker, so none can shun it.
-                    (Setback::Failed(failure), Some(_)) => self.setbacks.note_error(task, &failure.message),
+                    (Setback::Failed(failure) | Setback::SentBack(failure), Some(_)) => {
+                        self.setbacks.note_error(task, &failure.message)
+                    }
                     (Setback::Failed(_), None) => self.setbacks.shun(task, &placement.worker),
                     _ => {}
                 }
@@ -228,7 +246,9 @@ impl Run {
         self.withdraw_offer(task);
         self.ranks.note_done(self.work_of(task));
         let mark = Mark::of(task, result.fingerprint);
-        self.checkpoints.remove(&task);
+        if self.checkpoints.contains_key(&task) && !self.plan.may_be_sent_back(task.unit) {
+            self.checkpoints.remove(&task);
+        }
         if let Part::Batch { first, .. } = task.part {
             self.items.note_completed(self.tasks.remove(task), mark);
             self.plan.streamed_readers(task.unit).for_each(|reader| self.inflows.add(reader, first, mark));
@@ -251,6 +271,10 @@ impl Run {
     fn release_readers(&mut self, unit: UnitId, result: Mark, at: Micros) {
         let plan = self.plan.clone();
         let parent = plan[unit].parent();
+        self.end_review(plan.reviewed_by(unit).collect());
+        if plan.reviewer_of(unit).is_some() {
+            self.graph.begin_review(unit, result);
+        }
         if plan[unit].settings.is_invalidator {
             for task in self.holds.pass(unit, Gate { parent, wave: plan[unit].wave }) {
                 self.readmit(task, Wait::Invalidators);
@@ -276,6 +300,9 @@ impl Run {
         self.set_task(task, TaskState::Failed);
         self.setbacks.fail(task, failure.clone());
         let unit = task.unit;
+        if self.is_last(task) {
+            self.end_review(self.plan.reviewed_by(unit).collect());
+        }
         match task.part {
             Part::Judge if !is_wanted => self.set_task(task, TaskState::Cancelled),
             _ if !is_wanted => {}
