@@ -162,6 +162,19 @@ fn a_confined_unit_has_the_users_mirrors_and_name_without_their_tokens() {
     assert!(!rig.call("logs last u").out.contains("denied"));
 }
 
+#[test]
+fn the_advice_for_a_new_folder_at_home_names_that_folder_and_works() {
+    let rig = Rig::new();
+    rig.configure(&rig.agent("own", ""));
+    let folder = rig.state("home/.own");
+    let units = json!([agent_unit("u", "mkdir -p ~/.own/state || exit 1"), agent_unit("v", "ls ~/ || exit 1")]);
+    let report = rig.map(units).run("", 1);
+    let error = |unit: &str| report["units"][unit]["error"].as_str().unwrap();
+    assert!(error("u").contains(&format!("`write = [{folder:?}]`")) && !error("v").contains(" = ["), "{report}");
+    rig.configure(&rig.agent("own", "write = ['~/.own']"));
+    assert_eq!(rig.run("", 1)["units"]["u"]["state"], "completed");
+}
+
 /// From now on the rig's commands run as on a kernel with no Landlock.
 fn without_landlock(rig: &mut Rig) {
     rig.sh(&format!("cc -o ../no-landlock {ROOT}/tests/data/no_landlock.c"));

@@ -8,7 +8,10 @@ use fanwave_plan::variables;
 
 /// Whether every unit and every runner gets this variable.
 pub(crate) fn is_basic(name: &str) -> bool {
-    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"].contains(&name) || name.starts_with("LC_")
+    const CERTIFICATES: [&str; 4] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"].contains(&name)
+        || CERTIFICATES.contains(&name)
+        || name.starts_with("LC_")
 }
 
 /// Whether a unit gets another value than the worker's own.

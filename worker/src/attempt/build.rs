@@ -209,7 +209,9 @@ impl Order<'_> {
             Exit::Signal(signal) => format!("killed by signal {signal}"),
             Exit::NotStarted(why) => why,
         };
-        let advice = access.and_then(|access| watcher.denials.advice(&access)).map(|advice| format!("; {advice}"));
+        let advice = access
+            .and_then(|access| watcher.denials.advice(&access, self.attempt.site().policy()))
+            .map(|advice| format!("; {advice}"));
         let said = self.attempt.site().keys().hide(String::from_utf8_lossy(&watcher.said.since(0)).trim());
         Err(failed(FailureKind::Environment, format!("{what}{}\n{said}", advice.unwrap_or_default()).trim_end()))
     }

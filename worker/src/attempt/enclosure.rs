@@ -270,7 +270,7 @@ impl Enclosure {
     /// Adds to a failure what its commands were denied, and what would allow that.
     pub fn explain(&self, attempt: &Attempt<'_>, incomplete: Incomplete) -> Incomplete {
         let Walls::Confined(access) = &self.walls else { return incomplete };
-        match self.denials.lock().expect("no holder panics").advice(access) {
+        match self.denials.lock().expect("no holder panics").advice(access, attempt.site().policy()) {
             Some(advice) if attempt.assignment().private.details => {
                 attempt.note(&advice);
                 incomplete

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use fanwave_plan::real_path;
 
+use super::Policy;
 use crate::system::{Access, Right};
 
 /// How far from the words a path is looked for, and how many such places are remembered.
@@ -41,20 +42,29 @@ impl Denials {
     }
 
     /// What to add to a failure's message. `None` unless the output names a path that `access` keeps from it.
-    pub fn advice(&self, access: &Access) -> Option<String> {
+    pub fn advice(&self, access: &Access, policy: &Policy) -> Option<String> {
         let mut denied: Vec<(PathBuf, &str)> = Vec::new();
         for path in self.places.iter().rev().flat_map(|place| paths_in(place)).map(real_path) {
             let is_known = denied.iter().any(|(known, _)| *known == path);
             denied.extend(setting_for(&path, access).filter(|_| !is_known).map(|setting| (path, setting)));
         }
-        let sentence = |(path, setting): &(PathBuf, &str)| {
-            let allowed = path.ancestors().find(|path| path.exists()).unwrap_or(path);
-            format!("{}, which `{setting} = [{allowed:?}]` would allow", path.display())
+        let sentence = |(path, setting): &(PathBuf, &str)| match to_allow(path) {
+            allowed if policy.guards(allowed) => path.display().to_string(),
+            allowed => format!("{}, which `{setting} = [{allowed:?}]` would allow", path.display()),
         };
         let sentences: Vec<String> = denied.iter().take(PATHS_NAMED).map(sentence).collect();
         let paths = sentences.join(", and ");
         (!denied.is_empty())
-            .then(|| format!("it is confined, and was denied {paths}; that goes in its worker's fanwave.toml"))
+            .then(|| format!("it is confined, and was denied {paths}; if it needs that and a model may have it, a setting goes in its worker's fanwave.toml"))
+    }
+}
+
+/// The least that covers a path. Only what exists can be allowed, and a folder is made for that.
+fn to_allow(path: &Path) -> &Path {
+    let first_missing = path.ancestors().take_while(|path| !path.exists()).last();
+    match first_missing {
+        Some(file) if file.extension().is_some() => file.parent().unwrap_or(file),
+        missing => missing.unwrap_or(path),
     }
 }
 

@@ -155,13 +155,17 @@ impl Policy {
         }
     }
 
-    /// The worker's own secrets stay hidden in a wider folder.
+    /// The worker's own secrets stay hidden in a wider folder. A folder that may be written is made if it is missing.
     pub fn widen(&self, access: &mut Access, widening: &Widening) {
         let hidden = self.hidden();
         let read = widening.read.iter().map(|path| (path, Right::Read));
         for (path, right) in read.chain(widening.write.iter().map(|path| (path, Right::Write))) {
             let in_home = path.strip_prefix("~").ok().zip(home()).map(|(rest, home)| home.join(rest));
-            if let Ok(path) = in_home.as_ref().unwrap_or(path).canonicalize() {
+            let path = in_home.as_ref().unwrap_or(path);
+            if right == Right::Write && path.extension().is_none() && !path.exists() {
+                std::fs::create_dir_all(path).ok();
+            }
+            if let Ok(path) = path.canonicalize() {
                 allow_all_but(access, path, right, &hidden);
             }
         }
