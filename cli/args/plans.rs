@@ -29,6 +29,9 @@ pub struct Plan {
     /// Print only what an agent would be told for this unit
     #[arg(long, value_name = "UNIT", conflicts_with_all = ["waves", "json"], allow_hyphen_values = true)]
     pub brief: Option<String>,
+    /// With --brief, the repository that writers work on [default: the one that holds the map]
+    #[arg(long, value_name = "DIR", requires = "brief")]
+    pub repo: Option<PathBuf>,
     /// Add a step plan's or a card's steps to the recipe store
     #[arg(long, value_name = "NAME")]
     pub save_recipe: Option<String>,

@@ -1,7 +1,6 @@
 //! `plan`.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use anyhow::Context;
 
@@ -32,15 +31,15 @@ pub async fn plan(global: &Global, args: &args::Plan) -> anyhow::Result<()> {
         (None, _) => {}
     }
     if let Some(unit) = &args.brief {
-        return print_brief(checked, &args.map.file, unit);
+        return print_brief(checked, args, unit);
     }
     print(checked, args.review || args.map.apply_patch.is_some(), global.json, args.waves)
 }
 
-fn print_brief(checked: Checked, file: &Path, id: &str) -> anyhow::Result<()> {
+fn print_brief(checked: Checked, args: &args::Plan, id: &str) -> anyhow::Result<()> {
     let Checked { mut plan, form, .. } = checked;
-    let mut orders = Orders::new(&Submit::default(), &map_file::folder_of(file), &Capacity::default())?;
-    let repository = Repository::for_plan(&plan, &orders.dir, form.repository())?;
+    let mut orders = Orders::new(&Submit::default(), &map_file::folder_of(&args.map.file), &Capacity::default())?;
+    let repository = Repository::for_plan(&plan, &orders.dir, args.repo.as_deref().or(form.repository()))?;
     let checkout = repository.as_ref().map(|repository| repository.outline(&plan)).transpose()?.flatten();
     checkout.iter().for_each(|checkout| plan.bind(checkout));
     orders.repository = repository.map(|repository| repository.root);

@@ -36,10 +36,8 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
         }
     }
     if unfinished > 0 {
-        note(format_args!(
-            "{} not there, as not every unit has completed; --partial fetches what there is so far.",
-            count(unfinished, "result")
-        ));
+        let advice = if args.partial { "" } else { "; --partial fetches what there is so far" };
+        note(format_args!("{} not there, as not every unit has completed{advice}.", count(unfinished, "result")));
     }
     Ok(if unfinished > 0 { Exit::Failed } else { Exit::Done })
 }

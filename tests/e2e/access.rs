@@ -29,6 +29,7 @@ const FOR_VIEWERS: &[&str] = &[
     "Watch",
     "Report",
     "ReadLog",
+    "ReadChanges",
     "ListOutputs",
     "Why",
     "GetGraph",

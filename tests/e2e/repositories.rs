@@ -39,7 +39,9 @@ fn merged(rig: &Rig, units: Value) -> String {
 #[track_caller]
 fn failure(rig: &Rig, path: &str, run: &str) -> String {
     let report = rig.map(json!([writer("w", path, run)])).run("", 1);
-    assert_eq!(rig.sh(&format!("git branch --list 'fanwave/{}*'", report["run"].as_str().unwrap())), "");
+    let branches = rig.sh(&format!("git branch --list 'fanwave/{}*'", report["run"].as_str().unwrap()));
+    let may_leave_a_draft = !report["units"]["w"]["error"].to_string().contains("git filter");
+    assert!(branches.lines().all(|name| may_leave_a_draft && name.ends_with("-w-failed")), "{branches}");
     report["units"]["w"]["error"].as_str().unwrap().to_owned()
 }
 

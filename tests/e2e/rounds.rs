@@ -68,6 +68,17 @@ fn failed_work_arrives_as_a_branch_outlasts_gc_and_is_what_a_new_run_goes_on_fro
 }
 
 #[test]
+fn a_write_outside_paths_can_be_undone_in_the_usual_way_and_an_idle_writer_is_noted() {
+    let rig = with_agent(Rig::new());
+    let script =
+        "if [ $FANWAVE_ATTEMPT = 1 ]; then echo new | tee src/0.txt src/5.txt; else git checkout src/5.txt; fi";
+    let report =
+        rig.map(json!([writer(0, script, json!({"retries": 1})), writer(1, "true", json!({}))])).run("--reviewed", 0);
+    assert_eq!([merged(&rig, &report, "src/0.txt"), merged(&rig, &report, "src/5.txt")], ["new\n", "old\n"]);
+    rig.call("status last").says("w1: its agent has changed nothing");
+}
+
+#[test]
 fn an_endpoint_is_shown_its_last_answer_and_what_the_check_made_of_it() {
     let server = Scripted::start(|call| {
         let is_shown_both = call.text.contains("a first try") && call.text.contains("11 is too long");
@@ -104,7 +115,8 @@ fn a_review_sends_back_only_what_it_names_and_other_readers_wait_for_its_yes() {
     assert_eq!([&report["units"]["w0"]["rounds"], &report["units"]["w1"]["rounds"]], [&Value::Null, &json!(1)]);
     assert!(rig.read("brief-w1").contains("sent back by review: mine says no: w1 needs another line"));
     assert!(rig.read("reviewed").contains("# The changes of w0") && rig.read("reviewed").contains("+more 1\n+more 1"));
-    rig.call("status last").says("round 2");
+    rig.call("status last").says("round 2").says("Note: review: sent back w1");
+    assert!(rig.read("brief-review").contains("- w0; was told \"DO echo more 0"));
 }
 
 #[test]
@@ -158,6 +170,7 @@ fn a_question_holds_no_booking_and_outlasts_the_coordinator() {
     until("it has asked", || rig.status()["units"]["w0"]["question"] == "Tabs or spaces?");
     assert_eq!(rig.worker("a")["running"], 0);
     rig.call("diff last w0").exits(0).says("+more");
+    assert!(!rig.call("why last w0").says("Tabs or spaces?").out.contains("no runner"));
     rig.call("answer last merge yes").exits(2).says("waits for no answer");
     rig.start_coordinator();
     until("it asks again", || rig.status()["held_up"].as_str().is_some_and(|why| why.contains("fanwave answer")));

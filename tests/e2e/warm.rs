@@ -24,7 +24,9 @@ fn one_process_serves_every_task_and_each_has_its_own_output() {
         (starts(&rig), ["setups", "cleanups", "left"].map(|name| rig.read(name)).concat()),
         (1, "\n\n\n".into())
     );
-    assert_eq!(rig.call("logs last u[0]").out, "loading\n1\n");
+    // The process is given two tasks at once, and either may be the one that starts it.
+    let first_two = ["logs last u[0]", "logs last u[1]"].map(|line| rig.call(line).out);
+    assert!(first_two == ["loading\n1\n", "2\n"] || first_two == ["1\n", "loading\n2\n"], "{first_two:?}");
     assert_eq!(rig.call("logs last u[41]").out, "42\n");
 }
 

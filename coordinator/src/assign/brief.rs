@@ -9,6 +9,8 @@ use fanwave_proto::v1;
 use super::Assigner;
 
 const MAKERS_NAMED: usize = 200;
+const PURPOSES_TOLD: usize = 100;
+const PURPOSE_CHARS: usize = 1500;
 
 /// The part of a brief that says what is asked, and so belongs in the task's reuse key.
 #[derive(Default)]
@@ -84,6 +86,29 @@ impl Assigner<'_> {
         plan.inputs(id).filter_map(maker).take(MAKERS_NAMED).collect()
     }
 
+    /// A private unit's words go only to a model that may have them.
+    fn purposes(self, id: UnitId) -> Vec<String> {
+        let plan = self.run.plan();
+        let may_be_told = |&other: &UnitId| !plan[other].settings.local_only || plan[id].settings.local_only;
+        let purpose = |other: UnitId| {
+            let unit = &plan[other];
+            let mut parts = vec![unit.id.to_string()];
+            let mut add = |label: &str, text: &str| {
+                parts.push(format!("{label} {:?}", format!("{:.PURPOSE_CHARS$}", self.as_told(other, text))))
+            };
+            unit.settings.prompt.iter().for_each(|prompt| add("was told", prompt));
+            for (label, command) in [("ran", &unit.run), ("must pass", &unit.settings.check)] {
+                command.iter().for_each(|command| add(label, &command.argv().join(" ")));
+            }
+            for exchange in self.exchanges(TaskId::new(other, Part::Whole)) {
+                add("asked", &exchange.question);
+                add("was answered", &exchange.answer);
+            }
+            parts.join("; ")
+        };
+        plan.reviewed_by(id).chain(plan.merged_by(id)).filter(may_be_told).take(PURPOSES_TOLD).map(purpose).collect()
+    }
+
     fn exchanges(self, task: TaskId) -> Vec<v1::Exchange> {
         let answered = |exchange: &Exchange| {
             Some(v1::Exchange { question: exchange.question.clone(), answer: exchange.answer.clone()? })
@@ -121,6 +146,7 @@ impl Assigner<'_> {
             reviews: settings.reviews.iter().map(ToString::to_string).collect(),
             may_ask: self.run.may_ask(task) && !self.data.submission().unattended && !self.is_private(task.unit),
             exchanges: self.exchanges(task),
+            purposes: self.purposes(task.unit),
             may_be_sent_back: self.run.plan().may_be_sent_back(task.unit),
             is_invalidator: settings.is_invalidator,
             effort: unit.effort().to_string(),

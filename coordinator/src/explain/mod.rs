@@ -225,7 +225,9 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     });
     let is_asking = run.state() == RunState::InProgress
         && waiting.is_some()
-        && !matches!(waiting, Some(Waiting::Reader(_)))
+        && !matches!(waiting, Some(Waiting::Reader(_) | Waiting::Answer(_) | Waiting::Review(_)))
+        // A model's task has no runner to hold against the workers until it is ready.
+        && (!run.needs_model(task.id) || waiting == Some(Waiting::Room))
         && (task.id.part != fanwave_core::Part::Finish || waiting == Some(Waiting::Room));
     let obstacles = if is_asking { engine.core().obstacles(run, task.id, now) } else { Vec::new() };
     let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));

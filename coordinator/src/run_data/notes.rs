@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fanwave_core::{Ending, Record, Run};
+use fanwave_core::{Ending, Record, Run, Setback};
 use fanwave_plan::UnitId;
 use fanwave_proto::v1;
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,12 @@ impl Notes {
         let Some(unit) = record.task().map(|task| task.unit) else { return };
         product.iter().flat_map(|product| &product.notes).for_each(|line| self.of(unit).add(line));
         match record {
+            Record::Ended { ending: Ending::Again(Setback::Asked(question)), .. } => {
+                self.of(unit).add(&format!("asked {:?}", format!("{question:.300}")))
+            }
+            Record::Ended { ending: Ending::Again(Setback::SentBack(no)), .. } if run.plan()[unit].is_reviewer() => {
+                self.of(unit).add(&format!("sent back {}: {:.300}", no.units.join(", "), no.message))
+            }
             Record::Ended { placement, ending: Ending::Again(setback), .. } => {
                 let notes = self.of(unit);
                 if notes.started_again == 0 {

@@ -53,6 +53,12 @@ pub fn commit_changes(staged: &StagedJob<'_>, parcel: &mut Parcel) -> Result<Opt
     let keys = staged.keys();
     let committed = staged.enclosure().within(staged.folders(), || tree.commit(&message, may_change, keys));
     let bundle = committed.map_err(failed_by(FailureKind::BadOutput))??;
+    if staged.job().brief().is_some()
+        && staged.procedure().outputs.is_empty()
+        && !tree.has_committed_changes().map_err(failed_by(FailureKind::BadOutput))?
+    {
+        staged.attempt().note("its agent has changed nothing");
+    }
     Ok(Some(capture(&bundle, parcel).map_err(failed_by(FailureKind::BadOutput))?.digest()))
 }
 

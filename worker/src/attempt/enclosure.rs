@@ -252,6 +252,16 @@ impl Enclosure {
         }
     }
 
+    /// The same for work that starts no program. It needs one rule, where those need hundreds.
+    pub fn within_workspace(&self, folders: &Folders, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+        if !self.has_landlock() {
+            return work();
+        }
+        let mut access = Access::default();
+        access.allow(folders.workspace(), Right::Write);
+        access.within(work)
+    }
+
     /// What the worker may reach while it works on a confined job's files.
     pub fn for_the_worker(&self, folders: &Folders) -> Option<Access> {
         let Walls::Confined(access) = &self.walls else { return None };

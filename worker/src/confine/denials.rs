@@ -48,10 +48,11 @@ impl Denials {
             let is_known = denied.iter().any(|(known, _)| *known == path);
             denied.extend(setting_for(&path, access).filter(|_| !is_known).map(|setting| (path, setting)));
         }
-        let sentence = |(path, setting): &(PathBuf, &str)| match to_allow(path) {
-            allowed if policy.guards(allowed) => path.display().to_string(),
-            allowed => format!("{}, which `{setting} = [{allowed:?}]` would allow", path.display()),
-        };
+        let sentence =
+            |(path, setting): &(PathBuf, &str)| match ways_to_allow(path).find(|allowed| policy.may_suggest(allowed)) {
+                Some(allowed) => format!("{}, which `{setting} = [{allowed:?}]` would allow", path.display()),
+                None => path.display().to_string(),
+            };
         let sentences: Vec<String> = denied.iter().take(PATHS_NAMED).map(sentence).collect();
         let paths = sentences.join(", and ");
         (!denied.is_empty())
@@ -59,13 +60,11 @@ impl Denials {
     }
 }
 
-/// The least that covers a path. Only what exists can be allowed, and a folder is made for that.
-fn to_allow(path: &Path) -> &Path {
+/// Only what exists can be allowed. Failing that, a setting can name a folder that is to be made.
+fn ways_to_allow(path: &Path) -> impl Iterator<Item = &Path> {
     let first_missing = path.ancestors().take_while(|path| !path.exists()).last();
-    match first_missing {
-        Some(file) if file.extension().is_some() => file.parent().unwrap_or(file),
-        missing => missing.unwrap_or(path),
-    }
+    let existing = path.ancestors().find(|path| path.exists());
+    existing.into_iter().chain(first_missing.filter(|path| path.extension().is_none()))
 }
 
 /// The paths on a line that has the words. An agent's events have their line ends escaped.

@@ -178,6 +178,14 @@ impl Policy {
             || hidden.into_iter().chain(home()).any(|secret| secret.starts_with(path))
     }
 
+    /// Whether an error may name a setting for this real path. It must open neither the home folder nor fanwave's own.
+    pub fn may_suggest(&self, path: &Path) -> bool {
+        let home = home();
+        let is_related =
+            |secret: &PathBuf| secret.starts_with(path) || (path.starts_with(secret) && Some(secret) != home.as_ref());
+        !self.hidden().iter().chain(&home).any(is_related)
+    }
+
     fn hidden(&self) -> Vec<PathBuf> {
         let of_system = SYSTEM_SECRETS.iter().map(Path::new).filter(|path| is_a_readable_secret(path));
         let all = self.settings.secrets.iter().map(PathBuf::as_path).chain(of_system);

@@ -37,6 +37,8 @@ pub struct Brief {
     pub exchanges: Vec<Exchange>,
     /// A review or a judge may have it done again.
     pub may_be_sent_back: bool,
+    /// For a review or a merge: what each of its units was to do.
+    pub purposes: Vec<String>,
 }
 
 /// A question of an agent's that has been answered.

@@ -168,5 +168,6 @@ fn brief(message: Option<v1::Brief>) -> Brief {
             .map(|v1::Exchange { question, answer }| Exchange { question, answer })
             .collect(),
         may_be_sent_back: message.may_be_sent_back,
+        purposes: message.purposes,
     }
 }

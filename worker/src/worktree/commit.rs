@@ -24,14 +24,13 @@ impl Worktree {
         Ok(self.bundle()?)
     }
 
-    /// The same for work that has failed, and may break any rule but the one about keys. `None` if nothing has changed.
+    /// The same for work that has failed, and may break any rule but those about keys and filters. `None` if nothing has changed.
     pub fn commit_draft(&self, message: &str, keys: Option<&Keys>) -> Result<Option<PathBuf>, Fault> {
         if self.git.run(&["rev-parse", "HEAD"])? == self.start {
-            self.stage(keys)?;
+            self.filters.check(&self.git, &self.stage(keys)?)?;
             self.commit_staged(message, keys)?;
         }
-        let is_changed = !self.git.changes(&["diff-tree", "-r", &self.start, "HEAD"])?.is_empty();
-        Ok(is_changed.then(|| self.bundle()).transpose()?)
+        Ok(self.has_committed_changes()?.then(|| self.bundle()).transpose()?)
     }
 
     /// Makes the files one commit on top of every writer's, so that no step of the merge is in the history.
@@ -68,6 +67,10 @@ impl Worktree {
         let file = self.root.join(path);
         let content = if file.is_symlink() { String::new() } else { text::read(&file).unwrap_or_default() };
         MARKERS.iter().all(|marker| content.lines().any(|line| line.starts_with(marker)))
+    }
+
+    pub fn has_committed_changes(&self) -> io::Result<bool> {
+        Ok(!self.git.changes(&["diff-tree", "-r", &self.start, "HEAD"])?.is_empty())
     }
 
     pub fn has_changes(&self) -> io::Result<bool> {

@@ -119,14 +119,18 @@ impl Worktree {
             }
         }
         tree.start = tree.git.run(&["rev-parse", "HEAD"])?;
-        if let Some(draft) = beginning.draft {
-            tree.git.run(&["read-tree", "-m", "-u", "HEAD", &unbundle(&tree.git, &draft)?])?;
+        if let Some(draft) = &beginning.draft {
+            tree.git.run(&["read-tree", "-m", "-u", "HEAD", &unbundle(&tree.git, draft)?])?;
         }
         tree.expanded = tree.filters.expand(&tree.git, &tree.base, objects.folder(), &tree.root)?;
         submodules::check_out(&tree.git, &tree.root, &objects)?;
         objects.copy_ignored(&tree.root)?;
         objects.initialise(&tree.root, &tree.root.join(".git"), &tree.private.join("objects"))?;
         tree.show_head_to_unit()?;
+        if beginning.draft.is_some() {
+            // To the unit they are edits that are not staged, so the usual commands show and undo them.
+            Git::isolated(&tree.root).with("GIT_DIR", tree.root.join(".git")).run(&["reset", "--quiet"])?;
+        }
         Ok(tree)
     }
 

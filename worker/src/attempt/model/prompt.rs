@@ -79,8 +79,7 @@ pub fn send(staged: &StagedJob<'_>, runner: &Configured, endpoint: &Endpoint) ->
                 let write_all = || files.iter().try_for_each(|(file, content)| fs::write(view.join(file), content));
                 return staged
                     .enclosure()
-                    .within(staged.folders(), write_all)
-                    .flatten()
+                    .within_workspace(staged.folders(), write_all)
                     .map_err(failed_by(FailureKind::BadOutput));
             }
             Err((kind, why)) if repairs_left == 0 => {

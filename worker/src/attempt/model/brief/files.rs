@@ -70,6 +70,8 @@ impl Briefing<'_> {
             "The repository",
             [format!("You are at the root of a git worktree. {}", self.about_changes(spec))],
         );
+        let shared = spec.regenerated.iter().filter(|_| spec.may_change.is_some() || self.job.is_merge());
+        section(&mut out, "Files that are made anew after a merge", shared.map(|file| format!("- `{}`", file.path)));
         let subjects = self.tree.and_then(|tree| tree.subjects().ok()).unwrap_or_default();
         let commits = subjects.iter().map(|subject| format!("- {}", subject.trim_end()));
         let all = (!subjects.is_empty()).then(|| format!("`git diff {} HEAD` shows it all.", spec.base));
