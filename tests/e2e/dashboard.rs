@@ -18,7 +18,8 @@ fn serve(rig: &Rig) -> (Process, String) {
 #[test]
 fn every_route_needs_the_token_and_checks_host_and_origin() {
     let rig = Rig::new();
-    rig.map(json!([{"id": "u", "outputs": ["page.html"], "run": "echo '<script>' > page.html"}])).run("", 0);
+    let first =
+        rig.map(json!([{"id": "u", "outputs": ["page.html"], "run": "echo '<script>' > page.html"}])).run("", 0);
     let (_ui, url) = serve(&rig);
     let (bare, wrong) = (url.trim_end_matches('/').rsplit_once('/').unwrap().0, format!("{}x/", &url[..url.len() - 2]));
     let source = include_str!("../../cli/dashboard/server.rs");
@@ -40,7 +41,7 @@ fn every_route_needs_the_token_and_checks_host_and_origin() {
         assert_ne!(status(&url, &[("origin", bare)]), 403, "{route}");
     }
     let (_, headers, body) =
-        http("GET", &format!("{url}file?run={}&unit=u&output=page.html", rig.status()["run"].as_str().unwrap()), &[]);
+        http("GET", &format!("{url}file?run={}&unit=u&output=page.html", first["run"].as_str().unwrap()), &[]);
     assert_eq!((headers["content-type"].to_str().unwrap(), body.as_str()), ("text/plain; charset=utf-8", "<script>\n"));
     assert!(headers["content-security-policy"].to_str().unwrap().starts_with("sandbox;"));
 }
