@@ -68,11 +68,17 @@ impl Drop for Podman {
     }
 }
 
+/// Building the image takes most of the time, so both uses of it are in one test.
 #[test]
-#[ignore = "needs root, Podman, Docker Compose, kubectl and a base image"]
-fn the_compose_lab_builds_one_image_and_its_workers_outlast_a_restart_of_the_coordinator() {
+#[ignore = "needs root, Podman, Docker Compose, etcd, kube-apiserver, kubectl and a base image"]
+fn the_image_serves_the_compose_lab_and_the_coordinators_pod() {
     let mut rig = Rig::new();
     let _podman = Podman::with_image(&mut rig);
+    the_compose_lab_builds_one_image_and_its_workers_outlast_a_restart_of_the_coordinator(&mut rig);
+    the_coordinators_pod_has_all_that_a_pool_needs(&mut rig);
+}
+
+fn the_compose_lab_builds_one_image_and_its_workers_outlast_a_restart_of_the_coordinator(rig: &mut Rig) {
     let socket = format!("unix://{}", rig.path("podman.sock").display());
     let _service =
         Process::start(Command::new("podman").args(["system", "service", "--time=0", &socket]).envs(rig.env.clone()));
@@ -83,14 +89,14 @@ fn the_compose_lab_builds_one_image_and_its_workers_outlast_a_restart_of_the_coo
     let compose =
         |rig: &Rig, line: &str| rig.sh(&format!("docker-compose -f source/deploy/container/compose.yaml {line}"));
 
-    let services = serde_json::from_str::<Value>(&compose(&rig, "config --format json")).unwrap()["services"].take();
+    let services = serde_json::from_str::<Value>(&compose(rig, "config --format json")).unwrap()["services"].take();
     let built = services.as_object().unwrap().values().filter(|service| service["build"].is_object());
     assert_eq!(built.map(|service| &service["image"]).collect::<Vec<_>>(), [IMAGE]);
 
-    compose(&rig, "up --detach --build small large");
-    rig.ticket = Some(compose(&rig, "exec -T coordinator fanwave invite client --state /state").trim().into());
+    compose(rig, "up --detach --build small large");
+    rig.ticket = Some(compose(rig, "exec -T coordinator fanwave invite client --state /state").trim().into());
     let are_online = |rig: &Rig| rig.call("workers").out.matches("online").count() == 2;
-    until("both workers have joined", || are_online(&rig));
+    until("both workers have joined", || are_online(rig));
     let held = "until [ -e /tmp/released ]; do sleep 0.1; done; id -u > first";
     let run = rig
         .map(json!([
@@ -99,33 +105,30 @@ fn the_compose_lab_builds_one_image_and_its_workers_outlast_a_restart_of_the_coo
         ]))
         .start("run map.json --json --out out");
     rig.await_unit("a", "in-progress");
-    compose(&rig, "restart coordinator");
-    until("both are back", || are_online(&rig));
-    compose(&rig, "up --detach --no-build --no-deps --force-recreate coordinator");
-    until("both have found the new container", || are_online(&rig));
-    compose(&rig, "exec -T small touch /tmp/released");
+    compose(rig, "restart coordinator");
+    until("both are back", || are_online(rig));
+    compose(rig, "up --detach --no-build --no-deps --force-recreate coordinator");
+    until("both have found the new container", || are_online(rig));
+    compose(rig, "exec -T small touch /tmp/released");
     assert_eq!(run.wait().exits(0).json()["units"]["a"]["attempts"], 1);
     assert_eq!(rig.read("out/o"), "10001\n");
+    compose(rig, "down --timeout 0");
 }
 
-#[test]
-#[ignore = "needs root, Podman, etcd, kube-apiserver, kubectl and a base image"]
-fn the_coordinators_pod_has_all_that_a_pool_needs() {
-    let mut rig = Rig::new();
-    let _podman = Podman::with_image(&mut rig);
-    let _cluster = start_kubernetes(&mut rig);
+fn the_coordinators_pod_has_all_that_a_pool_needs(rig: &mut Rig) {
+    let _cluster = start_kubernetes(rig);
     rig.sh("kubectl apply -f source/deploy/kubernetes
             kubectl create configmap fanwave --from-file=fanwave.toml=source/deploy/kubernetes/pool.toml");
     let get = |rig: &Rig, what: &str| -> Value {
         serde_json::from_str(&rig.sh(&format!("kubectl get {what} -o json"))).unwrap()
     };
-    for set in get(&rig, "statefulsets")["items"].as_array().unwrap() {
+    for set in get(rig, "statefulsets")["items"].as_array().unwrap() {
         let container = &set["spec"]["template"]["spec"]["containers"][0];
         assert_eq!([&container["image"], &container["imagePullPolicy"]], [IMAGE, "IfNotPresent"]);
     }
 
     // There is no node, so the test gives the container what a kubelet would.
-    let pod = &get(&rig, "statefulset fanwave-coordinator")["spec"]["template"]["spec"];
+    let pod = &get(rig, "statefulset fanwave-coordinator")["spec"]["template"]["spec"];
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let list = |value: &Value| value.as_array().unwrap().clone();
     let container = &pod["containers"][0];
@@ -135,7 +138,7 @@ fn the_coordinators_pod_has_all_that_a_pool_needs() {
          kubectl create token {} > account/token; chmod a+r account/*",
         text(&pod["serviceAccountName"])
     ));
-    let config = get(&rig, &format!("configmap {}", text(&pod["volumes"][0]["configMap"]["name"])));
+    let config = get(rig, &format!("configmap {}", text(&pod["volumes"][0]["configMap"]["name"])));
     rig.write("config/fanwave.toml", text(&config["data"]["fanwave.toml"]));
     let mut words = vec![
         "podman run --detach --name pod --network host --cap-drop all".to_owned(),
@@ -158,7 +161,7 @@ fn the_coordinators_pod_has_all_that_a_pool_needs() {
     until("it has asked for a worker", || {
         let why = rig.call("why last u").out;
         assert!(!why.contains("failing"), "{why}");
-        !list(&get(&rig, "jobs")["items"]).is_empty()
+        !list(&get(rig, "jobs")["items"]).is_empty()
     });
-    assert_eq!(get(&rig, "jobs")["items"][0]["spec"]["template"]["spec"]["containers"][0]["image"], IMAGE);
+    assert_eq!(get(rig, "jobs")["items"][0]["spec"]["template"]["spec"]["containers"][0]["image"], IMAGE);
 }

@@ -67,95 +67,99 @@ fn make_inputs(rig: &Rig, bytes: usize, with_tools: bool) {
     rig.sh("chmod -R u+w in; find in -exec touch -h -d 2020-01-01 {} +; touch -d '2021-01-01 00:00:00.123456789' in/newer.c in/fresh");
 }
 
-/// `prepare` sets a rig up for one way of staging, and says what `doctor` calls that.
-fn compare(bytes: usize, with_tools: bool, prepare: impl Fn(&mut Rig) -> &'static str) {
-    let mut rig = Rig::new();
-    make_inputs(&rig, bytes, with_tools);
+/// Sets a rig up for one way of staging, and says what `doctor` calls that.
+type Way = fn(&mut Rig) -> &'static str;
+
+fn compare(bytes: usize, with_tools: bool, ways: &[Way]) {
+    let plain = Rig::new();
+    make_inputs(&plain, bytes, with_tools);
     let commands: Vec<&str> = BASIC.iter().chain(WITH_TOOLS.iter().filter(|_| with_tools)).copied().collect();
     let script =
         |n: usize| format!("umask 022; ({}) >/dev/null; echo exit $? > seen-{n}; {SNAPSHOT} >> seen-{n}", commands[n]);
-    rig.map(many(
-        commands.len(),
-        |n| json!({"id": format!("u{n}"), "inputs": ["in"], "outputs": [format!("seen-{n}")], "run": script(n)}),
-    ));
-    let before = rig.sh(&format!("cd in; {SNAPSHOT}"));
+    let before = plain.sh(&format!("cd in; {SNAPSHOT}"));
     for (n, _) in commands.iter().enumerate() {
-        rig.write("script", script(n));
-        rig.sh(&format!("mkdir plain; cp -a in plain; (cd plain; sh ../script; mv seen-{n} ..); rm -r plain"));
+        plain.write("script", script(n));
+        plain.sh(&format!("mkdir plain; cp -a in plain; (cd plain; sh ../script; mv seen-{n} ..); rm -r plain"));
     }
-    let way = prepare(&mut rig);
-    rig.call("doctor").says(way);
-    rig.run("", 0);
-    for (n, command) in commands.iter().enumerate() {
-        let (in_unit, in_copy) = (rig.read(&format!("out/seen-{n}")), rig.read(&format!("seen-{n}")));
-        let differing: Vec<_> =
-            in_unit.lines().zip(in_copy.lines()).filter(|(ours, theirs)| ours != theirs).take(3).collect();
-        assert!(in_unit == in_copy && in_copy.contains("./in/twin"), "{command}, {bytes} bytes, {way}: {differing:#?}");
+    for prepare in ways {
+        let mut rig = Rig::new();
+        rig.sh(&format!("cp -a {} .", plain.path("in").display()));
+        rig.map(many(
+            commands.len(),
+            |n| json!({"id": format!("u{n}"), "inputs": ["in"], "outputs": [format!("seen-{n}")], "run": script(n)}),
+        ));
+        let way = prepare(&mut rig);
+        rig.call("doctor").says(way);
+        rig.run("", 0);
+        for (n, command) in commands.iter().enumerate() {
+            let (in_unit, in_copy) = (rig.read(&format!("out/seen-{n}")), plain.read(&format!("seen-{n}")));
+            let differing: Vec<_> =
+                in_unit.lines().zip(in_copy.lines()).filter(|(ours, theirs)| ours != theirs).take(3).collect();
+            assert!(
+                in_unit == in_copy && in_copy.contains("./in/twin"),
+                "{command}, {bytes} bytes, {way}: {differing:#?}"
+            );
+        }
+        assert_eq!(rig.sh(&format!("cd in; {SNAPSHOT}")), before);
     }
-    assert_eq!(rig.sh(&format!("cd in; {SNAPSHOT}")), before);
 }
 
-fn prefer(rig: &mut Rig, staging: &str) {
+/// For a machine on which it is not known which ways there are.
+fn preferring(rig: &mut Rig, staging: &str) -> &'static str {
     rig.env.push(("FANWAVE_STAGING", staging.into()));
+    "large inputs are given by"
 }
 
-fn compare_at_each_size(prepare: impl Fn(&mut Rig) -> &'static str) {
-    [1 << 10, 1 << 20, 100 << 20].into_iter().for_each(|bytes| compare(bytes, true, &prepare));
+fn by_default(_: &mut Rig) -> &'static str {
+    "given by an overlay"
 }
+
+fn on_an_overlay(rig: &mut Rig) -> &'static str {
+    preferring(rig, "overlay");
+    "given by an overlay"
+}
+
+fn on_an_ordinary_users_overlay(rig: &mut Rig) -> &'static str {
+    preferring(rig, "overlay");
+    rig.become_ordinary_user();
+    "in a user namespace"
+}
+
+fn on_private_copies(rig: &mut Rig) -> &'static str {
+    preferring(rig, "copy");
+    "private copies"
+}
+
+fn on_reflinks(rig: &mut Rig) -> &'static str {
+    preferring(rig, "copy");
+    rig.sh("mkdir ../home; truncate -s 4G ../disk; /sbin/mkfs.xfs -q ../disk");
+    // Each command has the disk in a mount namespace of its own, so no mount outlives the test.
+    let mount = "mount -o loop ../disk ../home && exec \"$@\"";
+    rig.wrapper = ["unshare", "--mount", "sh", "-c", mount, "-"].map(String::from).into();
+    "reflinks"
+}
+
+const EVERY_WAY: &[Way] = &[by_default, on_an_overlay, on_an_ordinary_users_overlay, on_private_copies, on_reflinks];
 
 #[test]
 fn basic_commands_agree_in_whichever_ways_this_machine_has() {
-    for (staging, bytes) in [("auto", 1 << 10), ("auto", 10 << 20), ("copy", 1 << 20), ("overlay", 1 << 20)] {
-        compare(bytes, false, |rig| {
-            prefer(rig, staging);
-            "large inputs are given by"
-        });
+    for bytes in [1 << 10, 10 << 20] {
+        compare(bytes, false, &[|rig| preferring(rig, "auto")]);
     }
-}
-
-#[test]
-#[ignore = "needs root and everyday tools"]
-fn they_agree_by_default() {
-    compare_at_each_size(|_| "given by an overlay");
-}
-
-#[test]
-#[ignore = "needs root and everyday tools"]
-fn they_agree_on_an_overlay() {
-    compare_at_each_size(|rig| {
-        prefer(rig, "overlay");
-        "given by an overlay"
-    });
-}
-
-#[test]
-#[ignore = "needs root and everyday tools"]
-fn they_agree_on_an_ordinary_users_overlay() {
-    compare_at_each_size(|rig| {
-        prefer(rig, "overlay");
-        rig.become_ordinary_user();
-        "in a user namespace"
-    });
-}
-
-#[test]
-#[ignore = "needs everyday tools"]
-fn they_agree_on_private_copies() {
-    compare_at_each_size(|rig| {
-        prefer(rig, "copy");
-        "private copies"
-    });
+    compare(1 << 20, false, &[|rig| preferring(rig, "copy"), |rig| preferring(rig, "overlay")]);
 }
 
 #[test]
 #[ignore = "needs root, xfsprogs and everyday tools"]
-fn they_agree_on_reflinks() {
-    compare_at_each_size(|rig| {
-        prefer(rig, "copy");
-        rig.sh("mkdir ../home; truncate -s 4G ../disk; /sbin/mkfs.xfs -q ../disk");
-        // Each command has the disk in a mount namespace of its own, so no mount outlives the test.
-        let mount = "mount -o loop ../disk ../home && exec \"$@\"";
-        rig.wrapper = ["unshare", "--mount", "sh", "-c", mount, "-"].map(String::from).into();
-        "reflinks"
-    });
+fn they_agree_in_every_way_on_small_files() {
+    compare(1 << 10, true, EVERY_WAY);
+    compare(1 << 20, true, EVERY_WAY);
+}
+
+/// These are past the size from which inputs are mounted by default. `FANWAVE_COMPARED_MB=100` tries larger ones.
+#[test]
+#[ignore = "needs root, xfsprogs and everyday tools"]
+fn they_agree_in_every_way_on_large_files() {
+    let megabytes: usize = std::env::var("FANWAVE_COMPARED_MB").map_or(20, |size| size.parse().unwrap());
+    compare(megabytes << 20, true, EVERY_WAY);
 }

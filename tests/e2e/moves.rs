@@ -56,6 +56,41 @@ fn scratch(workers: usize, megabytes: u64) -> Vec<Value> {
     (0..workers).flat_map(steps).collect()
 }
 
+/// Every worker reads the folder `tree`.
+fn folder(workers: usize) -> Vec<Value> {
+    many(
+        workers,
+        |n| json!({"id": format!("r{n}"), "inputs": ["tree"], "machine": format!("w{}", n + 1), "run": "cat tree/* | cksum"}),
+    )
+}
+
+/// Each worker makes a part for each of the others. The maker of a reader's parts notes each one's sum.
+fn all_to_all(workers: usize, megabytes: u64) -> Vec<Value> {
+    let pair = |n: usize| {
+        let others = || (0..workers).filter(move |&other| other != n);
+        let made: Vec<String> = others().map(|to| format!("p{n}-{to}")).collect();
+        let read: Vec<String> = others().map(|from| format!("p{from}-{n}")).collect();
+        let script = |parts: &[String], step: &dyn Fn(&str) -> String| {
+            parts.iter().map(|part| step(part)).collect::<Vec<_>>().join("; ")
+        };
+        let on = format!("w{}", n + 1);
+        [
+            json!({"id": format!("m{n}"), "machine": on, "outputs": made, "run": script(&made, &|part| make(part, megabytes))}),
+            json!({"id": format!("r{n}"), "machine": on, "inputs": read, "run": script(&read, &sum_of)}),
+        ]
+    };
+    (0..workers).flat_map(pair).collect()
+}
+
+/// Each worker takes a third of the model after another, so the next is fetched while a task runs.
+fn feed(workers: usize) -> Vec<Value> {
+    let task = |n: usize| {
+        let (part, on) = (format!("part-a{}", ["a", "b", "c"][n % 3]), format!("w{}", n / 3 + 1));
+        json!({"id": format!("r{n}"), "machine": on, "inputs": [part], "run": format!("sleep 0.4; {}", sum_of(&part))})
+    };
+    many(3 * workers, task)
+}
+
 /// Each reader has summed the bytes of its file's last making.
 fn assert_exact(rig: &Rig, workers: usize) {
     for n in 0..workers {
@@ -87,20 +122,23 @@ fn a_source_leaves_the_coordinator_once_and_status_says_where_it_came_from() {
 #[test]
 #[ignore = "needs root and iproute2"]
 fn destroying_a_worker_at_any_moment_loses_nothing_and_repeats_no_completed_unit() {
-    let rounds = std::env::var("FANWAVE_LOSSES").map_or(6, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("FANWAVE_LOSSES").map_or(12, |rounds| rounds.parse().unwrap());
     for round in 0..rounds {
         let mut random = fastrand::Rng::with_seed(round);
         let (switch, mut rig) = Switch::lab(3);
         let model = source(&rig, "model", 15);
-        let mut units = [broadcast(3), handover(3, 10), scratch(3, 5)][round as usize % 3].clone();
+        rig.sh("mkdir tree; split -b 5000 -a 4 model tree/; split -n 3 model part-");
+        let workloads = [broadcast(3), handover(3, 10), scratch(3, 5), folder(3), all_to_all(3, 4), feed(3)];
+        let mut units = workloads[round as usize % 6].clone();
         // Each says when it runs.
         units.iter_mut().for_each(|unit| {
             unit["run"] = format!("echo >> $HERE/$FANWAVE_UNIT.ran; {}", unit["run"].as_str().unwrap()).into()
         });
-        let run = rig.map(units).start("run map.json --out out");
+        let mut run = rig.map(units).start("run map.json --out out");
         let victim = random.usize(1..=3);
-        until("the run has begun", || rig.status()["state"].is_string());
-        if round % 6 < 3 {
+        until("the run has begun", || run.has_ended() || rig.status()["state"].is_string());
+        assert!(rig.status()["state"].is_string(), "round {round}: {}", run.printed("err"));
+        if round % 12 < 6 {
             std::thread::sleep(Duration::from_millis(random.u64(..1500)));
         } else {
             let is_done = |unit: &Value| unit["state"] == "completed" && unit["worker"] == format!("w{victim}");
@@ -113,9 +151,19 @@ fn destroying_a_worker_at_any_moment_loses_nothing_and_repeats_no_completed_unit
         for (id, _) in units.iter().filter(|(_, unit)| unit["state"] == "completed") {
             assert_eq!(rig.read(&format!("{id}.ran")), "\n", "round {round}: {id} ran again");
         }
-        match round % 3 {
-            0 => assert!((0..3).all(|n| rig.read(&format!("out/r{n}")) == model), "round {round}"),
-            _ => assert_exact(&rig, 3),
+        let last_made =
+            |from: usize, to: usize| rig.read(&format!("p{from}-{to}.made")).lines().last().unwrap().to_owned() + "\n";
+        let expected: Vec<String> = match round % 6 {
+            0 | 3 => vec![model; 3],
+            4 => (0..3).map(|to| (0..3).filter(|&from| from != to).map(|from| last_made(from, to)).collect()).collect(),
+            5 => (0..9).map(|n| rig.sh(&sum_of(&format!("part-a{}", ["a", "b", "c"][n % 3])))).collect(),
+            _ => {
+                assert_exact(&rig, 3);
+                continue;
+            }
+        };
+        for (n, sum) in expected.iter().enumerate() {
+            assert_eq!(rig.read(&format!("out/r{n}")), *sum, "round {round}: r{n}");
         }
     }
 }

@@ -74,7 +74,7 @@ fn ssh_copies_the_program_brings_up_workers_and_takes_them_down() {
         [&rig.worker("alpha")["cpu"], &rig.worker("beta")["cpu"], &rig.worker("beta")["gpus"][0]["name"]],
         [&json!(3.0), &json!(5.0), &json!("a card; touch x")]
     );
-    rig.map(json!([{"id": "u", "run": "cat /proc/[0-9]*/cmdline | tr -d '\\0' | grep -c 'fanwave1[-]' || true"}]))
+    rig.map(json!([{"id": "u", "run": "cat /proc/[0-9]*/cmdline 2> /dev/null | tr -d '\\0' | grep -c 'fanwave1[-]' || true"}]))
         .run("", 0);
     assert_eq!((rig.call("logs last u").out.as_str(), files(&rig.path("far/.cache/fanwave")).len()), ("0\n", 1));
     assert!(!any_file_holds(&rig.path("far/.local"), &rig.worker_ticket));
