@@ -46,6 +46,18 @@ fn an_agent_and_its_check_are_denied_the_home_folder_and_are_told_what_allows_it
 }
 
 #[test]
+fn a_file_that_is_replaced_between_two_tasks_can_still_be_read() {
+    let mut rig = Rig::lab(&[]);
+    rig.write("../home/notes/today", "first\n");
+    rig.configure_as_is("read = ['~/notes/today']");
+    rig.add_worker("a --cpu 1");
+    rig.map(json!([{"id": "u", "confine": true, "run": "cat ~/notes/today"}])).run("", 0);
+    rig.sh("cd ../home/notes; echo second > new; mv new today");
+    rig.run("--overwrite", 0);
+    assert_eq!(rig.read("out/u"), "second\n");
+}
+
+#[test]
 fn a_wide_allowance_still_hides_the_workers_ticket_and_other_attempts() {
     let mut rig = Rig::lab(&[]);
     rig.write("../ticket", &rig.worker_ticket);

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::launcher::Launch;
+use crate::system::Confiner;
 
 /// How long a refusal that passes by itself is waited out.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -21,6 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Spawner {
     /// Where each program was found, so that `PATH` is not searched for each command.
     programs: HashMap<String, PathBuf>,
+    confiner: Confiner,
 }
 
 /// The start of a file, which says what kind of program it is.
@@ -41,14 +43,15 @@ impl Spawner {
         let name = &launch.argv[0];
         if let Some(answers) = &launch.answers {
             // The standard library passes on only three descriptors, and a shell can open a fourth.
-            return start(Command::new("/bin/sh").args(["-c", r#"exec "$@" 3>"$0""#]).arg(answers).arg(name), launch);
+            return self
+                .start(Command::new("/bin/sh").args(["-c", r#"exec "$@" 3>"$0""#]).arg(answers).arg(name), launch);
         }
         let has_own_path = launch.env.iter().any(|(variable, _)| variable == "PATH");
         let program = if has_own_path { name.into() } else { self.resolve(name) };
         let is_text = || first_bytes(&launch.folder.join(&program)).is_ok_and(|bytes| !bytes.contains(&0));
-        let spawned = match start(Command::new(&program).arg0(name), launch) {
+        let spawned = match self.start(Command::new(&program).arg0(name), launch) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) && is_text() => {
-                start(Command::new("/bin/sh").arg(&program), launch)
+                self.start(Command::new("/bin/sh").arg(&program), launch)
             }
             spawned => spawned,
         };
@@ -65,36 +68,38 @@ impl Spawner {
         let found = candidates.find(|file| is_runnable(file));
         found.inspect(|file| drop(self.programs.insert(name.into(), file.clone()))).unwrap_or_else(|| name.into())
     }
-}
 
-fn start(command: &mut Command, launch: &Launch) -> io::Result<Pid> {
-    if launch.isolated {
-        command.env_clear();
-    }
-    if let Some(file) = &launch.stdin {
-        // Opening a named pipe would otherwise wait for a writer, which may have gone.
-        let file = rustix::fs::open(file, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-        command.stdin(file);
-    }
-    command.args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
-    command.current_dir(&launch.folder).process_group(0);
-    if !launch.has_result {
-        command.stdout(io::stderr());
-    }
-    // A program's file is busy if the worker was starting a supervisor just as it wrote that file,
-    // and the limit on processes passes as others end.
-    let passes =
-        |error: &io::Error| matches!(error.kind(), io::ErrorKind::ExecutableFileBusy | io::ErrorKind::WouldBlock);
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        let spawned = match &launch.access {
-            Some(access) => access.starting(|| command.spawn()),
-            None => command.spawn(),
-        };
-        match spawned {
-            Err(error) if passes(&error) && Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
-            spawned => return spawned.map(|child| Pid::from_child(&child)),
+    fn start(&mut self, command: &mut Command, launch: &Launch) -> io::Result<Pid> {
+        if launch.isolated {
+            command.env_clear();
+        }
+        if let Some(file) = &launch.stdin {
+            // Opening a named pipe would otherwise wait for a writer, which may have gone.
+            let file = rustix::fs::open(file, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+            rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+            command.stdin(file);
+        }
+        command.args(&launch.argv[1..]).envs(launch.env.iter().map(|(name, value)| (name, value)));
+        command.current_dir(&launch.folder).process_group(0);
+        if !launch.has_result {
+            command.stdout(io::stderr());
+        }
+        // A program's file is busy if the worker was starting a supervisor just as it wrote that file,
+        // and the limit on processes passes as others end.
+        let passes =
+            |error: &io::Error| matches!(error.kind(), io::ErrorKind::ExecutableFileBusy | io::ErrorKind::WouldBlock);
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let spawned = match &launch.access {
+                Some(access) => self.confiner.start(access, || command.spawn()),
+                None => command.spawn(),
+            };
+            match spawned {
+                Err(error) if passes(&error) && Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                spawned => return spawned.map(|child| Pid::from_child(&child)),
+            }
         }
     }
 }

@@ -14,9 +14,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use procfs::CurrentSI;
+use rustix::io::Errno;
 use rustix::process::{Pid, Resource};
 
-pub(crate) use self::landlock::{Access, Right, landlock_version};
+pub(crate) use self::landlock::{Access, Confiner, Right, landlock_version};
 pub(crate) use files::{await_file_time_after, dates_mapped_writes, file_time_nanos, is_plain, reflink};
 pub use files::{copy_tree, remove_tree};
 pub(crate) use writers::{Opened, bytes_written, name_of, opened_for_writing};
@@ -52,6 +53,11 @@ pub(crate) fn users_file_limit() -> Option<u64> {
 pub(crate) fn limit_files(files: u64) {
     let limit = rustix::process::Rlimit { current: Some(files), ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, limit).ok();
+}
+
+/// Whether an error is about what this process lacks at the moment, and says nothing about the file.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 /// Each of a worker's threads touches a little memory of its own, and huge pages would round all of that up.
