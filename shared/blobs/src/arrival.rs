@@ -66,11 +66,31 @@ impl Arrivals {
 
     /// Removes what broken transfers left at least this long ago.
     pub fn remove_abandoned(&self, age: Duration) {
-        for entry in self.folder.read_dir().into_iter().flatten().flatten() {
-            let Ok(file) = File::open(entry.path()) else { continue };
-            let modified = file.metadata().and_then(|metadata| metadata.modified());
-            if modified.is_ok_and(|time| time.elapsed().unwrap_or_default() >= age) && file.try_lock().is_ok() {
-                fs::remove_file(entry.path()).ok();
+        self.remove_abandoned_if(|_, file| file.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() >= age));
+    }
+
+    /// Leaves no more than `most_bytes` of what transfers have left, besides that of the `wanted` blobs. Returns how much that is.
+    pub fn trim_abandoned(&self, most_bytes: u64, wanted: &[Digest]) -> u64 {
+        let mut kept = 0;
+        self.remove_abandoned_if(|digest, file| {
+            if digest.is_some_and(|digest| wanted.contains(&digest)) {
+                return false;
+            }
+            let is_too_much = kept + file.len() > most_bytes;
+            if !is_too_much {
+                kept += file.len();
+            }
+            is_too_much
+        });
+        kept
+    }
+
+    fn remove_abandoned_if(&self, mut is_unwanted: impl FnMut(Option<Digest>, &fs::Metadata) -> bool) {
+        for path in self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let Ok(file) = File::open(&path) else { continue };
+            let digest = path.file_prefix().and_then(|name| name.to_str()?.parse().ok());
+            if file.metadata().is_ok_and(|found| is_unwanted(digest, &found)) && file.try_lock().is_ok() {
+                fs::remove_file(&path).ok();
             }
         }
     }
@@ -295,5 +315,21 @@ mod tests {
         let offset = arrival.offset();
         assert!(OutOfStep::is_in(&arrival.receive(offset, &mut &sent(&bytes, offset)[..]).unwrap_err()));
         assert_eq!(arrival.offset(), 3 * PIECE as u64);
+    }
+
+    #[test]
+    fn what_was_left_behind_is_trimmed_unless_it_is_wanted_or_in_use() {
+        let folder = tempfile::tempdir().unwrap();
+        let [wanted, in_use, abandoned] = [1, 2, 3].map(|byte| Digest::of(&[byte]));
+        let path = |digest: Digest| folder.path().join(format!("{digest}.part"));
+        [wanted, in_use, abandoned].into_iter().for_each(|digest| fs::write(path(digest), [0; 100]).unwrap());
+        let holder = File::open(path(in_use)).unwrap();
+        holder.lock().unwrap();
+        let left = || [wanted, in_use, abandoned].map(|digest| path(digest).exists());
+        let arrivals = Arrivals::new(folder.path().into(), Caching::Keep);
+        assert_eq!(arrivals.trim_abandoned(200, &[wanted]), 200);
+        assert_eq!(left(), [true, true, true]);
+        arrivals.trim_abandoned(99, &[wanted]);
+        assert_eq!(left(), [true, true, false]);
     }
 }

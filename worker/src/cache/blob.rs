@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use fanwave_blobs::{Digest, Outline, Pieces, Target, at, pack};
 
 use super::shelf::Kept;
+use crate::system::is_shortage;
 
 pub struct Blob {
     digest: Digest,
@@ -48,13 +49,20 @@ impl Blob {
         self.sound_at.lock().expect("no holder panics")
     }
 
-    pub fn is_intact(&self) -> bool {
+    /// Fails if that cannot be told at the moment.
+    pub fn is_intact(&self) -> io::Result<bool> {
         let mut sound_at = self.sound_at();
-        let Some(file) = self.path.metadata().ok().filter(|file| file.len() == self.digest.size) else { return false };
-        if sound_at.is_none() && self.read_through().is_ok_and(|found| found == self.digest) {
-            *sound_at = file.modified().ok();
+        let Some(file) = self.path.metadata().ok().filter(|file| file.len() == self.digest.size) else {
+            return Ok(false);
+        };
+        if sound_at.is_none() {
+            match self.read_through() {
+                Ok(found) if found == self.digest => *sound_at = file.modified().ok(),
+                Err(error) if is_shortage(&error) => return Err(error),
+                _ => {}
+            }
         }
-        sound_at.is_some() && *sound_at == file.modified().ok()
+        Ok(sound_at.is_some() && *sound_at == file.modified().ok())
     }
 
     fn read_through(&self) -> io::Result<Digest> {

@@ -6,11 +6,15 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use fanwave_blobs::{Digest, at};
 use tokio::sync::Notify;
 
 use super::Blob;
+use crate::system::is_shortage;
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holding {
@@ -134,9 +138,8 @@ impl Holdings {
     pub(super) fn sync(&self, folder: &Path) -> Vec<Arc<Blob>> {
         let mut blobs = std::mem::take(&mut self.state().unsynced);
         blobs.retain(|blob| self.state().pinned.contains_key(&blob.digest()));
-        let sync = |path: &Path| File::open(path).and_then(|file| file.sync_all()).is_ok();
-        let mut failed: Vec<_> = blobs.extract_if(.., |blob| !sync(blob.path())).collect();
-        if ![folder, &self.pins].into_iter().all(sync) {
+        let mut failed: Vec<_> = blobs.extract_if(.., |blob| !is_made_durable(blob.path())).collect();
+        if ![folder, &self.pins].into_iter().all(is_made_durable) {
             failed.append(&mut blobs);
         }
         let mut state = self.state();
@@ -164,5 +167,15 @@ impl Holdings {
         let mut state = self.state();
         state.untold.clear();
         state.held.iter().map(|(&digest, &holding)| (digest, holding)).collect()
+    }
+}
+
+/// The file may be an output's only copy, so a shortage of descriptors is waited out.
+fn is_made_durable(path: &Path) -> bool {
+    loop {
+        match File::open(path) {
+            Err(error) if is_shortage(&error) => std::thread::sleep(LOOK_AGAIN),
+            opened => return opened.and_then(|file| file.sync_all()).is_ok(),
+        }
     }
 }

@@ -164,7 +164,11 @@ impl Cache {
             let (here, claim) = self.shelf.claim::<Blob>(&wanted);
             self.fetch(claim.keys(), supply, &mut take)?;
             drop(claim);
-            here.iter().filter(|blob| self.check(blob)).try_for_each(take)?;
+            for blob in &here {
+                if self.check(blob)? {
+                    take(blob)?;
+                }
+            }
             wanted.retain(|key| !held.contains_key(key));
         }
         Ok(())
@@ -174,7 +178,7 @@ impl Cache {
         let digest = |key: &Key| if let Key::Blob(digest) = key { Some(*digest) } else { None };
         let mut digests = keys.iter().filter_map(digest).collect::<Vec<_>>();
         if !digests.is_empty() {
-            self.shelf.make_room(digests.iter().map(|digest| digest.size).sum());
+            self.make_room(digests.iter().map(|digest| digest.size).sum(), &digests);
         }
         // Peers may be waiting for these, so they come first.
         let from_the_lab = digests.extract_if(.., |digest| digest.is_large() && supply.lab.is_for(*digest));
@@ -193,6 +197,12 @@ impl Cache {
             },
         )?;
         supply.source.read(&digests, &mut |digest, from| take(&self.copy_in(digest, from, None)?))
+    }
+
+    /// What broken transfers have left counts towards the limit too, and goes last. That of `resumed` blobs is part of `bytes`.
+    fn make_room(&self, bytes: u64, resumed: &[Digest]) {
+        let abandoned = self.arrivals.trim_abandoned(self.shelf.limit_bytes().saturating_sub(bytes), resumed);
+        self.shelf.make_room(bytes + abandoned);
     }
 
     fn copy_in(&self, digest: Digest, from: &mut dyn io::BufRead, outline: Option<Outline>) -> io::Result<Arc<Blob>> {
@@ -216,17 +226,17 @@ impl Cache {
     }
 
     /// Says whether a blob is as it was, and throws it out if not.
-    pub fn check(&self, blob: &Arc<Blob>) -> bool {
-        let is_intact = blob.is_intact();
+    pub fn check(&self, blob: &Arc<Blob>) -> io::Result<bool> {
+        let is_intact = blob.is_intact()?;
         if !is_intact {
             self.shelf.discard(Key::Blob(blob.digest()), blob);
         }
-        is_intact
+        Ok(is_intact)
     }
 
     /// Moves an output in from `path`, if it can. No process may still write to it.
     pub fn adopt(&self, digest: Digest, outline: Option<&Outline>, path: &Path) -> io::Result<Option<Arc<Blob>>> {
-        if let Some(known) = self.find(digest) {
+        if let Some(known) = self.try_find(digest)? {
             return Ok(Some(known));
         }
         let file = path.symlink_metadata()?;
@@ -234,7 +244,7 @@ impl Cache {
         if !is_own || digest.size > self.shelf.limit_bytes() {
             return Ok(None);
         }
-        self.shelf.make_room(digest.size);
+        self.make_room(digest.size, &[]);
         let cached = self.new_path(digest)?;
         fs::rename(path, &cached)?;
         let blob = self.shelve(digest, cached, outline.cloned())?;
@@ -244,9 +254,9 @@ impl Cache {
 
     /// Copies an output in, unless it is here.
     pub fn copy_from(&self, parcel: &Parcel, digest: Digest) -> io::Result<Arc<Blob>> {
-        let mut blob = self.find(digest);
+        let mut blob = self.try_find(digest)?;
         if blob.is_none() {
-            self.shelf.make_room(digest.size);
+            self.make_room(digest.size, &[]);
             let outline = parcel.file(digest).and_then(|(_, outline)| outline);
             parcel.read(&[digest], &mut |_, from| {
                 self.copy_in(digest, from, outline.cloned()).map(|copy| blob = Some(copy))
@@ -272,17 +282,22 @@ impl Cache {
     pub fn check_thoroughly(&self, digests: &[Digest]) {
         for blob in digests.iter().filter_map(|&digest| self.shelf.get::<Blob>(Key::Blob(digest))) {
             blob.doubt();
-            self.check(&blob);
+            let _still_in_doubt_if_unread = self.check(&blob);
         }
     }
 
     /// Only a blob that is as it was.
     pub fn find(&self, digest: Digest) -> Option<Arc<Blob>> {
-        self.shelf.get(Key::Blob(digest)).filter(|blob| self.check(blob))
+        self.try_find(digest).ok()?
+    }
+
+    fn try_find(&self, digest: Digest) -> io::Result<Option<Arc<Blob>>> {
+        let Some(blob) = self.shelf.get(Key::Blob(digest)) else { return Ok(None) };
+        Ok(self.check(&blob)?.then_some(blob))
     }
 
     fn require(&self, digest: Digest) -> io::Result<Arc<Blob>> {
-        self.find(digest)
+        self.try_find(digest)?
             .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("blob {digest} is not on this worker")))
     }
 }

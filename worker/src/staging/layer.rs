@@ -26,7 +26,7 @@ impl Layer {
             supply.check_stop()?;
             let (here, claim) = cache.shelf().claim::<Self>(&[key]);
             match here.into_iter().next() {
-                Some(layer) if layer.lent.iter().all(|blob| cache.check(blob)) => return Ok(layer),
+                Some(layer) if layer.lent.iter().all(|blob| cache.check(blob).unwrap_or(false)) => return Ok(layer),
                 Some(damaged) => cache.shelf().discard(key, &damaged),
                 None if claim.keys().is_empty() => {}
                 None => return Self::make(key, &(part.layout)()?, cache, supply),
