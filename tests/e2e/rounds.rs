@@ -226,6 +226,24 @@ fn a_conflict_goes_to_an_agent_whose_resolution_must_pass_the_checks() {
 }
 
 #[test]
+fn a_writer_that_follows_a_conflict_resolves_it_and_the_merge_takes_that() {
+    let rig = with_agent(Rig::new());
+    let script = "echo new > src/1.txt; [ $FANWAVE_ATTEMPT = 1 ] || echo both > src/0.txt";
+    let last = json!({"id": "last", "deps": ["w1", "c"], "worktree": "read", "run": "cat src/[012].txt"});
+    let follower = writer(1, script, json!({"deps": ["a", "b"], "retries": 1, "setup": "grep both src/0.txt"}));
+    let after_one = json!({"id": "c", "deps": ["b"], "paths": ["src/2.txt"], "run": "echo c > src/2.txt"});
+    let units = json!([rival("a", json!({})), rival("b", json!({})), after_one, follower, last]);
+    let report = rig.map(units).run("--reviewed", 0);
+    rig.call("diff last w1").exits(0).says("+both").says("+new");
+    let brief = rig.read("brief-w1");
+    assert!(brief.contains("conflict with those of a in src/0.txt"), "{brief}");
+    assert_eq!((rig.read("out/last"), sessions(&rig)), ("both\nnew\nc\n".into(), vec!["w1".into(), "w1".into()]));
+    let history = rig.sh(&format!("git log -p --cc fanwave/{}", report["run"].as_str().unwrap()));
+    assert!(!history.contains("<<<") && history.matches("Merge:").count() == 2, "{history}");
+    assert_eq!(merged(&rig, &report, "src/0.txt"), "both\n");
+}
+
+#[test]
 fn each_worktree_is_prepared_and_writers_share_a_file_that_is_made_anew() {
     let rig = with_repository(Rig::new());
     rig.write("local.env", "secret\n");

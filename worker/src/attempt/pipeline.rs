@@ -73,14 +73,26 @@ fn execute(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<Stdout
     if staged.job().is_warm_task() {
         return warm::serve(staged);
     }
-    tree_commands::run(staged, launcher)?;
-    command::run_step(staged, Step::Setup, launcher)?;
     if staged.job().brief().is_none() {
+        set_up(staged, launcher)?;
         staged.begin();
         return command::run_main(staged, launcher);
     }
-    model::consult(&[staged], launcher).remove(0)?;
+    if staged.job().resolves_conflicts() && staged.worktree().is_some_and(|tree| !tree.conflicts().is_empty()) {
+        // A manifest with the markers of a conflict in it would fail the setup.
+        model::consult(&[staged], launcher).remove(0)?;
+        command::sweep_if_confined(staged, launcher);
+        set_up(staged, launcher)?;
+    } else {
+        set_up(staged, launcher)?;
+        model::consult(&[staged], launcher).remove(0)?;
+    }
     Ok(Stdout::of(staged.procedure(), staged.folders()))
+}
+
+fn set_up(staged: &StagedJob<'_>, launcher: &mut dyn Launcher) -> Result<(), Incomplete> {
+    tree_commands::run(staged, launcher)?;
+    command::run_step(staged, Step::Setup, launcher)
 }
 
 /// Everything after the unit's own work: collecting, delivering and cleaning up.

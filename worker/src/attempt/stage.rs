@@ -324,7 +324,7 @@ fn release(attempt: &Attempt<'_>, files: StagedFiles, launcher: &dyn Launcher) {
 
 /// A review can do without a merged tree, as it has each writer's patch.
 pub fn on_conflict(job: Job<'_>) -> OnConflict {
-    if job.is_merge() && job.brief().is_some() {
+    if job.resolves_conflicts() {
         OnConflict::Mark
     } else if !job.reviews().is_empty() {
         OnConflict::LeaveOut

@@ -103,6 +103,11 @@ impl<'a> Job<'a> {
         matches!(self.assignment.work, Work::Merge { .. }) && self.procedure.worktree.is_some()
     }
 
+    /// Whether conflicts between the writers before it are left for its agent.
+    pub fn resolves_conflicts(self) -> bool {
+        self.brief().is_some() && (self.is_merge() || (self.procedure.is_writer() && !self.is_judge()))
+    }
+
     /// The units whose work it passes or sends back.
     pub fn reviews(self) -> &'a [String] {
         self.brief().map_or(&[], |brief| &brief.reviews)

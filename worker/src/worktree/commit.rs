@@ -19,9 +19,27 @@ const MARKERS: [&str; 2] = ["<<<<<<< ", ">>>>>>> "];
 impl Worktree {
     /// Commits the files as they are, and returns the bundle's path.
     pub fn commit(&self, message: &str, may_change: &[String], keys: Option<&Keys>) -> Result<PathBuf, Fault> {
-        self.stage_within(may_change, keys)?;
+        let conflicted = self.conflicted_paths();
+        self.stage_within(&[may_change, &conflicted].concat(), keys)?;
+        if !conflicted.is_empty() {
+            self.require_resolved()?;
+            // The resolution is in the writer's own commit, which is what its review and `diff` show.
+            self.join_writers(&self.tree_without_markers()?, "Resolved in the next commit")?;
+        }
         self.commit_staged(message, keys)?;
         Ok(self.bundle()?)
+    }
+
+    /// The tree that it started with, but with one writer's side of each file that conflicts.
+    fn tree_without_markers(&self) -> io::Result<String> {
+        let git = self.git.clone().with("GIT_INDEX_FILE", self.private.join("unmarked-index"));
+        git.run(&["read-tree", &self.start])?;
+        for conflict in self.merged.conflicts() {
+            let mut reset = vec!["--literal-pathspecs", "reset", "--quiet", conflict.commit(), "--"];
+            reset.extend(conflict.paths().iter().map(String::as_str));
+            git.run(&reset)?;
+        }
+        git.run(&["write-tree"])
     }
 
     /// The same for work that has failed, and may break any rule but those about keys and filters. `None` if nothing has changed.
@@ -37,13 +55,25 @@ impl Worktree {
     pub fn commit_merge(&self, keys: Option<&Keys>) -> Result<PathBuf, Fault> {
         let written = self.git.changes(&["log", "--format=", &format!("{}..HEAD", self.base)])?;
         let written = written.iter().map(|change| change.path().to_owned());
-        let conflicted = || self.merged.conflicts().iter().flat_map(|conflict| conflict.paths()).cloned();
-        self.stage_within(&written.chain(conflicted()).collect::<Vec<_>>(), keys)?;
-        let marked: Vec<String> = conflicted().filter(|path| self.has_markers(path)).collect();
-        if !marked.is_empty() {
-            return Err(Fault::Unresolved(some(&marked)));
-        }
-        let tree = self.git.run(&["write-tree"])?;
+        self.stage_within(&written.chain(self.conflicted_paths()).collect::<Vec<_>>(), keys)?;
+        self.require_resolved()?;
+        self.join_writers(&self.git.run(&["write-tree"])?, "Resolved")?;
+        self.show_head_to_unit()?;
+        Ok(self.bundle()?)
+    }
+
+    fn conflicted_paths(&self) -> Vec<String> {
+        self.merged.conflicts().iter().flat_map(|conflict| conflict.paths()).cloned().collect()
+    }
+
+    fn require_resolved(&self) -> Result<(), Fault> {
+        let mut marked = self.conflicted_paths();
+        marked.retain(|path| self.has_markers(path));
+        if marked.is_empty() { Ok(()) } else { Err(Fault::Unresolved(some(&marked))) }
+    }
+
+    /// Moves the head to a commit of `tree` that follows every writer's directly. Its message has `label` before each conflict.
+    fn join_writers(&self, tree: &str, label: &str) -> io::Result<()> {
         let (writers, commits): (Vec<&str>, Vec<&str>) =
             self.merged.writers().iter().map(|(writer, commit)| (writer.as_str(), commit.as_str())).unzip();
         let last = self.git.run(&[&["merge-base", "--independent", &self.base][..], &commits].concat())?;
@@ -52,15 +82,13 @@ impl Worktree {
             [only] if self.git.run(&["rev-parse", &format!("{only}^{{tree}}")])? == tree => only.to_owned(),
             _ => {
                 let mut message = format!("Merge {}\n", names::some(&writers, writers.len(), WRITERS_NAMED));
-                message.extend(self.merged.conflicts().iter().map(|conflict| format!("\nResolved: {conflict}.")));
-                let mut args = vec!["commit-tree", &tree, "-m", &message];
+                message.extend(self.merged.conflicts().iter().map(|conflict| format!("\n{label}: {conflict}.")));
+                let mut args = vec!["commit-tree", tree, "-m", &message];
                 args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
                 self.git.run(&args)?
             }
         };
-        self.git.run(&["update-ref", "--no-deref", "HEAD", &merge])?;
-        self.show_head_to_unit()?;
-        Ok(self.bundle()?)
+        self.git.run(&["update-ref", "--no-deref", "HEAD", &merge]).map(drop)
     }
 
     fn has_markers(&self, path: &str) -> bool {

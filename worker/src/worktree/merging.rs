@@ -1,10 +1,8 @@
 //! Bringing the writers' commits together in a worktree.
 
 use std::io;
-use std::path::Path;
 
 use super::fault::{Fault, some};
-use super::unbundle;
 use crate::git::Git;
 use crate::task::Regenerated;
 
@@ -21,6 +19,7 @@ pub enum OnConflict {
 #[derive(Clone, Debug)]
 pub struct Conflict {
     writer: String,
+    commit: String,
     /// The earlier writers that changed the same files.
     others: Vec<String>,
     paths: Vec<String>,
@@ -29,6 +28,11 @@ pub struct Conflict {
 impl Conflict {
     pub fn writer(&self) -> &str {
         &self.writer
+    }
+
+    /// The writer's last.
+    pub fn commit(&self) -> &str {
+        &self.commit
     }
 
     pub fn paths(&self) -> &[String] {
@@ -73,39 +77,68 @@ pub(super) struct Merger<'a> {
 }
 
 impl Merger<'_> {
-    pub fn merge(&self, bundle: &Path, writer: &str, merged: &mut Merged) -> Result<(), Fault> {
-        let commit = unbundle(self.git, bundle)?;
-        let message = format!("Merge {writer}");
-        if let Err(error) = self.git.run(&["merge", "--quiet", "-m", &message, &commit]) {
-            let unmerged = self.git.list(&["diff", "--name-only", "--diff-filter=U", "-z"])?;
-            if unmerged.is_empty() {
-                return Err(error.into());
-            }
-            let is_shared = |path: &String| self.regenerated.iter().any(|file| file.path == *path);
-            let (shared, paths): (Vec<_>, Vec<_>) = unmerged.into_iter().partition(is_shared);
-            if paths.is_empty() {
-                self.conclude(&shared, &message)?;
+    /// `writers` has each with its last commit.
+    pub fn merge_all(&self, writers: Vec<(String, String)>) -> Result<Merged, Fault> {
+        let mut merged = Merged::default();
+        // These wait until the end, as another writer may bring a resolution along.
+        let mut conflicting = Vec::new();
+        for (writer, commit) in writers {
+            if self.merge(&writer, &commit)?.is_empty() {
+                merged.writers.push((writer, commit));
             } else {
-                let conflict = Conflict { writer: writer.into(), others: self.writers_of(&paths, merged)?, paths };
+                self.git.run(&["merge", "--abort"])?;
+                conflicting.push((writer, commit));
+            }
+        }
+        for (writer, commit) in conflicting {
+            let paths = self.merge(&writer, &commit)?;
+            if !paths.is_empty() {
+                let others = self.writers_of(&paths, &merged)?;
+                let conflict = Conflict { writer: writer.clone(), commit: commit.clone(), others, paths };
                 match self.on_conflict {
                     OnConflict::Fail => return Err(Fault::Conflict(conflict)),
-                    OnConflict::Mark => self.conclude(&shared, &message)?,
+                    OnConflict::Mark => self.conclude(&writer)?,
                     OnConflict::LeaveOut => _ = self.git.run(&["merge", "--abort"])?,
                 }
                 merged.conflicts.push(conflict);
             }
+            merged.writers.push((writer, commit));
         }
-        merged.writers.push((writer.into(), commit));
-        Ok(())
+        Ok(merged)
     }
 
-    /// Commits the merge as the files are. Each of `shared` is as it was before, to be made anew.
-    fn conclude(&self, shared: &[String], message: &str) -> io::Result<()> {
-        for path in shared.iter().filter(|path| self.git.has(&format!("HEAD:{path}"))) {
+    /// Returns the paths that conflict. If there are any, the merge is still under way.
+    fn merge(&self, writer: &str, commit: &str) -> io::Result<Vec<String>> {
+        let Err(error) = self.git.run(&["merge", "--quiet", "-m", &format!("Merge {writer}"), commit]) else {
+            return Ok(Vec::new());
+        };
+        let mut paths = self.unmerged()?;
+        if paths.is_empty() {
+            return Err(error);
+        }
+        paths.retain(|path| !self.is_shared(path));
+        if paths.is_empty() {
+            self.conclude(writer)?;
+        }
+        Ok(paths)
+    }
+
+    fn unmerged(&self) -> io::Result<Vec<String>> {
+        self.git.list(&["diff", "--name-only", "--diff-filter=U", "-z"])
+    }
+
+    fn is_shared(&self, path: &str) -> bool {
+        self.regenerated.iter().any(|file| file.path == path)
+    }
+
+    /// Commits the merge as the files are. A shared file that conflicts is as it was before, to be made anew.
+    fn conclude(&self, writer: &str) -> io::Result<()> {
+        for path in self.unmerged()?.iter().filter(|path| self.is_shared(path) && self.git.has(&format!("HEAD:{path}")))
+        {
             self.git.run(&["--literal-pathspecs", "checkout", "--quiet", "HEAD", "--", path])?;
         }
         self.git.run(&["add", "--update"])?;
-        self.git.run(&["commit", "--quiet", "-m", message]).map(drop)
+        self.git.run(&["commit", "--quiet", "-m", &format!("Merge {writer}")]).map(drop)
     }
 
     /// Those merged so far that have changed any of `paths`.

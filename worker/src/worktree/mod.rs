@@ -110,9 +110,11 @@ impl Worktree {
             regenerated: &spec.regenerated,
             on_conflict: beginning.on_conflict,
         };
+        let mut writers = Vec::new();
         for (position, changes) in inputs.changes.iter().enumerate() {
-            merger.merge(&sent.join(position.to_string()), &changes.writer, &mut tree.merged)?;
+            writers.push((changes.writer.clone(), unbundle(&tree.git, &sent.join(position.to_string()))?));
         }
+        tree.merged = merger.merge_all(writers)?;
         for file in &spec.regenerated {
             if merger.writers_of(std::slice::from_ref(&file.path), &tree.merged)?.len() > 1 {
                 tree.stale.push(file.clone());

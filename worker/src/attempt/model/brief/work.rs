@@ -8,6 +8,8 @@ const INVALIDATOR: &str =
 const RESOLVING: &str = "Several writers' changes have been merged, and some conflict. Edit the files so that they keep \
     the purpose of each writer's change, and have no conflict markers left. Change only files that the writers have changed. \
     The writers' checks then run on the result.";
+const RESOLVING_FIRST: &str =
+    "Resolve that first, whatever else you may change: keep the purpose of each change, and leave no conflict markers.";
 const GOING_ON: &str = "You start from the files that it left. Keep what is right in them, and go on from there.";
 
 impl Briefing<'_> {
@@ -83,6 +85,8 @@ impl Briefing<'_> {
         let conflicts = self.tree.iter().flat_map(|tree| tree.conflicts());
         if self.job.is_merge() {
             conflicts.map(|conflict| format!("- {conflict}")).collect()
+        } else if self.job.resolves_conflicts() {
+            conflicts.map(|conflict| format!("- {conflict}. {RESOLVING_FIRST}")).collect()
         } else {
             conflicts
                 .map(|conflict| {
