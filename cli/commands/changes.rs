@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use fanwave_core::RunId;
 use fanwave_plan::names;
+use fanwave_proto::v1;
 use fanwave_proto::v1::changes_view::Changes;
 use serde_json::json;
 
@@ -43,6 +45,19 @@ pub async fn diff(global: &Global, name: &str, unit: String) -> anyhow::Result<(
     Ok(show::print_bytes(&patch)?)
 }
 
+/// The run, the one that it retried, and so on, as far as the lab still has them.
+async fn chain_of(run: &Handle) -> anyhow::Result<Vec<RunId>> {
+    let mut chain = vec![run.id()];
+    let mut asked = run.run();
+    while let Ok(submission) = run.client().get_submission(asked).await
+        && let Some(earlier) = submission.into_inner().retry_of
+    {
+        chain.push(RunId(earlier));
+        asked = v1::RunRef { run: RunId(earlier).to_string(), ..run.run() };
+    }
+    Ok(chain)
+}
+
 pub async fn land(global: &Global, args: Land) -> anyhow::Result<()> {
     let mut run = Handle::open(global, &args.run).await?;
     let id = run.id();
@@ -62,8 +77,9 @@ pub async fn land(global: &Global, args: Land) -> anyhow::Result<()> {
         run.with_blobs(add).await
     };
     run.ask(fetch).await?;
+    let chain = run.ask(chain_of).await?;
     let landed = repository.land(&result, args.squash)?;
-    let (removed, kept) = repository.remove_branches_within(&result)?;
+    let (removed, kept) = repository.remove_branches_within(&result, &chain)?;
     if global.json {
         let told = json!({"run": id.to_string(), "branch": landed.branch, "commits": landed.commits, "removed": removed, "kept": kept});
         return Ok(show::print_json(&told)?);

@@ -1,6 +1,8 @@
 //! Bringing a run's result into the user's branch. Only this touches the checkout.
 
 use anyhow::{Context, bail};
+use fanwave_core::RunId;
+use fanwave_plan::names;
 
 use super::{Repository, UNCOMMITTED};
 use crate::show::some;
@@ -101,11 +103,14 @@ impl Repository {
         })
     }
 
-    /// Removes `result` and those of its run's other branches that it holds. Returns them, and the rest.
-    pub fn remove_branches_within(&self, result: &str) -> anyhow::Result<(Vec<String>, Vec<String>)> {
-        let own = format!("refs/heads/{result}");
-        let tip = self.git.run(&["rev-parse", &own])?;
-        let branches = self.git.run(&["for-each-ref", "--format=%(refname:lstrip=2)", &own, &format!("{own}-*")])?;
+    /// Removes those branches of these runs that `result` holds, itself among them. Returns them, and the rest.
+    pub fn remove_branches_within(&self, result: &str, runs: &[RunId]) -> anyhow::Result<(Vec<String>, Vec<String>)> {
+        let tip = self.git.run(&["rev-parse", &format!("refs/heads/{result}")])?;
+        let own = runs.iter().map(|run| format!("refs/heads/{}", names::branch(run, None)));
+        let patterns: Vec<String> = own.flat_map(|own| [format!("{own}-*"), own]).collect();
+        let mut list = vec!["for-each-ref", "--format=%(refname:lstrip=2)"];
+        list.extend(patterns.iter().map(String::as_str));
+        let branches = self.git.run(&list)?;
         let is_removed = |branch: &String| {
             self.git.run(&["merge-base", "--is-ancestor", &format!("refs/heads/{branch}"), &tip]).is_ok()
                 && self.git.run(&["branch", "--quiet", "-D", branch]).is_ok()

@@ -66,3 +66,16 @@ fn work_in_progress_that_the_run_started_from_is_not_landed_unasked() {
     rig.sh("git stash pop -q; git commit -qam Half");
     rig.call("land last --squash").exits(0);
 }
+
+#[test]
+fn the_branches_of_retried_runs_go_too_unless_they_hold_other_work() {
+    let rig = with_agent(Rig::new());
+    let second = writer(1, "echo more >> src/1.txt", json!({"check": "test $(grep -c more src/1.txt) = 2"}));
+    let first = rig.map(json!([writer(0, "echo new > src/0.txt", json!({})), second])).run("--reviewed", 1);
+    rig.call("retry last").exits(0);
+    rig.call("land last").exits(0).says("Kept");
+    assert_eq!(
+        rig.sh("git branch --list 'fanwave/*'"),
+        format!("  fanwave/{}-w1-failed\n", first["run"].as_str().unwrap())
+    );
+}
