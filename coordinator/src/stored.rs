@@ -76,7 +76,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Raise it when a snapshot's pages are packed differently, or a field of its state changes its meaning.
-    pub const LAYOUT: u32 = 2;
+    pub const LAYOUT: u32 = 3;
 }
 
 /// An entry, with what its attempt left behind.

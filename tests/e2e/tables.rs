@@ -41,6 +41,7 @@ fn a_few_rows_are_tried_and_priced_and_then_all_come_back_as_one_table() {
     let table = rig.call("items last rate --csv").exits(0).out;
     let lines: Vec<&str> = table.lines().collect();
     assert_eq!(lines[0], "index,id,text,stars,result.state,state,worker,seconds,error,cost,result");
+    assert!(lines[1].contains(",0.01,"), "a row of the first run has no cost: {table}");
     assert!(lines[3].starts_with("2,2,\"words, 2\",,,failed,") && lines[3].contains("breaks its schema"), "{table}");
     assert!(
         lines[102].starts_with("101,101,\"words, 101\",1,fine,completed,") && lines[102].contains(",0.01,"),

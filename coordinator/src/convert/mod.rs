@@ -260,8 +260,8 @@ pub fn returned(result: &v1::Result) -> Result<Returned, Malformed> {
         spent: result.spent.unwrap_or_default().into(),
         kept: digest::decode_all(&result.kept)?,
     };
-    let details =
-        (!result.metrics.is_empty()).then(|| Box::new(Details { metrics: metrics(&result.metrics), numbered: None }));
+    let details = (!result.metrics.is_empty())
+        .then(|| Box::new(Details { metrics: metrics(&result.metrics), ..Details::default() }));
     let product = Product {
         log: digest::decode(&result.log)?,
         details,

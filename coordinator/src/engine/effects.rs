@@ -169,8 +169,9 @@ impl Engine {
             return Product { results: None, ..product };
         };
         let assigner = self.assigner(run).expect("it was just recorded");
-        if let (Part::Batch { first, .. }, Some(_)) = (task.part, &placement.model) {
+        if let (Part::Batch { first, .. }, Some(model)) = (task.part, &placement.model) {
             product.set_numbered(first);
+            product.set_nanodollars(model.spent.filter(|spent| !spent.cost_unknown).map(|spent| spent.nanodollars));
         }
         let lab = self.core.lab();
         let worker = lab.id_of(&placement.worker).filter(|_| task.part.runs_command() && assigner.is_cached(*task));

@@ -50,6 +50,9 @@ pub struct Details {
     pub metrics: Metrics,
     /// A model's batch names its files after this, the index of its first item.
     pub numbered: Option<u32>,
+    /// What was paid for a model's batch, if that is known.
+    #[serde(default)]
+    pub nanodollars: Option<u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -82,6 +85,14 @@ impl<R> Product<R> {
 
     pub fn set_numbered(&mut self, first: u32) {
         self.details.get_or_insert_default().numbered = Some(first);
+    }
+
+    pub fn nanodollars(&self) -> Option<u64> {
+        self.details.as_ref()?.nanodollars
+    }
+
+    pub fn set_nanodollars(&mut self, paid: Option<u64>) {
+        self.details.get_or_insert_default().nanodollars = paid;
     }
 
     pub fn map_results<S>(self, change: impl FnOnce(R) -> S) -> Product<S> {

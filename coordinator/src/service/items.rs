@@ -1,7 +1,7 @@
 //! What has become of each of a unit's items.
 
 use fanwave_core::{Part, Run, RunId, Task, TaskId, TaskState};
-use fanwave_plan::{Items, Name, UnitId};
+use fanwave_plan::{Items, Name, Spend, UnitId};
 use fanwave_proto::{digest, v1};
 use prost::Message;
 use tonic::Status;
@@ -93,7 +93,8 @@ fn view(engine: &Engine, run: &Run, data: &RunData, batch: &Task) -> v1::BatchVi
         seconds: placement.zip(ended).map(|(placement, ended)| (ended - placement.started).seconds()),
         error: run.failure_of(batch.id).map(|failure| failure.message.clone()),
         metrics: metrics.iter().map(|(name, value)| v1::Metric { name: name.to_string(), value: *value }).collect(),
-        cost_usd: spent.and_then(|spent| v1::Usage::from(spent).cost_usd),
+        cost_usd: spent
+            .map_or_else(|| product.nanodollars().map(Spend::dollars), |spent| v1::Usage::from(spent).cost_usd),
         made: product.results.as_deref().map(made),
         arrived: data.arrived(run, batch.id.unit, items).map(Into::into).collect(),
     }
