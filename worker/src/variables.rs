@@ -4,14 +4,24 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use fanwave_blobs::short_hash;
 use fanwave_plan::variables;
+
+/// These name the certificates that a machine trusts.
+pub(crate) const CERTIFICATES: &[&str] =
+    &["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+const PROXIES: &[&str] = &["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
 /// Whether every unit and every runner gets this variable.
 pub(crate) fn is_basic(name: &str) -> bool {
-    const CERTIFICATES: [&str; 4] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
     ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ"].contains(&name)
         || CERTIFICATES.contains(&name)
         || name.starts_with("LC_")
+}
+
+/// Whether it says how this machine reaches the internet. Agents and builds need those.
+pub(crate) fn is_about_network(name: &str) -> bool {
+    CERTIFICATES.contains(&name) || PROXIES.contains(&name)
 }
 
 /// Whether a unit gets another value than the worker's own.
@@ -30,5 +40,5 @@ pub(crate) fn surroundings(inherited: &[(OsString, OsString)]) -> u64 {
     let sorted: BTreeSet<_> = counted.map(|(name, value)| (name.as_bytes(), value.as_bytes())).collect();
     let all =
         postcard::to_vec(&(std::env::consts::OS, std::env::consts::ARCH, sorted)).expect("a vector grows as needed");
-    u64::from_le_bytes(*blake3::hash(&all).as_bytes().first_chunk().expect("a hash is longer"))
+    short_hash(&all)
 }

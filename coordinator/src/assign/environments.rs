@@ -34,7 +34,7 @@ impl Assigner<'_> {
             return None;
         }
         let json = serde_json::to_vec(&(environment, files)).expect("a vector grows as needed");
-        Some(u64::from_le_bytes(*blake3::hash(&json).as_bytes().first_chunk().expect("a hash is longer")))
+        Some(fanwave_blobs::short_hash(&json))
     }
 
     pub(super) fn environment(self, unit: UnitId) -> Option<v1::Environment> {

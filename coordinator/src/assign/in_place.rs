@@ -36,8 +36,7 @@ impl Assigner<'_> {
         }
         let before = self.writes_before(task);
         let ids: Vec<u8> = before.iter().flat_map(|run| run.0.to_le_bytes()).collect();
-        let mixed =
-            || RunId(u64::from_le_bytes(*blake3::hash(&ids).as_bytes().first_chunk().expect("a hash is longer")));
+        let mixed = || RunId(fanwave_blobs::short_hash(&ids));
         (!before.is_empty()).then(mixed)
     }
 

@@ -15,7 +15,7 @@ enum PageKind {
 }
 
 fn checksum(bytes: &[u8]) -> i64 {
-    i64::from_le_bytes(*blake3::hash(bytes).as_bytes().first_chunk().expect("a hash is longer"))
+    fanwave_blobs::short_hash(bytes).cast_signed()
 }
 
 /// The row's `bytes`, unless they are damaged.

@@ -13,6 +13,11 @@ pub struct Digest {
     pub size: u64,
 }
 
+/// A hash that is the same on every machine and in every release. It is too short to withstand a search for a collision.
+pub fn short_hash(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*blake3::hash(bytes).as_bytes().first_chunk().expect("a hash is longer"))
+}
+
 /// Bytes that do not match their digest.
 #[derive(Debug, thiserror::Error)]
 #[error("the data of blob {0} does not match its digest")]

@@ -26,7 +26,7 @@ mod write;
 pub use arrival::{Arrival, Arrivals, Caching, OutOfStep};
 pub use artifact::{Artifact, Content, Stamps};
 pub use capture::capture;
-pub use digest::{Damaged, Digest};
+pub use digest::{Damaged, Digest, short_hash};
 pub use layout::{Layout, Placed, StoredFile, Thing};
 pub use links::Boundary;
 pub use listing::{Found, Kind, Listing, walk};

@@ -31,7 +31,7 @@ pub(crate) fn append(pack: &mut Vec<u8>, member: &Member<'_>) {
 /// Whether a pack ends after this file. That depends on the file's own name and size, so a change
 /// to one file of a folder leaves the other packs as they were.
 pub(crate) fn ends_after(path: &[u8], size: u64, pack_bytes: usize) -> bool {
-    let draw = u64::from_le_bytes(*blake3::hash(path).as_bytes().first_chunk().expect("a hash is longer"));
+    let draw = crate::short_hash(path);
     draw % USUAL_BYTES < size.max(LEAST_WEIGHT) || pack_bytes >= MOST_BYTES
 }
 

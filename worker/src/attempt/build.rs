@@ -14,25 +14,13 @@ use crate::environments::{self, Building, InUse, PACKAGES, Ready};
 use crate::process::{Capped, Exit, Launch, Launcher, ProcessTree, Stream, Watch};
 use crate::system::{Right, remove_tree};
 use crate::task::{FailureKind, Incomplete, Recipe, failed, failed_by};
+use crate::variables::is_about_network;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// How much of the start and of the end of its output a failed build's message has.
 const QUOTED_BYTES: usize = 700;
-/// A build gets the worker's variables that start so, as they say how to reach packages.
-const FOR_BUILDS: &[&str] = &[
-    "UV_",
-    "PIP_",
-    "SSL_CERT_",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-];
+/// A build gets the worker's variables that start so, as they say where packages are.
+const FOR_BUILDS: &[&str] = &["UV_", "PIP_"];
 
 /// One job's need for an environment.
 pub struct Order<'a> {
@@ -157,7 +145,8 @@ impl Order<'_> {
         };
         let own =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let own = own.filter(|(name, _)| FOR_BUILDS.iter().any(|start| name.starts_with(start)));
+        let own =
+            own.filter(|(name, _)| is_about_network(name) || FOR_BUILDS.iter().any(|start| name.starts_with(start)));
         launch.env.extend(own.filter(|(name, value)| !self.is_confined || !holds_a_login(&format!("{name}={value}"))));
         if self.is_confined {
             self.confine(&mut launch, build, &tmp).map_err(&not_built)?;

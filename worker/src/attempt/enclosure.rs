@@ -236,7 +236,12 @@ impl Enclosure {
     }
 
     pub fn has_landlock(&self) -> bool {
-        matches!(self.walls, Walls::Confined(_))
+        self.access().is_some()
+    }
+
+    /// What its commands reach, if Landlock confines them.
+    pub fn access(&self) -> Option<&Access> {
+        if let Walls::Confined(access) = &self.walls { Some(access) } else { None }
     }
 
     pub fn lacks_landlock(&self) -> bool {
@@ -264,8 +269,7 @@ impl Enclosure {
 
     /// What the worker may reach while it works on a confined job's files.
     pub fn for_the_worker(&self, folders: &Folders) -> Option<Access> {
-        let Walls::Confined(access) = &self.walls else { return None };
-        let mut access = access.clone();
+        let mut access = self.access()?.clone();
         access.allow(folders.workspace(), Right::Write);
         Some(access)
     }
@@ -279,7 +283,7 @@ impl Enclosure {
 
     /// Adds to a failure what its commands were denied, and what would allow that.
     pub fn explain(&self, attempt: &Attempt<'_>, incomplete: Incomplete) -> Incomplete {
-        let Walls::Confined(access) = &self.walls else { return incomplete };
+        let Some(access) = self.access() else { return incomplete };
         match self.denials.lock().expect("no holder panics").advice(access, attempt.site().policy()) {
             Some(advice) if attempt.assignment().private.details => {
                 attempt.note(&advice);

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::home;
+use crate::variables::CERTIFICATES;
 
 /// Beside a `bin` there may be a project's sources or a login, so only these are taken for a toolchain's.
 const PARTS: &[&str] = &["bin", "lib", "lib64", "libexec", "include", "share"];
@@ -24,20 +25,9 @@ const MANAGED: &[&str] = &[
     ".local/share/mise",
     ".local/share/uv/python",
 ];
-/// These name toolchains or certificates that may be anywhere.
-const VARIABLES: &[&str] = &[
-    "RUSTUP_HOME",
-    "PYENV_ROOT",
-    "NVM_DIR",
-    "JAVA_HOME",
-    "GOROOT",
-    "CUDA_HOME",
-    "UV_PYTHON_INSTALL_DIR",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-];
+/// These name toolchains that may be anywhere.
+const VARIABLES: &[&str] =
+    &["RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR", "JAVA_HOME", "GOROOT", "CUDA_HOME", "UV_PYTHON_INSTALL_DIR"];
 /// Their thousands of links are not looked at.
 const OF_THE_SYSTEM: &[&str] = &["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
@@ -49,7 +39,8 @@ pub(super) fn of_worker(variable: &dyn Fn(&str) -> Option<OsString>) -> Vec<Path
 
 /// What these variables lead to. They must be the worker's owner's, and never a unit's.
 pub fn of_path(variable: &dyn Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
-    let mut found: Vec<PathBuf> = VARIABLES.iter().filter_map(|name| variable(name)).map(PathBuf::from).collect();
+    let mut found: Vec<PathBuf> =
+        VARIABLES.iter().chain(CERTIFICATES).filter_map(|name| variable(name)).map(PathBuf::from).collect();
     for folder in std::env::split_paths(&variable("PATH").unwrap_or_default()) {
         if folder.is_relative() || OF_THE_SYSTEM.iter().any(|own| folder == Path::new(own)) {
             continue;

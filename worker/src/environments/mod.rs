@@ -100,7 +100,7 @@ impl Environments {
 }
 
 pub fn fingerprint(text: &str) -> u64 {
-    u64::from_le_bytes(*blake3::hash(text.as_bytes()).as_bytes().first_chunk().expect("a hash is longer"))
+    fanwave_blobs::short_hash(text.as_bytes())
 }
 
 /// The command that fills `$FANWAVE_ENV`, in a folder with the environment's files. An image has none.

@@ -11,6 +11,7 @@ use crate::capacity::gpu_variables;
 use crate::process::{Launch, Outputs};
 use crate::runners::presets::{Resumed, Terms, Walls};
 use crate::runners::{Configured, Process};
+use crate::system::Access;
 
 /// What differs between the sessions of one attempt.
 pub struct Opening<'a> {
@@ -121,12 +122,23 @@ fn enclose(launch: &mut Launch, jobs: &[&StagedJob<'_>], process: &Process) -> s
     }
     jobs.iter().try_for_each(|staged| staged.enclosure().apply(launch))?;
     if let Some(access) = &mut launch.access {
-        let policy = jobs[0].attempt().site().policy();
-        policy.allow_reading(access, process.files_to_read());
-        policy.widen(access, &process.widening);
-        policy.widen(access, &process.login.state());
+        allow_runners_own(access, jobs[0], process);
     }
     Ok(())
+}
+
+/// All that the job's runner reaches, if it is confined.
+pub fn access_of(staged: &StagedJob<'_>, process: &Process) -> Option<Access> {
+    let mut access = staged.enclosure().access()?.clone();
+    allow_runners_own(&mut access, staged, process);
+    Some(access)
+}
+
+fn allow_runners_own(access: &mut Access, staged: &StagedJob<'_>, process: &Process) {
+    let policy = staged.attempt().site().policy();
+    policy.allow_reading(access, process.files_to_read());
+    policy.widen(access, &process.widening);
+    policy.widen(access, &process.login.state());
 }
 
 fn terms<'a>(

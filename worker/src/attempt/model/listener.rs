@@ -25,6 +25,8 @@ pub struct Listener<'a> {
     /// For each [`Stream`].
     unfinished: [Vec<u8>; 2],
     session: Session,
+    /// The last line about the cost in the log.
+    cost_told: Option<String>,
     /// The lines that are verdicts, in order.
     lines: Vec<Verdict>,
     /// The folder's own settings, until the agent is under way.
@@ -48,6 +50,7 @@ impl<'a> Listener<'a> {
             keys,
             unfinished: Default::default(),
             session,
+            cost_told: None,
             lines: Vec::new(),
             set_aside,
             put_back: Ok(()),
@@ -76,7 +79,6 @@ impl<'a> Listener<'a> {
         let line = String::from_utf8_lossy(line);
         let is_stdout = stream == Stream::Stdout;
         let event = self.preset.filter(|_| is_stdout).zip(serde_json::from_str(&line).ok());
-        let cost_before = self.cost_so_far();
         let mut said = event.map_or_else(|| line.to_string(), |(preset, event)| preset.hear(&event, &mut self.session));
         if is_stdout && self.preset.is_none() {
             self.lines.extend(serde_json::from_str::<Verdict>(&line).ok().filter(|verdict| verdict.task.is_some()));
@@ -85,7 +87,11 @@ impl<'a> Listener<'a> {
         if self.session.is_under_way() {
             self.put_settings_back();
         }
-        said.extend(self.cost_so_far().filter(|cost| Some(cost) != cost_before.as_ref()));
+        let cost = self.cost_so_far();
+        if cost != self.cost_told {
+            said.extend(cost.as_deref());
+            self.cost_told = cost;
+        }
         let said = self.keys.hide(&said);
         self.jobs.iter().for_each(|staged| staged.attempt().control().log().push(said.as_bytes()));
     }

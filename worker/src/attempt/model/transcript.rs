@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::launch::chore;
+use super::launch::{access_of, chore};
 use crate::attempt::stage::StagedJob;
 use crate::process::{Exit, Folders, Launcher, Unwatched};
 use crate::runners::presets::{Keeping, Preset, Resumed, Session, Totals};
@@ -109,7 +109,7 @@ impl<'a> Keeper<'a> {
 
     /// No link that the agent has made leads `work` anywhere that the agent could not go.
     fn as_the_agent<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        match chore(self.staged, self.process, "", &[])?.access {
+        match access_of(self.staged, self.process) {
             Some(access) => access.within(work),
             None => work(),
         }

@@ -115,24 +115,14 @@ impl Preset {
 
     /// Whether it is given this variable of the worker's.
     pub fn reads(self, variable: &str) -> bool {
-        const ANY: &[&str] = &[
-            "XDG_",
-            "SSL_CERT_",
-            "NODE_EXTRA_CA_CERTS",
-            "HTTP_PROXY",
-            "HTTPS_PROXY",
-            "NO_PROXY",
-            "http_proxy",
-            "https_proxy",
-            "no_proxy",
-        ];
         let own: &[&str] = match self {
             Self::Claude => &["ANTHROPIC_", "CLAUDE_"],
             Self::Codex => &["CODEX_", "OPENAI_"],
             Self::Gemini => &["GEMINI_", "GOOGLE_"],
             Self::Opencode => &["OPENCODE_"],
         };
-        ANY.iter().chain(own).any(|start| variable.starts_with(start))
+        crate::variables::is_about_network(variable)
+            || own.iter().chain(&["XDG_"]).any(|start| variable.starts_with(start))
     }
 
     pub fn invocation(self, terms: &Terms<'_>) -> Invocation {
