@@ -112,7 +112,8 @@ impl Confiner {
         let writing = layer(others, grants.filter(|(_, flags)| !flags.is_empty()))?;
 
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        let started = held_to([reading, writing], start);
+        // Each layer copies the rules of those before it, so the large one comes last.
+        let started = held_to([writing, reading], start);
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         started
     }
