@@ -132,10 +132,20 @@ pub struct Handle {
 impl Handle {
     /// Finds the run that `name` means, among this user's embedded runs or in the lab.
     pub async fn open(global: &Global, name: &str) -> anyhow::Result<Self> {
+        let (folder, lab) = Self::find(global, name).await?;
+        let lab = match lab {
+            Some(lab) => lab,
+            None => Lab::of_embedded(&folder).await?,
+        };
+        Ok(Self { lab, folder })
+    }
+
+    /// Likewise, without opening an embedded run. The lab is absent for one.
+    pub async fn find(global: &Global, name: &str) -> anyhow::Result<(RunFolder, Option<Lab>)> {
         let home = Home::find()?;
         let ticket = home.ticket(global, false)?;
         if let Some(folder) = embedded_run(&home, name, ticket.is_some())? {
-            return Ok(Self { lab: Lab::of_embedded(&folder).await?, folder });
+            return Ok((folder, None));
         }
         let Some(ticket) = ticket else {
             bail!("there is no embedded run {name:?}, and no ticket for a lab; `fanwave status` lists the runs")
@@ -150,7 +160,7 @@ impl Handle {
                 summary.run.parse().map_err(anyhow::Error::msg)?
             }
         };
-        Ok(Self { lab, folder: home.run(id) })
+        Ok((home.run(id), Some(lab)))
     }
 
     /// Another handle on the same run. It works only while this one keeps its lab open.
@@ -174,7 +184,7 @@ impl Handle {
     }
 
     pub fn run(&self) -> v1::RunRef {
-        v1::RunRef { run: self.id().to_string(), user: String::new() }
+        v1::RunRef { run: self.id().to_string(), user: home::user() }
     }
 
     pub fn task(&self, task: &TaskName) -> v1::TaskRef {

@@ -1,40 +1,46 @@
 //! The runs that this user can see: the lab's and the embedded ones.
 
-use fanwave_coordinator::{Journal, views};
+use fanwave_coordinator::{Journal, listing};
 use fanwave_core::RunState;
 use fanwave_proto::v1;
 
 use crate::args::Global;
 use crate::home::{Home, RunFolder};
 use crate::lab::Lab;
-use crate::submit::background;
+use crate::submit::{self, background};
 use crate::views::run_state;
 
-/// The newest `limit` of the lab's runs and this user's embedded ones.
-pub async fn newest(global: &Global, limit: u32) -> anyhow::Result<v1::Runs> {
+/// What is asked for of the lab's runs and this user's embedded ones.
+pub async fn find(global: &Global, asked: v1::ListRunsRequest) -> anyhow::Result<v1::Runs> {
     let home = Home::find()?;
-    let request = v1::ListRunsRequest { limit };
-    let mut has_more = false;
+    let of_lab = match home.ticket(global, false)? {
+        Some(ticket) => Lab::remote(ticket).client.list_runs(asked.clone()).await?.into_inner(),
+        None => v1::Runs::default(),
+    };
     let mut runs = Vec::new();
-    if let Some(ticket) = home.ticket(global, false)? {
-        v1::Runs { runs, has_more } = Lab::remote(ticket).client.list_runs(request).await?.into_inner();
-    }
-    for run in home.runs().into_iter().filter(RunFolder::is_embedded).take(limit as usize + 1) {
-        let live =
-            async { Lab::visit(&run).await.ok()??.client.list_runs(request).await.ok()?.into_inner().runs.pop() };
-        let summary = match live.await {
-            Some(summary) => Some(summary),
-            None => Journal::new(run.store().journal).runs(1)?.first().map(views::stored_summary),
-        };
-        if let Some(mut summary) = summary {
-            mark_if_stopped(&run, &mut summary);
+    let mut ended = 0;
+    for run in home.runs().into_iter().filter(RunFolder::is_embedded) {
+        if (ended <= asked.limit || !submit::is_delivered(&run))
+            && let Some(summary) = embedded(&run, &asked).await?
+        {
+            ended += u32::from(!listing::is_live(&summary));
             runs.push(summary);
         }
     }
-    runs.sort_by(|a, b| b.submitted.total_cmp(&a.submitted));
-    has_more |= runs.len() > limit as usize;
-    runs.truncate(limit as usize);
-    Ok(v1::Runs { runs, has_more })
+    runs.extend(of_lab.runs);
+    let chosen = listing::choose(&asked, runs);
+    Ok(v1::Runs { has_more: chosen.has_more || of_lab.has_more, ..chosen })
+}
+
+/// `None` unless it is asked for.
+async fn embedded(run: &RunFolder, asked: &v1::ListRunsRequest) -> anyhow::Result<Option<v1::RunSummary>> {
+    let from_its_host = async { Lab::visit(run).await.ok()??.client.list_runs(asked.clone()).await.ok() };
+    let mut listed = match from_its_host.await {
+        Some(listed) => listed.into_inner(),
+        None => listing::choose(asked, listing::candidates(&Journal::new(run.store().journal), asked)?),
+    };
+    listed.runs.iter_mut().for_each(|summary| mark_if_stopped(run, summary));
+    Ok(listed.runs.pop())
 }
 
 /// Says in the summary of a live embedded run that no process is running it, if none is.

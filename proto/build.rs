@@ -2,7 +2,10 @@ use prost::Message;
 
 /// The views that the command line prints as JSON.
 const PRINTED: &[&str] = &[
+    "Action",
     "Amounts",
+    "DiskUse",
+    "RunDiskUse",
     "AttemptView",
     "Column",
     "Edge",
@@ -54,6 +57,8 @@ const SPARSE: &[(&str, &[&str])] = &[
             "UnitView.rounds",
             "UnitView.question",
             "RunSummary.usage",
+            "RunSummary.name",
+            "Action.subject",
             "RunSummary.moved",
             "MoveView.total_bytes",
         ],
@@ -69,7 +74,10 @@ const SPARSE: &[(&str, &[&str])] = &[
             "ItemsView.cancelled",
         ],
     ),
-    ("Vec::is_empty", &["UnitView.moves", "ItemsView.failed_names", "MovedView.under_way"]),
+    (
+        "Vec::is_empty",
+        &["UnitView.moves", "ItemsView.failed_names", "MovedView.under_way", "RunSummary.actions", "Collected.workers"],
+    ),
     ("std::ops::Not::not", &["UnitView.reused", "UnitView.unverified"]),
 ];
 

@@ -17,17 +17,32 @@ with sync_playwright() as playwright:
     page = browser.new_page()
     faults, addresses = [], []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
+    page.on("dialog", lambda dialog: faults.append(dialog.message) if dialog.type == "alert" else dialog.accept("-3"))
     page.on("request", lambda request: addresses.append(request.url))
     main = page.locator("main")
 
     def link(name):
         return page.get_by_role("link", name=name).first
 
-    page.goto(url)
+    def button(name):
+        return page.get_by_role("button", name=name, exact=True)
+
+    page.goto(url + "#find=absent")
+    expect(main).to_contain_text("No run matches")
+    page.get_by_label("Find by name").fill("MAP")
+    expect(main).to_contain_text("map.json")
+    page.goto(url + "#state=in-progress")
+    expect(page.get_by_label("Find by name")).to_have_value("")
+    expect(page.get_by_label("State")).to_have_value("in-progress")
     main.get_by_role("link").first.click()
     expect(main).to_contain_text(MARKUP)
     expect(main).to_contain_text("1 of 3 units")
+    button("Hold").dblclick()
+    expect(main.locator(".badge").first).to_have_text("held")
+    button("Priority").click()
+    expect(main).to_contain_text("priority -3")
+    button("Release").click()
+    expect(main.get_by_role("cell", name="released")).to_have_count(1)
     for view in ["Graph", "Timeline"]:
         link(view).press("Enter")
         expect(page.get_by_role("group", name=view)).to_contain_text("shaky")
@@ -59,6 +74,10 @@ with sync_playwright() as playwright:
     expect(main.locator(".badge").first).to_have_text("completed")
     link("Lab").click()
     expect(main).to_contain_text("2 of 2")
+    button("Drain").click()
+    expect(main.locator(".badge").first).to_have_text("drained")
+    button("Resume").click()
+    expect(main.locator(".badge").first).to_have_text("online")
     page.get_by_role("button", name="Dark").click()
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")

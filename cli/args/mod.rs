@@ -62,15 +62,7 @@ pub enum Command {
     /// Have a model write a unit map for a goal
     Decompose(Decompose),
     /// Show a run, or list the runs
-    Status {
-        run: Option<String>,
-        /// How many of the newest runs to list
-        #[arg(long, value_name = "N", default_value_t = RUNS_LISTED, value_parser = clap::value_parser!(u32).range(1..=1000))]
-        limit: u32,
-        /// In the JSON, list only the first units in each state
-        #[arg(long)]
-        brief: bool,
-    },
+    Status(Status),
     /// Follow a run to its end, resuming its submitter if that has stopped
     Watch(RunName),
     /// Print a unit's log
@@ -93,6 +85,27 @@ pub enum Command {
     Fetch(Fetch),
     /// Stop a run, or one item
     Cancel(Cancel),
+    /// Start nothing more of a run until it is released
+    Hold {
+        run: String,
+        /// Also stop what is running, at no cost in retries. What must not start twice goes on
+        #[arg(long)]
+        now: bool,
+    },
+    /// Let a held run go on
+    Release(RunName),
+    /// Change a live run's priority. Runs with a higher number go first
+    Priority {
+        run: String,
+        #[arg(allow_negative_numbers = true)]
+        priority: i32,
+    },
+    /// Keep a run from `gc` and `rm`
+    Pin(RunName),
+    /// Undo `pin`
+    Unpin(RunName),
+    /// Remove a run that has ended, and the data that only it used
+    Rm(RunName),
     /// Start a new run that redoes only what failed or has changed
     Retry(Retry),
     /// Let an irreversible unit start, or commands that a model wrote
@@ -135,6 +148,12 @@ pub enum Command {
     Resume { name: String },
     /// Remove old runs, and the data that only they used
     Gc(Gc),
+    /// Show how much of the store each run takes
+    Du {
+        /// How many of the largest runs to list. The JSON has all
+        #[arg(long, value_name = "N", default_value_t = RUNS_LISTED)]
+        limit: u32,
+    },
     /// Print a starter fanwave.toml, which names a machine's agents, endpoints and programs
     Config,
     /// Check the ticket, the lab, this machine and its runners, and say how to mend what is wrong

@@ -159,6 +159,12 @@ pub struct Reads {
 
 #[derive(Args, Default)]
 pub struct Submit {
+    /// What to call the run in lists
+    #[arg(long, value_name = "TEXT", value_parser = run_name)]
+    pub name: Option<String>,
+    /// A shell command to run here once the run has ended and its results are written. It gets FANWAVE_RUN, FANWAVE_NAME and FANWAVE_STATE
+    #[arg(long, value_name = "COMMAND")]
+    pub on_end: Option<String>,
     /// Where results are written [default: fanwave-out/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -313,4 +319,8 @@ pub struct Retry {
     pub models: Models,
     #[command(flatten)]
     pub capacity: Capacity,
+}
+
+fn run_name(text: &str) -> Result<String, String> {
+    fanwave_plan::names::check_run_name(text).map(|()| text.to_owned())
 }

@@ -4,13 +4,47 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use fanwave_coordinator::listing::HELD;
+use jiff::Timestamp;
 
-use super::duration;
+use super::{RUNS_LISTED, duration};
 
 #[derive(Args)]
 pub struct RunName {
     /// A run's id, the start of one, or `last`
     pub run: String,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[arg(conflicts_with_all = ["name", "user", "state", "since"])]
+    pub run: Option<String>,
+    /// List the runs that have this in their name or their map's
+    #[arg(long, value_name = "TEXT")]
+    pub name: Option<String>,
+    /// List this user's runs
+    #[arg(long)]
+    pub user: Option<String>,
+    /// List the runs in this state
+    #[arg(long, ignore_case = true, value_parser = ["in-progress", HELD, "completed", "failed", "cancelled"])]
+    pub state: Option<String>,
+    /// List the runs submitted since then: 2h, 3days, 2026-03-01 or "2026-03-01 14:00"
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub since: Option<Timestamp>,
+    /// How many of the newest runs to list. Older ones that are live are listed too
+    #[arg(long, value_name = "N", default_value_t = RUNS_LISTED, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub limit: u32,
+    /// In the JSON, list only the first units in each state
+    #[arg(long)]
+    pub brief: bool,
+}
+
+/// A time with no offset is in this machine's zone.
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = duration(text).ok().and_then(|ago| Timestamp::now().saturating_sub(ago).ok());
+    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok();
+    let moment = ago.or_else(|| text.parse().ok()).or_else(|| Some(local()?.timestamp()));
+    moment.ok_or("expected a span such as 2h or 3days, or a date such as 2026-03-01")
 }
 
 /// `UNIT`, or `UNIT[7]` for one of its items.
@@ -82,6 +116,9 @@ pub struct Fetch {
     /// Also what an unfinished unit has made: its finished items' files, or what its model has left
     #[arg(long)]
     pub partial: bool,
+    /// Print the run's map as it was submitted, or with --out write it there as map.json
+    #[arg(long, conflicts_with_all = ["name", "partial", "repo"])]
+    pub map: bool,
     /// Where to write, or `-` for standard output [default: fanwave-out/RUN]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -145,4 +182,7 @@ pub struct Gc {
     /// Also remove runs whose results nobody has fetched
     #[arg(long)]
     pub unfetched: bool,
+    /// Also have each worker give up the cached inputs and environments that it is not using
+    #[arg(long)]
+    pub workers: bool,
 }

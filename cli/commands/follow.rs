@@ -1,11 +1,9 @@
 //! `status`, `watch` and `why`.
 
-use std::time::{Duration, SystemTime};
-
 use fanwave_plan::Micros;
 use fanwave_proto::{Address, v1};
 
-use crate::args::{Global, Why};
+use crate::args::{Global, Status, Why};
 use crate::exit::{AfterStart, Exit};
 use crate::lab::Handle;
 use crate::run_list;
@@ -13,30 +11,42 @@ use crate::show::progress::tally;
 use crate::show::{self, note, table};
 use crate::submit::{self, Orders, Report, background};
 
-pub async fn status(global: &Global, name: &str, brief: bool) -> anyhow::Result<()> {
+pub async fn status(global: &Global, args: Status) -> anyhow::Result<()> {
+    let Some(name) = &args.run else { return list(global, args).await };
     let mut run = Handle::open(global, name).await?;
-    let mut report = run.ask(async |run| Report::of(run, global.json && !brief).await).await?;
+    let mut report = run.ask(async |run| Report::of(run, global.json && !args.brief).await).await?;
     run_list::mark_if_stopped(&run.folder, &mut report.summary);
     Ok(if global.json { show::print_json(&report) } else { show::print(report.status()) }?)
 }
 
-pub async fn list(global: &Global, limit: u32) -> anyhow::Result<()> {
-    let listed = run_list::newest(global, limit).await?;
+async fn list(global: &Global, Status { name, user, state, since, limit, .. }: Status) -> anyhow::Result<()> {
+    let is_filtered = name.is_some() || user.is_some() || state.is_some() || since.is_some();
+    let state = state.map(|state| state.to_lowercase());
+    let since = since.map(|since| since.as_duration().as_secs_f64());
+    let listed = run_list::find(global, v1::ListRunsRequest { limit, name, user, state, since, before: None }).await?;
     let row = |run: &v1::RunSummary| {
-        let age = (SystemTime::UNIX_EPOCH + Duration::from_secs_f64(run.submitted)).elapsed().unwrap_or_default();
-        let progress = run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref()));
-        let age = format!("{} ago", Micros::from(age));
-        let took = Micros::from_seconds(run.seconds).to_string();
-        [run.run.clone(), run.state.clone(), run.user.clone(), run.title.clone(), age, took, progress]
+        [
+            run.run.clone(),
+            run.name.clone().unwrap_or_default(),
+            show::standing(run),
+            run.user.clone(),
+            run.title.clone(),
+            show::ago(run.submitted),
+            Micros::from_seconds(run.seconds).to_string(),
+            run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref())),
+        ]
     };
     if global.json {
         return Ok(show::print_json(&listed)?);
     } else if listed.runs.is_empty() {
-        return Ok(show::print("No runs yet.")?);
+        return Ok(show::print(if is_filtered { "No run matches." } else { "No runs yet." })?);
     }
-    show::print(table(["RUN", "STATE", "USER", "MAP", "SUBMITTED", "TIME", "PROGRESS"], listed.runs.iter().map(row)))?;
+    let header = ["RUN", "NAME", "STATE", "USER", "MAP", "SUBMITTED", "TIME", "PROGRESS"];
+    show::print(table(header, listed.runs.iter().map(row)))?;
     if listed.has_more {
-        note(format_args!("These are the newest {}. There are more, which a higher --limit lists.", listed.runs.len()));
+        note(format_args!(
+            "These are the newest {limit} and all that are live. There are more, which a higher --limit lists."
+        ));
     }
     Ok(())
 }

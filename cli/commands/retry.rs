@@ -46,6 +46,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
         .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
+    job.submission.name = args.submit.name.clone().or(before.name);
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.confined |= before.confined || before.by_a_model;
     job.submission.wait_for_workers |= before.wait_for_workers;
@@ -132,6 +133,7 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
         declared.gpus = before.declared.gpus;
     }
     orders.config = before.config.filter(|file| file.exists());
+    orders.on_end = orders.on_end.or(before.on_end);
     orders.pass_env.extend(before.pass_env);
     orders.capabilities.extend(before.capabilities);
     let each_allows = before.each_allows.filter(|_| args.map.is_none());

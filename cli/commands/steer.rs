@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use fanwave_core::RunState;
 use fanwave_plan::names;
-use fanwave_proto::v1;
+use fanwave_proto::{digest, v1};
 use serde_json::json;
 
 use crate::args::{Cancel, Debug, Fetch, Global, TaskName};
@@ -40,6 +40,29 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
         note(format_args!("{} not there, as not every unit has completed{advice}.", count(unfinished, "result")));
     }
     Ok(if unfinished > 0 { Exit::Failed } else { Exit::Done })
+}
+
+pub async fn fetch_map(global: &Global, args: Fetch) -> anyhow::Result<()> {
+    let mut run = Handle::open(global, &args.run).await?;
+    let read = async |run: &Handle| {
+        let map = digest::decode(&run.client().get_submission(run.run()).await?.into_inner().map)?;
+        run.with_blobs(move |blobs| Ok(blobs.bytes(map)?)).await
+    };
+    let map = run.ask(read).await?;
+    let Some(folder) = args.out.filter(|folder| folder != Path::new("-")) else { return Ok(show::print_bytes(&map)?) };
+    let path = folder.join("map.json");
+    if !args.overwrite && path.symlink_metadata().is_ok() {
+        bail!("{} is already there, and only --overwrite replaces it", path.display());
+    }
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| std::fs::write(&path, map))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    if global.json {
+        show::print_json(&json!({"run": run.id().to_string(), "outputs": [path]}))
+    } else {
+        show::print(path.display())
+    }?;
+    Ok(())
 }
 
 async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::Result<(Written, u32)> {
@@ -83,7 +106,7 @@ async fn write_outputs(run: &Handle, args: &Fetch, folder: PathBuf) -> anyhow::R
 }
 
 /// Gives an order to a run. An embedded one that has stopped takes it without starting anything.
-async fn order(
+pub(super) async fn order(
     run: &mut Handle,
     give: impl AsyncFn(&Handle) -> Result<tonic::Response<v1::Nothing>, tonic::Status>,
 ) -> anyhow::Result<()> {

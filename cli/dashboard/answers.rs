@@ -34,6 +34,25 @@ pub struct Question {
     /// An output's name, and a path inside it.
     pub output: String,
     pub path: String,
+    pub user: String,
+    /// Lists the runs that were submitted before this, in seconds since 1970.
+    pub before: Option<f64>,
+    pub worker: String,
+    pub priority: String,
+}
+
+impl Question {
+    fn for_runs(&self) -> v1::ListRunsRequest {
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        v1::ListRunsRequest {
+            limit: crate::args::RUNS_LISTED,
+            name: given(&self.find),
+            user: given(&self.user),
+            state: given(&self.state),
+            since: None,
+            before: self.before,
+        }
+    }
 }
 
 pub struct Answers {
@@ -64,13 +83,14 @@ impl Answers {
         Ok(run)
     }
 
-    fn forget(&self, run: &Handle) {
-        self.open.lock().expect("no holder panics").retain(|open| open.id() != run.id());
+    pub fn forget(&self, run: &str) {
+        self.open.lock().expect("no holder panics").retain(|open| open.id().to_string() != run);
     }
 
     pub async fn answer(&self, topic: &str, asked: &Question) -> anyhow::Result<Value> {
         match topic {
-            "runs" => return Ok(json!(run_list::newest(&self.global, crate::args::RUNS_LISTED).await?.runs)),
+            "runs" => return Ok(json!(run_list::find(&self.global, asked.for_runs()).await?)),
+            "may_steer" => return Ok(json!(self.may_steer_workers().await?)),
             "lab" => return Ok(json!(self.workers().await?)),
             _ => {}
         }
@@ -78,11 +98,16 @@ impl Answers {
         match self.about(&run, topic, asked).await {
             // An embedded run's host leaves when the run ends, and then its store answers.
             Err(error) if is_unreachable(&error) && run.lab.embedded.is_some() => {
-                self.forget(&run);
+                self.forget(&run.id().to_string());
                 self.about(&*self.handle(&asked.run).await?, topic, asked).await
             }
             answer => answer,
         }
+    }
+
+    async fn may_steer_workers(&self) -> anyhow::Result<bool> {
+        let Some(lab) = &self.lab else { return Ok(false) };
+        Ok(views::role(&lab.client.clone().identify(v1::Nothing {}).await?.into_inner()) == Some(Role::Client))
     }
 
     /// With no lab, those of the embedded runs that are going.
@@ -115,7 +140,7 @@ impl Answers {
                 run_list::mark_if_stopped(&run.folder, &mut report.summary);
                 if run.lab.is_hosted() && report.state == RunState::InProgress {
                     // It may be resumed, and this would go on showing its store as it was.
-                    self.forget(run);
+                    self.forget(&run.id().to_string());
                 }
                 let role = views::role(&client.identify(v1::Nothing {}).await?.into_inner());
                 let units: Vec<Value> = report.views().map(|unit| json!({"id": unit.id, "view": unit})).collect();

@@ -100,7 +100,14 @@ async fn steer(
     Query(asked): Query<Question>,
 ) -> Response {
     let (words, values) = match order.as_str() {
-        "cancel" => ("cancel", vec![asked.run]),
+        "cancel" | "hold" | "release" | "pin" | "unpin" => (order.as_str(), vec![asked.run]),
+        "hold-now" => ("hold --now", vec![asked.run]),
+        "priority" => ("priority", vec![asked.run, asked.priority]),
+        "rm" => {
+            answers.forget(&asked.run);
+            ("rm", vec![asked.run])
+        }
+        "drain" | "resume" => (order.as_str(), vec![asked.worker]),
         "retry" => ("retry --detach --json --brief", vec![asked.run]),
         "approve" => ("approve", vec![asked.run, asked.unit]),
         _ => return StatusCode::NOT_FOUND.into_response(),

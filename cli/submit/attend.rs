@@ -124,9 +124,16 @@ impl Submitter {
         }
         let (written, write_error) = destination.finish();
         let write_error = write_error.or(plan_folder_error);
+        let ended = report.summary.clone();
+        let on_end = self.orders.on_end.clone();
         let closed = close(&self.run, report, &self.orders, written, write_error.is_none(), json).await;
-        self.stop().await?;
+        let stopped = self.stop().await;
         fanwave_worker::remove_tree(&folder.path.join("worker")).ok();
+        // No further submitter is started for a run that is delivered, so this happens once.
+        if let Some(on_end) = on_end.filter(|_| orders::is_delivered(&folder)) {
+            on_end.run(&ended).await;
+        }
+        stopped?;
         match write_error {
             Some(error) => {
                 bail!("{}\nNothing is lost: `fanwave fetch {id} --out DIR` writes the results.", exit::message(&error))

@@ -42,7 +42,7 @@ fn log_path(run: &RunFolder) -> PathBuf {
 
 /// Starts a submitter for a run of this user's that lacks one and still needs it.
 pub async fn resume(run: &RunFolder, lab: &Address) -> anyhow::Result<()> {
-    if !run.orders().exists() || orders::receipt(run).exists() || is_attended(run) {
+    if !run.orders().exists() || orders::is_delivered(run) || is_attended(run) {
         return Ok(());
     }
     let log = File::create(log_path(run))?;
@@ -55,7 +55,7 @@ pub async fn resume(run: &RunFolder, lab: &Address) -> anyhow::Result<()> {
     let mut child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
     while !(is_attended(run) && (!run.is_embedded() || Lab::visit(run).await?.is_some())) {
         match child.try_wait()? {
-            Some(_) if orders::receipt(run).exists() => break,
+            Some(_) if orders::is_delivered(run) => break,
             Some(_) => bail!("{}", logged_errors(run)),
             None => tokio::time::sleep(POLL_EVERY).await,
         }

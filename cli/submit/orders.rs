@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deliver::{Author, DEFAULT_OUT, Destination, History, Overwrite, ResultFolder};
 use super::inherited::Inherited;
+use super::on_end::OnEnd;
 use super::sent::SentSources;
 use crate::args::{Capacity, DEFAULT_CACHE_GB, Reads, Submit};
 use crate::home::{self, RunFolder};
@@ -52,6 +53,7 @@ pub struct Orders {
     pub base: Option<String>,
     /// For `each`, which prints its unit's standard output: how many items may fail.
     pub each_allows: Option<u64>,
+    pub on_end: Option<OnEnd>,
 }
 
 impl Orders {
@@ -64,6 +66,7 @@ impl Orders {
             overwrite: args.overwrite,
             is_limited: args.limit.is_some(),
             pass_env: args.pass_env.clone(),
+            on_end: args.on_end.as_deref().map(OnEnd::here).transpose()?,
             declared: capacity.declared(),
             capabilities: capacity.capability.clone(),
             ..Self::default()
@@ -147,6 +150,11 @@ impl Orders {
 /// Held by the process that is a run's submitter.
 pub fn lock_file(run: &RunFolder) -> std::io::Result<File> {
     File::create(run.path.join("submitter.lock"))
+}
+
+/// Whether the run has ended and its submitter has done its part.
+pub fn is_delivered(run: &RunFolder) -> bool {
+    receipt(run).exists()
 }
 
 /// Exists once the run has ended and its submitter has done its part. Lists what that wrote.

@@ -12,9 +12,10 @@ use super::deliver::Written;
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::{headline, wave_lines};
-use crate::show::{chain, count, moves, some, table, usage};
+use crate::show::{action, chain, count, moves, some, standing, table, usage};
 use crate::views::{self, ReportedUnit};
 
+const ACTIONS_SHOWN: usize = 10;
 const LOGS_SHOWN: usize = 20;
 const TAIL_LINES: usize = 10;
 const TAIL_BYTES: usize = 2000;
@@ -191,7 +192,20 @@ impl Report {
     fn write_closing(&self, out: &mut String) -> std::fmt::Result {
         let summary = &self.summary;
         let counts = summary.counts.unwrap_or_default();
-        writeln!(out, "Run {} {}: {}", summary.run, summary.state, headline(summary))?;
+        writeln!(out, "Run {} {}: {}", summary.run, standing(summary), headline(summary))?;
+        if let Some(name) = &summary.name {
+            writeln!(out, "Name: {}", name.replace('\n', " "))?;
+        }
+        let (earlier, latest) = summary.actions.split_at(summary.actions.len().saturating_sub(ACTIONS_SHOWN));
+        if !earlier.is_empty() {
+            writeln!(
+                out,
+                "`fanwave status {} --json` has {} before these",
+                summary.run,
+                count(earlier.len(), "order")
+            )?;
+        }
+        latest.iter().try_for_each(|latest| writeln!(out, "Order: {}", action(latest)))?;
         if let Some(why) = &summary.held_up {
             writeln!(out, "Held up: {why}")?;
         }

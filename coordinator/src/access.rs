@@ -63,12 +63,11 @@ pub fn roles_for(path: &str) -> &'static [Role] {
         }
         "Vouch" => &[Worker],
         "Get" | "Identify" => &[Worker, Client, Viewer],
-        "Submit" | "MarkFetched" | "Cancel" | "CancelItem" | "Approve" | "Answer" | "Drain" | "Resume" | "Gc"
-        | "GetSubmission" | "Describe" => &[Client],
-        "ListRuns" | "Watch" | "Report" | "ReadLog" | "ReadChanges" | "ListOutputs" | "Why" | "GetGraph"
-        | "GetTimeline" | "ListUnits" | "GetUnit" | "ListAttempts" | "ListItems" | "Recall" | "ListWorkers" => {
-            &[Client, Viewer]
-        }
+        "Steer" | "Remove" | "Submit" | "MarkFetched" | "Cancel" | "CancelItem" | "Approve" | "Answer" | "Drain"
+        | "Resume" | "Gc" | "GetSubmission" | "Describe" => &[Client],
+        "MeasureDisk" | "ListRuns" | "Watch" | "Report" | "ReadLog" | "ReadChanges" | "ListOutputs" | "Why"
+        | "GetGraph" | "GetTimeline" | "ListUnits" | "GetUnit" | "ListAttempts" | "ListItems" | "Recall"
+        | "ListWorkers" => &[Client, Viewer],
         _ => &[],
     }
 }

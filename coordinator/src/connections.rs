@@ -40,6 +40,7 @@ impl Outgoing {
                 Message::Release(v1::Release { attempts: attempts.into_iter().map(|attempt| attempt.0).collect() })
             }
             Self::Order(Order::Survey(survey)) => Message::Survey(survey),
+            Self::Order(Order::Trim) => Message::Trim(v1::Nothing {}),
             Self::Order(Order::Ping) => Message::Ping(v1::Nothing {}),
             Self::ReadLog(query) => Message::ReadLog(query),
             Self::Resupply(blob) => Message::Resupply(digest::encode(blob)),

@@ -25,6 +25,9 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
             refuse(format!("there is already a run {id}"))
         };
     }
+    if let Some(Err(why)) = submission.name.as_deref().map(fanwave_plan::names::check_run_name) {
+        return refuse(why);
+    }
     let item_lists = BTreeMap::new();
     let row = RunRow {
         submission,

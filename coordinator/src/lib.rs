@@ -1,6 +1,7 @@
 //! The coordinator: the engine, with a store beneath it and gRPC around it.
 
 mod access;
+mod actions;
 mod actor;
 mod assign;
 mod clock;
@@ -13,6 +14,7 @@ mod gc;
 mod input;
 mod intake;
 mod lending;
+pub mod listing;
 mod load;
 mod lowering;
 mod pictures;
@@ -43,8 +45,9 @@ use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 
 pub use access::{Issued, LabHome};
+pub use actions::Author;
 pub use convert::with_capacity;
-pub use gc::{Policy, collect};
+pub use gc::{Policy, Selection, collect, measure};
 pub use pools::Pool;
 pub use preview::preview;
 pub use product::read_sources;

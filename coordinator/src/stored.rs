@@ -17,6 +17,7 @@ pub enum Change {
     /// Of the run as the lines before it have left it.
     Snapshot(RunId, Box<Snapshot>),
     Ended(RunId, Box<v1::RunSummary>),
+    Action(RunId, Box<v1::Action>),
     Worker(Box<WorkerRecord>),
     Forget(Name),
     Blob(Digest, Bytes),

@@ -49,13 +49,15 @@ pub fn stored_summary(row: &RunRow) -> v1::RunSummary {
         title: row.submission.title.clone(),
         user: row.submission.user.clone(),
         submitted: row.submitted.seconds(),
+        name: row.submission.name.clone(),
+        priority: row.submission.priority,
         ..Default::default()
     })
 }
 
 pub(crate) fn summary(run: &Run, data: &RunData, now: Micros) -> v1::RunSummary {
-    let v1::RunSummary { run: id, title, user, submitted, .. } = stored_summary(&data.sent().row);
-    v1::RunSummary { run: id, title, user, submitted, notes: data.notes(run), ..progress(run, now) }
+    let v1::RunSummary { run: id, title, user, submitted, name, .. } = stored_summary(&data.sent().row);
+    v1::RunSummary { run: id, title, user, submitted, name, notes: data.notes(run), ..progress(run, now) }
 }
 
 /// The part of a summary that the core knows.
@@ -82,6 +84,8 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
         notes: run.notes().to_vec(),
         usage: run.spent().map(Into::into),
         needs_submitter: run.waits_for_submitter(),
+        priority: run.options().priority,
+        held: run.is_held(),
         ..Default::default()
     }
 }

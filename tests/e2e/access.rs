@@ -26,6 +26,7 @@ const FOR_VIEWERS: &[&str] = &[
     "Get",
     "Identify",
     "ListRuns",
+    "MeasureDisk",
     "Watch",
     "Report",
     "ReadLog",

@@ -49,16 +49,18 @@ fn every_route_needs_the_token_and_checks_host_and_origin() {
 #[test]
 fn a_viewer_sees_a_run_and_cannot_steer_it() {
     let mut rig = Rig::lab(&["w"]);
-    let _run = rig.map(json!([{"id": "ship", "irreversible": true, "run": "true"}])).start("run map.json");
+    rig.map(json!([{"id": "ship", "irreversible": true, "run": "true"}])).call("run map.json --detach").exits(0);
     rig.await_unit("ship", "pending");
     rig.ticket = Some(rig.invite("viewer"));
     let (_ui, url) = serve(&rig);
     assert!(http("GET", &format!("{url}ask/run?run=last"), &[]).2.contains("\"may_steer\":false"));
-    assert!(
-        ["approve", "cancel"].iter().all(|order| http("POST", &format!("{url}do/{order}?run=last&unit=ship"), &[])
+    let orders =
+        ["approve", "cancel", "hold", "hold-now", "release", "priority", "pin", "unpin", "rm", "drain", "resume"];
+    assert!(orders.iter().all(|order| {
+        http("POST", &format!("{url}do/{order}?run=last&unit=ship&worker=w&priority=-1"), &[])
             .2
-            .contains("does not allow"))
-    );
+            .contains("does not allow")
+    }));
 }
 
 #[test]

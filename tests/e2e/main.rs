@@ -35,6 +35,7 @@ mod pools;
 mod presets;
 mod processes;
 mod providers;
+mod queue;
 mod readmes;
 mod recursion;
 mod reports;

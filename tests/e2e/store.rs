@@ -62,7 +62,7 @@ fn every_stored_format_opens_whole() {
 
 #[test]
 fn a_stored_sub_plan_goes_on_and_a_completed_run_keeps_its_logs_and_outputs() {
-    for fixture in ["store-format-1b", "store-format-3"] {
+    for fixture in ["store-format-1b", "store-format-3", "store-format-4"] {
         let mut rig = lab_from(&data().join(fixture));
         let completed = run_titled(&rig, "completed.json");
         let nested = run_titled(&rig, "nested.json");
@@ -81,6 +81,19 @@ fn a_stored_sub_plan_goes_on_and_a_completed_run_keeps_its_logs_and_outputs() {
         assert_eq!(rig.read("out/both.txt"), "one\none\n");
         let retried = rig.call(&format!("retry {nested} --json --out again")).exits(0).json();
         assert_eq!(["parent.a", "parent.b"].map(|unit| retried["units"][unit]["reused"] == true), [true; 2]);
+    }
+}
+
+#[test]
+fn a_stored_hold_priority_pin_and_removal_still_stand() {
+    let mut rig = lab_from(&data().join("store-format-4"));
+    let held = rig.call("status --name paused --json").exits(0).json()["runs"][0].take();
+    assert_eq!([&held["held"], &held["priority"], &held["pinned"]].map(ToString::to_string), ["true", "7", "true"]);
+    let held = held["run"].as_str().unwrap();
+    rig.call(&format!("status {held}")).says("prioritised (7) by operator");
+    rig.add_worker("w");
+    for order in [format!("release {held}"), format!("approve {held} ship"), format!("watch {held}")] {
+        rig.call(&order).exits(0);
     }
 }
 

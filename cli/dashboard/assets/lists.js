@@ -1,22 +1,41 @@
 // The pages that are about no one run: the runs, and the lab.
 
-/** @returns {Promise<Page>} */
-async function runsPage() {
-  const runs = await ask("runs", {});
+const RUN_STATES = ["in-progress", "held", "completed", "failed", "cancelled"];
+/** As many as the server lists, besides older ones that are live. */
+const RUNS_LISTED = 30;
+
+/** A run's state, and whatever else sets it apart in the queue. @param {Summary} run */
+const standing = (run) => [
+  run.held ? badge("pending", "held") : badge(run.state),
+  run.state === "in-progress" && run.priority !== 0 && h("span", { class: "soft" }, ` priority ${run.priority}`),
+  run.pinned && h("span", { class: "soft" }, " pinned"),
+];
+
+/** @param {Record<string, string>} route @returns {Promise<Page>} */
+async function runsPage(route) {
+  const { find, user, state, before } = route;
+  const { runs, has_more } = await ask("runs", { find, user, state, before });
   const row = (/** @type {Summary} */ run) => [
     h("a", { href: at({ run: run.run }) }, run.run),
+    run.name && clipped(run.name, 60),
     clipped(run.title, 40),
-    badge(run.state),
+    standing(run),
     run.counts && bar(shares(run.counts, run.items)),
     run.user,
-    new Date(run.submitted * 1000).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" }),
+    moment(run.submitted),
     duration(run.seconds),
     run.held_up ?? (run.counts && `${number(run.counts.completed)} of ${count(total(run.counts), "unit")}`),
   ];
-  const list = runs.length
-    ? table(["Run", "Plan", "State", "", "User", "Submitted", "Time", "Progress"], runs.map(row))
-    : aside("No runs yet. Start one with `fanwave run map.json`.");
-  return { title: "Runs", content: [h("h1", {}, "Runs"), section("", list)] };
+  const filters = h("div", { class: "row" },
+    search("find", find, "Find by name"),
+    search("user", user, "User"),
+    stateChoice(RUN_STATES, state),
+    h("span", { class: "end soft" }, has_more && "There are more"),
+    before && h("a", { href: at({ ...route, before: null }) }, "Newest"),
+    has_more && h("a", { href: at({ ...route, before: runs[RUNS_LISTED - 1].submitted }) }, "Older"));
+  const none = find || user || state || before ? "No run matches." : "No runs yet. Start one with `fanwave run map.json`.";
+  const list = runs.length ? table(["Run", "Name", "Plan", "State", "", "User", "Submitted", "Time", "Progress"], runs.map(row)) : aside(none);
+  return { title: "Runs", content: [h("h1", {}, "Runs"), filters, section("", list)] };
 }
 
 /** @param {number} whole @param {number} free @param {number} outside @param {string} label */
@@ -27,7 +46,7 @@ function capacity(whole, free, outside, label) {
 
 /** @returns {Promise<Page>} */
 async function labPage() {
-  const workers = await ask("lab", {});
+  const [workers, maySteer] = await Promise.all([ask("lab", {}), !BUILT_IN && ask("may_steer", {})]);
   const row = (/** @type {WorkerView} */ worker) => {
     const isHere = worker.state !== "offline";
     const of = (/** @type {keyof Amounts} */ key, /** @type {string} */ unit) => isHere && capacity(worker[key], worker.free[key], worker.outside[key], unit);
@@ -41,10 +60,13 @@ async function labPage() {
       isHere && worker.gpus.map((gpu) => capacity(gpu.vram_gb, gpu.free_vram_gb, gpu.outside_vram_gb, `GB (${gpu.name})`)),
       joined([...worker.capabilities, ...worker.runners.map((runner) => runner.name)]),
       joined([worker.reason, worker.warning]),
+      maySteer && isHere && (["draining", "drained", "set-aside"].includes(worker.state)
+        ? action("Resume", "resume", { worker: worker.name })
+        : action("Drain", "drain", { worker: worker.name })),
     ];
   };
   const list = workers.length
-    ? table(["Worker", "State", "Running", "CPU", "RAM", "Disk", "GPUs", "Has", "Note"], workers.map(row))
+    ? table(["Worker", "State", "Running", "CPU", "RAM", "Disk", "GPUs", "Has", "Note", ""], workers.map(row))
     : aside("No workers. An embedded run has one only while it goes.");
   const key = h("p", { class: "row soft" }, badge("booked"), badge("outside", "used by others"), badge("free"));
   return { title: "Lab", content: [h("h1", {}, BUILT_IN ? "The lab when this was written" : "Lab"), section("", list), key] };

@@ -30,6 +30,7 @@ async function ask(topic, params) {
   return /** @type {Answers[T]} */ (answer);
 }
 
+/** @returns {Record<string, string>} */
 const currentRoute = () => ({ ...(BUILT_IN && { run: BUILT_IN.run.summary.run }), ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
 
 /** Makes `live` look like `wanted`, keeping the elements that are there, and with them focus,
@@ -44,6 +45,9 @@ function patch(live, wanted) {
     old.getAttributeNames().filter((name) => !node.hasAttribute(name)).forEach((name) => old.removeAttribute(name));
     [...node.attributes].forEach(({ name, value }) => old.setAttribute(name, value));
     patch(old, node);
+    // What a control shows is not among its attributes, and the Back button may have changed the filter.
+    const isControl = (old instanceof HTMLInputElement && node instanceof HTMLInputElement) || (old instanceof HTMLSelectElement && node instanceof HTMLSelectElement);
+    if (isControl) old.value = currentRoute()[old.name] ?? "";
   });
   while (live.childNodes.length > fresh.length) live.lastChild?.remove();
 }
@@ -60,10 +64,9 @@ let isLost = false;
 /** Shows the page that the address names, and goes on doing so until the address changes. */
 async function refresh() {
   const [own, start, main] = [++turn, performance.now(), element("main")];
-  /** @type {Record<string, string>} */
   const route = currentRoute();
   /** @type {Page | Error} */
-  const page = await (route.view === "lab" ? labPage() : route.unit ? unitPage(route) : route.run ? runPage(route) : runsPage()).catch((error) =>
+  const page = await (route.view === "lab" ? labPage() : route.unit ? unitPage(route) : route.run ? runPage(route) : runsPage(route)).catch((error) =>
     error instanceof Refusal ? { title: "Not found", content: section("", h("p", {}, error.message)) } : error);
   if (own !== turn) return;
   main.classList.toggle("stale", page instanceof Error);
@@ -94,13 +97,21 @@ function draw(page, route) {
 
 /** @param {HTMLButtonElement} button */
 async function giveOrder(button) {
-  const { order, query } = button.dataset;
-  if (order !== "retry" && !confirm(order === "cancel" ? "Stop this run?" : "Let this unit start? What it does may not be undone.")) return;
+  const { order, question } = button.dataset;
+  const params = new URLSearchParams(button.dataset.query);
+  if (order === "priority") {
+    const priority = prompt(plain(question ?? ""));
+    if (!priority) return;
+    params.set("priority", priority.trim());
+  } else if (question && !confirm(plain(question))) {
+    return;
+  }
   button.disabled = true;
   try {
-    const { run } = await request(`do/${order}?${query}`, { method: "POST" });
+    const { run } = await request(`do/${order}?${params}`, { method: "POST" });
     showTrouble("");
     if (order === "retry") location.hash = at({ run });
+    if (order === "rm") location.hash = "";
   } catch (error) {
     showTrouble(error instanceof Error ? error.message.trim() : "It failed.");
   }
@@ -120,10 +131,13 @@ element("#theme").addEventListener("click", () => {
   setTheme(theme);
   localStorage.setItem("theme", theme);
 });
-element("main").addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && giveOrder(target));
+element("main").addEventListener("click", ({ target, detail: clicks }) => {
+  // By the second click of a double one, another button may have come under the pointer.
+  if (target instanceof HTMLButtonElement && clicks < 2) giveOrder(target);
+});
 element("main").addEventListener("input", ({ target }) => {
   const { name, value } = /** @type {HTMLInputElement} */ (target);
-  history.replaceState(null, "", at({ ...currentRoute(), [name]: value, skip: null }));
+  history.replaceState(null, "", at({ ...currentRoute(), [name]: value, skip: null, before: null }));
   refresh();
 });
 addEventListener("hashchange", () => (showTrouble(""), refresh()));

@@ -137,9 +137,24 @@ const aside = (...words) => h("p", { class: "soft" }, words);
 /** @param {string} label @param {string} href @param {boolean} isCurrent */
 const tab = (label, href, isCurrent) => h("a", { href, "aria-current": isCurrent ? "page" : null }, label);
 
-/** A button that gives an order. @param {string} label @param {string} order @param {Params} params */
-const action = (label, order, params) =>
-  h("button", { type: "button", class: order === "cancel" ? null : "main", "data-order": order, "data-query": query(params) }, label);
+/** A button that gives an order, after asking `question` if there is one.
+ * @param {string} label @param {string} order @param {Params} params @param {string} [question] */
+function action(label, order, params, question) {
+  const isMain = ["retry", "approve", "release"].includes(order);
+  return h("button", { type: "button", class: isMain ? "main" : null, "data-order": order, "data-query": query(params), "data-question": question }, label);
+}
+
+/** @param {string} name @param {string | undefined} value @param {string} label */
+const search = (name, value, label) => h("input", { type: "search", name, value, placeholder: label, "aria-label": label });
+
+/** @param {string[]} states @param {string | undefined} current */
+function stateChoice(states, current) {
+  const options = states.map((state) => h("option", { value: state, selected: state === current ? "" : null }, state));
+  return h("select", { name: "state", "aria-label": "State" }, h("option", { value: "" }, "any state"), options);
+}
+
+/** @param {number} seconds since 1970 */
+const moment = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
 
 /** @param {Answers["why"]} why */
 function findings(why) {

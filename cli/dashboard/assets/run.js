@@ -18,6 +18,24 @@ function obstacle({ summary, critical_path, units }) {
   return ["Held up by", limit || (front ? link(front.id) : "The critical path"), front && [limit ? link(front.id) : "It", detail]];
 }
 
+/** The buttons for a run. @param {Summary} summary @returns {Child[]} */
+function orders(summary) {
+  const { run, user, counts, items } = summary;
+  const whose = `${user}'s run ${run}, "${summary.name ?? summary.title}"`;
+  const pin = summary.pinned ? action("Unpin", "unpin", { run }) : action("Pin", "pin", { run });
+  if (summary.state !== "in-progress") {
+    const removal = !summary.pinned && action("Remove", "rm", { run }, `Remove ${whose}, with its logs and any results that were not fetched?`);
+    return [summary.state !== "completed" && action("Retry", "retry", { run }), pin, removal];
+  }
+  return [
+    summary.held ? action("Release", "release", { run }) : action("Hold", "hold", { run }),
+    action("Hold now", "hold-now", { run }, `Hold ${whose}, and stop what it is running? That starts again when it is released.`),
+    action("Priority", "priority", { run }, `The priority of ${whose} is ${summary.priority}. Higher goes first. Change it to:`),
+    pin,
+    action("Cancel", "cancel", { run }, `Stop ${whose}? It has done ${counts ? tally(counts, items).join("") : "nothing"}.`),
+  ];
+}
+
 /** @param {Answers["run"]} answer */
 function runHead(answer) {
   const { summary, may_steer } = answer;
@@ -26,14 +44,13 @@ function runHead(answer) {
   const parts = counts ? shares(counts, items) : [];
   const percent = Math.floor((100 * (parts[0]?.[1] ?? 0)) / (parts.reduce((sum, [, n]) => sum + n, 0) || 1));
   const card = (/** @type {Child[]} */ [label, big, ...small]) => h("section", {}, h("h2", {}, label), h("strong", {}, big), small.map((part) => (part instanceof Node ? part : aside(part))));
-  const order = isLive ? action("Cancel", "cancel", { run }) : summary.state !== "completed" && action("Retry", "retry", { run });
   const sent = summary.moved && `moved ${size(summary.moved.from_workers)} between workers, ${size(summary.moved.from_coordinator)} from the coordinator`;
   const moving = (summary.moved?.under_way ?? []).slice(0, 3).map(moved);
   const time = isLive
     ? ["Time left", eta == null ? "Not known yet" : `${duration(eta)} or more`, `${duration(summary.seconds)} so far`]
     : ["Took", duration(summary.seconds), `from ${new Date(summary.submitted * 1000).toLocaleString()}`];
   return [
-    h("div", { class: "row" }, h("h1", {}, summary.title), badge(summary.state), h("span", { class: "soft" }, `${run} by ${summary.user}`), h("span", { class: "end" }, may_steer && order)),
+    h("div", { class: "row" }, h("h1", {}, summary.name ?? summary.title), standing(summary), h("span", { class: "soft" }, `${run} by ${summary.user}`), h("span", { class: "end row" }, may_steer && orders(summary))),
     h("div", { class: "answers" }, card(["Progress", `${percent}%`, bar(parts), counts && tally(counts, items)]), card([...time, summary.usage && usage(summary.usage), sent, ...moving]), card(obstacle(answer))),
   ];
 }
@@ -68,6 +85,7 @@ async function wavesView({ summary, units }) {
     section("", table(["Wave", "Progress", "Time", "Done"], graph.columns.map(row))),
     notable.length > 0 && section(summary.state === "in-progress" ? "Failed or running" : "Failed", unitTable(summary, notable)),
     summary.notes.length > 0 && section("Notes", summary.notes.map((note) => h("p", {}, note))),
+    summary.actions && section("Orders", table(["When", "Order", "About", "By", "Ticket"], summary.actions.map((given) => [moment(given.time), given.kind, given.subject, given.user, given.ticket]))),
     findings(why),
   ];
 }
@@ -76,11 +94,10 @@ async function wavesView({ summary, units }) {
 async function unitsView(summary, route) {
   const skip = Number(route.skip ?? 0);
   const { units, total } = await ask("units", { run: summary.run, wave: route.wave, state: route.state, find: route.find, skip });
-  const states = STATES.map((state) => state.replace("_", "-")).map((state) => h("option", { value: state, selected: state === route.state ? "" : null }, state));
   const turn = (/** @type {string} */ label, /** @type {number} */ to) => to >= 0 && to < total && h("a", { href: at({ ...route, skip: to || null }) }, label);
   const filters = h("div", { class: "row" },
-    h("input", { type: "search", name: "find", value: route.find, placeholder: "Find by id", "aria-label": "Find by id" }),
-    h("select", { name: "state", "aria-label": "State" }, h("option", { value: "" }, "any state"), states),
+    search("find", route.find, "Find by id"),
+    stateChoice(STATES.map((state) => state.replace("_", "-")), route.state),
     route.wave && h("a", { href: at({ ...route, wave: null, skip: null }), title: "Show all waves" }, `Wave ${route.wave} ×`),
     h("span", { class: "end soft" }, total ? `${number(skip + 1)}–${number(skip + units.length)} of ${number(total)}` : "No unit matches"),
     turn("Previous", skip - PAGE), turn("Next", skip + PAGE));
@@ -103,5 +120,5 @@ async function runPage(route) {
   const current = Object.hasOwn(views, route.view) ? route.view : "waves";
   const tabs = Object.keys(views).map((view) => tab(view[0].toUpperCase() + view.slice(1), at({ run, view }), view === current));
   const content = [runHead(answer), h("nav", { "aria-label": "Views" }, tabs), await views[current]()];
-  return { title: summary.title, content, is_final: summary.state !== "in-progress" };
+  return { title: summary.name ?? summary.title, content, is_final: summary.state !== "in-progress" };
 }

@@ -12,6 +12,8 @@ interface Move { from: string | null; to: string; bytes: number; bytes_per_secon
 interface Summary {
   run: string; state: string; seconds: number; title: string; user: string; submitted: number; counts: Counts | null;
   eta_seconds?: number; limited_by?: string; items?: Items; notes: string[]; held_up?: string; usage?: Usage;
+  name?: string; priority: number; held: boolean; pinned: boolean;
+  actions?: { kind: string; subject?: string; user: string; ticket: string; time: number }[];
   moved?: { from_workers: number; from_coordinator: number; under_way?: Move[] };
 }
 
@@ -41,7 +43,8 @@ interface WorkerView extends Amounts {
 }
 
 interface Answers {
-  runs: Summary[];
+  runs: { runs: Summary[]; has_more: boolean };
+  may_steer: boolean;
   lab: WorkerView[];
   run: { summary: Summary; critical_path: { units: string[]; length: number }; units: NamedUnit[]; may_steer: boolean };
   graph: { ask: string; columns: Column[]; nodes: GraphNode[]; edges: { from: number; to: number; critical: boolean }[]; has_more_edges: boolean };

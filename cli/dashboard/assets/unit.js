@@ -59,7 +59,7 @@ async function unitPage({ run: name, unit, item }) {
     took(attempt, summary.seconds),
     attempt.detail,
   ];
-  const order = detail.awaits_approval ? action("Approve", "approve", { run, unit }) : detail.view.state === "failed" && summary.state !== "in-progress" && action("Retry the run", "retry", { run });
+  const order = detail.awaits_approval ? action("Approve", "approve", { run, unit }, `Let ${unit} of ${summary.user}'s run ${run} start? What it does may not be undone.`) : detail.view.state === "failed" && summary.state !== "in-progress" && action("Retry the run", "retry", { run });
   const content = [
     h("div", { class: "row" }, h("h1", {}, h("a", { href: at({ run }) }, summary.title), " / ", unit), badge(detail.view.state), h("span", { class: "end" }, may_steer && order)),
     section("", facts(summary, unit, detail), detail.words.map((words) => h("p", { class: "words" }, words))),

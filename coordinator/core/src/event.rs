@@ -4,14 +4,17 @@ use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, Name, Plan, Spend, UnitId};
 
 use crate::{
-    AttemptId, Booking, Division, Entry, Failure, Holding, Load, Network, Run, RunId, TaskId, Transfer, TransferFault,
-    Undivided, WorkerId, WorkerRecord, WorkerSpec, Yield,
+    AttemptId, Booking, Division, Entry, Failure, Hold, Holding, Load, Network, Run, RunId, TaskId, Transfer,
+    TransferFault, Undivided, WorkerId, WorkerRecord, WorkerSpec, Yield,
 };
 
 pub enum Event {
     /// A run whose submission is already durable.
     Submitted(Box<Run>),
     Cancel(RunId),
+    /// With no hold, releases the run.
+    Hold(RunId, Option<Hold>),
+    Prioritise(RunId, i32),
     Approve(RunId, UnitId),
     /// The answer to the question that the unit's agent has asked.
     Answer(RunId, UnitId, String),

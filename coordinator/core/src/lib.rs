@@ -33,7 +33,7 @@ pub use moves::{Holding, Move, Node, Priority, Transfer, TransferFault};
 pub use options::RunOptions;
 pub use pages::{Page, Pages};
 pub use place::Obstacle;
-pub use record::{Checkpoint, Ending, Entry, Failure, FailureKind, ModelUse, Placement, Record, Setback, Yield};
+pub use record::{Checkpoint, Ending, Entry, Failure, FailureKind, Hold, ModelUse, Placement, Record, Setback, Yield};
 pub use resolve::Resolved;
 pub use run::{
     BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Exchange, Grant, ItemProgress, LargeSources, Limit, Run,

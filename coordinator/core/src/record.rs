@@ -95,8 +95,23 @@ pub enum Record {
         unit: UnitId,
         moves: Vec<Move>,
     },
+    /// With no hold, the run is released.
+    Held {
+        hold: Option<Hold>,
+    },
+    Prioritised {
+        priority: i32,
+    },
     Cancelled,
     Finished,
+}
+
+/// While a run is held, none of its tasks starts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    LetFinish,
+    StopRunning,
 }
 
 impl Record {
@@ -118,6 +133,8 @@ impl Record {
             | Self::Grafted { .. }
             | Self::Reserved { .. }
             | Self::Moved { .. }
+            | Self::Held { .. }
+            | Self::Prioritised { .. }
             | Self::Cancelled
             | Self::Finished => None,
         }

@@ -27,10 +27,18 @@ impl Engine {
     }
 
     /// `reused` is the product of the lookup that the core has just been told of.
-    pub(super) fn carry_out_with(&mut self, mut reused: Option<Product>) {
+    pub(super) fn carry_out_with(&mut self, reused: Option<Product>) {
+        self.carry_out_in(Commit::default(), reused);
+    }
+
+    /// The change becomes durable together with what the core has just recorded.
+    pub(super) fn carry_out_along_with(&mut self, change: Change) {
+        self.carry_out_in(Commit { changes: vec![change], ..Commit::default() }, None);
+    }
+
+    fn carry_out_in(&mut self, mut commit: Commit, mut reused: Option<Product>) {
         let mut effects = Vec::new();
         self.core.take_effects(&mut effects);
-        let mut commit = Commit::default();
         let mut releases: BTreeMap<WorkerId, Vec<AttemptId>> = BTreeMap::new();
         for effect in effects {
             match effect {

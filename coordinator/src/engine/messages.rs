@@ -71,5 +71,6 @@ pub enum Order {
     Stop(AttemptId),
     Release(Vec<AttemptId>),
     Survey(fanwave_proto::v1::Survey),
+    Trim,
     Ping,
 }

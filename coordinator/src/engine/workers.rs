@@ -80,6 +80,17 @@ impl Engine {
         self.outputs.extend(self.sessions.close(worker).map(Output::Close));
     }
 
+    /// Tells each of the lab's workers that is connected to give up what it caches. Returns their names.
+    pub fn trim_workers(&mut self, dry_run: bool) -> Vec<String> {
+        let connected = self.core.lab().iter().filter(|(_, worker)| worker.spec().shared && worker.is_connected());
+        let (ids, names): (Vec<WorkerId>, Vec<String>) =
+            connected.map(|(id, worker)| (id, worker.spec().name.to_string())).unzip();
+        if !dry_run {
+            ids.into_iter().for_each(|worker| self.send(worker, Order::Trim));
+        }
+        names
+    }
+
     /// What a worker misses while it has no connection, its next hello makes up for.
     pub(super) fn send(&mut self, worker: WorkerId, order: Order) {
         let connection = self.sessions.get(worker).and_then(|session| session.connection());

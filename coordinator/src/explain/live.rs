@@ -12,7 +12,7 @@ use crate::views::{self, results, worker_state};
 /// Shows an end only once it is durable.
 pub fn summary(engine: &Engine, run: &Run, data: &RunData) -> v1::RunSummary {
     let now = engine.now();
-    let left = engine.core().time_left(run, now);
+    let left = engine.core().time_left(run, now).filter(|_| !run.is_held());
     let state = if engine.durable(run.id()).has_ended { run.state() } else { RunState::InProgress };
     v1::RunSummary {
         state: state.to_string(),

@@ -5,7 +5,7 @@ mod moves;
 mod progress;
 
 use fanwave_core::{
-    Core, Obstacle, Presence, Run, RunState, Shortage, Task, TaskState, UnitState, Waiting, Worker, WorkerId,
+    Attempt, Core, Obstacle, Presence, Run, RunState, Shortage, Task, TaskState, UnitState, Waiting, Worker, WorkerId,
 };
 use fanwave_plan::{Resources, UnitId, cores, gb};
 use fanwave_proto::v1;
@@ -53,6 +53,7 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
             format!("an answer to {question:?}: fanwave answer {} {} TEXT", run.id(), run.plan()[unit].id)
         }
         Waiting::Review(review) => format!("its review, {}", run.plan()[*review].id),
+        Waiting::Release => format!("its run to be released: fanwave release {}", run.id()),
         Waiting::Recovery => "the workers to report after a restart".to_owned(),
         Waiting::Room if run.last_task(unit).state == TaskState::Completed => "a judge".to_owned(),
         Waiting::Room => format!("a worker with room for {}", run.needs(unit)),
@@ -61,6 +62,9 @@ pub fn waiting_for(run: &Run, unit: UnitId, waiting: &Waiting) -> String {
 
 /// What a run waits for, if that is more than its own units' turns.
 pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
+    if run.is_held() {
+        return Some(format!("it is held; `fanwave release {}` lets it go on", run.id()));
+    }
     if run.is_recovering() {
         let awaited = engine.core().lab().iter().filter(|(_, worker)| worker.presence() == Presence::Awaited);
         let names: Vec<&str> = awaited.take(SHOWN).map(|(_, worker)| worker.spec().name.as_str()).collect();
@@ -95,7 +99,7 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
         }
         Some(&(id, _)) if engine.core().lab()[id].presence() == Presence::Joining => None,
         Some(&(id, obstacle)) => {
-            let found = obstacle_finding(engine, id, Some(obstacle));
+            let found = obstacle_finding(engine, run, id, obstacle);
             Some(format!("{unit} cannot start: {} {}", found.subject, found.detail))
         }
         None if run.plan()[task.id.unit].runs_at_submitter() => {
@@ -109,7 +113,11 @@ pub fn held_up(engine: &Engine, run: &Run) -> Option<String> {
     }
 }
 
-fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) -> v1::Finding {
+fn free_worker(engine: &Engine, id: WorkerId, detail: &str) -> v1::Finding {
+    finding(&engine.core().lab()[id].spec().name, "free", detail)
+}
+
+fn obstacle_finding(engine: &Engine, asking: &Run, id: WorkerId, obstacle: &Obstacle) -> v1::Finding {
     let worker = &engine.core().lab()[id];
     let most = |of: &dyn Fn(usize) -> u64| gb((0..worker.spec().gpus.len()).map(of).max().unwrap_or(0));
     let amount = |short: Shortage, of: Resources, vram: f64| match short {
@@ -120,26 +128,17 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
         Shortage::Runner => "no place of that runner".to_owned(),
     };
     let (kind, detail) = match obstacle {
-        None => ("free", "has room; units that rank higher go first".to_owned()),
-        Some(Obstacle::Never(mismatch)) => ("never-fits", mismatch.describe(worker.spec()).to_string()),
-        Some(Obstacle::Offline) => ("offline", "is offline".to_owned()),
-        Some(Obstacle::Drained) => {
-            ("drained", format!("is drained; `fanwave resume {}` ends that", worker.spec().name))
-        }
-        Some(Obstacle::SetAside) => {
-            ("set-aside", format!("is set aside: {}", worker.set_aside_for().unwrap_or_default()))
-        }
-        Some(Obstacle::FailedThere) => {
-            ("failed-there", "has failed this or its like, and another worker fits".to_owned())
-        }
-        Some(Obstacle::Paused) => {
+        Obstacle::Never(mismatch) => ("never-fits", mismatch.describe(worker.spec()).to_string()),
+        Obstacle::Offline => ("offline", "is offline".to_owned()),
+        Obstacle::Drained => ("drained", format!("is drained; `fanwave resume {}` ends that", worker.spec().name)),
+        Obstacle::SetAside => ("set-aside", format!("is set aside: {}", worker.set_aside_for().unwrap_or_default())),
+        Obstacle::FailedThere => ("failed-there", "has failed this or its like, and another worker fits".to_owned()),
+        Obstacle::Paused => {
             ("paused", format!("takes no work: {}", worker.load().paused.as_deref().unwrap_or_default()))
         }
-        Some(Obstacle::Closing(left)) => ("closing", format!("closes in {left}, before this would end")),
-        Some(Obstacle::KeptForGpus) => {
-            ("kept-for-gpus", "keeps its cores and RAM for GPU units that are waiting".to_owned())
-        }
-        Some(Obstacle::Reserved(left)) => {
+        Obstacle::Closing(left) => ("closing", format!("closes in {left}, before this would end")),
+        Obstacle::KeptForGpus => ("kept-for-gpus", "keeps its cores and RAM for GPU units that are waiting".to_owned()),
+        Obstacle::Reserved(left) => {
             let holder = engine
                 .core()
                 .reserved_for(id)
@@ -152,16 +151,16 @@ fn obstacle_finding(engine: &Engine, id: WorkerId, obstacle: Option<&Obstacle>) 
                 ),
             )
         }
-        Some(Obstacle::Outside(short)) => {
+        Obstacle::Outside(short) => {
             let vram = most(&|device| worker.load().outside_vram_bytes.get(device).copied().unwrap_or(0));
             (
                 "outside-load",
                 format!("has {} taken by others, outside fanwave", amount(*short, worker.load().outside, vram)),
             )
         }
-        Some(Obstacle::Busy(short)) => {
+        Obstacle::Busy(short) => {
             let free = amount(*short, worker.free(), most(&|device| worker.free_vram_bytes(device)));
-            ("busy", format!("is busy, with {free} free; it runs {}", running_on(engine, worker)))
+            ("busy", format!("is busy, with {free} free; it runs {}", running_on(engine, worker, asking)))
         }
     };
     finding(&worker.spec().name, kind, detail)
@@ -175,10 +174,16 @@ fn pools(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
     engine.pools().iter().map(of).collect()
 }
 
-fn running_on(engine: &Engine, worker: &Worker) -> String {
+/// A task of another run than `asking` is named with that run and its user.
+fn running_on(engine: &Engine, worker: &Worker, asking: &Run) -> String {
+    let name = |attempt: &Attempt| {
+        let (run, data) = engine.run(attempt.run)?;
+        let task = run.name_of(attempt.task);
+        let is_own = run.id() == asking.id();
+        Some(if is_own { task } else { format!("{task} of {}'s run {}", data.submission().user, run.id()) })
+    };
     let attempts = worker.attempts().filter_map(|(id, _)| engine.core().attempt(id));
-    let mut names: Vec<_> =
-        attempts.filter_map(|attempt| Some(engine.core().run(attempt.run)?.name_of(attempt.task))).collect();
+    let mut names: Vec<_> = attempts.filter_map(name).collect();
     let more = names.len().saturating_sub(3);
     names.splice(names.len() - more.., (more > 0).then(|| format!("{more} more")));
     if names.is_empty() { "units that are being stopped".to_owned() } else { names.join(", ") }
@@ -225,12 +230,18 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     });
     let is_asking = run.state() == RunState::InProgress
         && waiting.is_some()
-        && !matches!(waiting, Some(Waiting::Reader(_) | Waiting::Answer(_) | Waiting::Review(_)))
+        && !matches!(waiting, Some(Waiting::Reader(_) | Waiting::Answer(_) | Waiting::Review(_) | Waiting::Release))
         // A model's task has no runner to hold against the workers until it is ready.
         && (!run.needs_model(task.id) || waiting == Some(Waiting::Room))
         && (task.id.part != fanwave_core::Part::Finish || waiting == Some(Waiting::Room));
     let obstacles = if is_asking { engine.core().obstacles(run, task.id, now) } else { Vec::new() };
-    let workers = obstacles.iter().map(|(worker, obstacle)| obstacle_finding(engine, *worker, obstacle.as_ref()));
+    let workers = obstacles.iter().map(|(worker, obstacle)| match obstacle {
+        Some(obstacle) => obstacle_finding(engine, run, *worker, obstacle),
+        None if waiting == Some(Waiting::Room) => {
+            free_worker(engine, *worker, "has room; units that rank higher go first")
+        }
+        None => free_worker(engine, *worker, "has room for it now"),
+    });
     let picked = run.model_of(shown).into_iter().flat_map(|model| {
         let resting = engine.core().lab().resting(&model.runner).map(|why| finding(&model.runner, "resting", why));
         let runner_up =

@@ -1,23 +1,21 @@
 //! Each call of the contract.
 
-use fanwave_core::{Event, Presence, Run, WorkerId};
-use fanwave_plan::{Micros, limits};
+use fanwave_core::{Event, Run, WorkerId};
 use fanwave_proto::v1::lab_server::Lab;
 use fanwave_proto::{Role, VERSION, v1};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::steering::Steered;
 use super::{
     NOTHING, Pages, Reply, Service, blobs, changes, checkpoints, find_task, items, logs, outputs, reports, task_of,
-    work,
+    tidying, work,
 };
 use crate::access::Caller;
 use crate::engine::Engine;
 use crate::explain::{self, Progress, live};
-use crate::gc::{self, Policy};
 use crate::run_data::RunData;
 use crate::store::Purpose;
-use crate::stored::RunRow;
-use crate::{Shared, input, intake, pictures, views};
+use crate::{Shared, input, intake, pictures};
 
 fn caller<T>(request: &Request<T>) -> Caller {
     request.extensions().get::<Caller>().expect("the gate names every caller").clone()
@@ -117,18 +115,7 @@ impl Lab for Service {
     }
 
     async fn list_runs(&self, request: Request<v1::ListRunsRequest>) -> Reply<v1::Runs> {
-        let limit = request.get_ref().limit.min(1000);
-        let mut rows = self.blocking(move |shared| shared.journal.runs(limit + 1)).await?;
-        let has_more = rows.len() > limit as usize;
-        rows.truncate(limit as usize);
-        let summarise = move |engine: &mut Engine| {
-            let summary = |row: &RunRow| match row.summary.is_none().then(|| engine.run(row.id())).flatten() {
-                Some((run, data)) => v1::RunSummary { waves: Vec::new(), ..live::summary(engine, run, data) },
-                None => views::stored_summary(row),
-            };
-            Ok(v1::Runs { runs: rows.iter().map(summary).collect(), has_more })
-        };
-        self.ask(summarise).await.map(Response::new)
+        tidying::list(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
@@ -236,38 +223,33 @@ impl Lab for Service {
     }
 
     async fn cancel(&self, request: Request<v1::RunRef>) -> Reply<v1::Nothing> {
-        let id = self.open(Some(request.get_ref())).await?;
-        self.order(move |_| Ok(Event::Cancel(id))).await
+        Steered::open(self, caller(&request), Some(request.get_ref())).await?.cancel().await
     }
 
     async fn cancel_item(&self, request: Request<v1::TaskRef>) -> Reply<v1::Nothing> {
-        let asked = request.into_inner();
-        let item = asked.item.ok_or_else(|| Status::invalid_argument("no item is named"))?;
-        let id = self.open(asked.run.as_ref()).await?;
-        let unit = self.with_run(id, move |_, run, _| Ok(find_task(run, &asked)?.id.unit)).await?;
-        self.order(move |_| Ok(Event::CancelItem(id, unit, item))).await
+        let run = Steered::open(self, caller(&request), request.get_ref().run.as_ref()).await?;
+        run.cancel_item(request.into_inner()).await
     }
 
     async fn approve(&self, request: Request<v1::TaskRef>) -> Reply<v1::Nothing> {
-        let id = self.open(request.get_ref().run.as_ref()).await?;
-        let unit = self
-            .with_run(id, move |_, run, _| run.plan().find(&request.get_ref().unit).map_err(Status::not_found))
-            .await?;
-        self.order(move |_| Ok(Event::Approve(id, unit))).await
+        let run = Steered::open(self, caller(&request), request.get_ref().run.as_ref()).await?;
+        run.approve(request.into_inner().unit).await
     }
 
     async fn answer(&self, request: Request<v1::Reply>) -> Reply<v1::Nothing> {
+        let caller = caller(&request);
         let v1::Reply { task, text } = request.into_inner();
         let task = task.unwrap_or_default();
-        if text.trim().is_empty() || text.len() > limits::ANSWER_BYTES {
-            return Err(Status::invalid_argument(format!(
-                "an answer is not blank, and has at most {} bytes",
-                limits::ANSWER_BYTES
-            )));
-        }
-        let id = self.open(task.run.as_ref()).await?;
-        let unit = self.with_run(id, move |_, run, _| run.plan().find(&task.unit).map_err(Status::not_found)).await?;
-        self.order(move |_| Ok(Event::Answer(id, unit, text))).await
+        Steered::open(self, caller, task.run.as_ref()).await?.answer(task.unit, text).await
+    }
+
+    async fn steer(&self, request: Request<v1::Steering>) -> Reply<v1::Nothing> {
+        let run = Steered::open(self, caller(&request), request.get_ref().run.as_ref()).await?;
+        run.steer(request.into_inner().order).await
+    }
+
+    async fn remove(&self, request: Request<v1::RunRef>) -> Reply<v1::Collected> {
+        tidying::remove(self, caller(&request), request.into_inner()).await.map(Response::new)
     }
 
     async fn identify(&self, request: Request<v1::Nothing>) -> Reply<v1::Identity> {
@@ -292,35 +274,10 @@ impl Lab for Service {
     }
 
     async fn gc(&self, request: Request<v1::GcRequest>) -> Reply<v1::Collected> {
-        if self.0.config.embedded {
-            return Err(Status::failed_precondition("an embedded lab shares its blobs with other runs"));
-        }
-        let v1::GcRequest { dry_run, older_than_seconds, unfetched } = request.into_inner();
-        let older_than = std::time::Duration::from_secs(older_than_seconds);
-        let policy = Policy { dry_run, older_than, unfetched };
-        let collected = self
-            .blocking(move |shared| {
-                gc::collect(std::slice::from_ref(&shared.config.paths.journal), &shared.config.paths, &policy)
-            })
-            .await?;
-        if !dry_run {
-            let removed: Vec<_> = collected.removed_runs.iter().filter_map(|run| run.parse().ok()).collect();
-            let forget = move |engine: &mut Engine| {
-                removed.into_iter().for_each(|run| engine.evict(run));
-                forget_workers(engine, engine.now() - Micros::from(older_than));
-                Ok(())
-            };
-            self.ask(forget).await?;
-        }
-        Ok(Response::new(collected))
+        tidying::gc(self, caller(&request), request.into_inner()).await.map(Response::new)
     }
-}
 
-/// Forgets the offline workers that were last heard before this time.
-fn forget_workers(engine: &mut Engine, heard_before: Micros) {
-    let workers = engine.core().lab().iter();
-    let gone = workers.filter(|(_, worker)| worker.presence() == Presence::Offline && worker.heard_at() < heard_before);
-    for worker in gone.map(|(id, _)| id).collect::<Vec<_>>() {
-        engine.obey(Event::Forget(worker)).expect("it is offline");
+    async fn measure_disk(&self, _: Request<v1::Nothing>) -> Reply<v1::DiskUse> {
+        tidying::measure(self).await.map(Response::new)
     }
 }

@@ -96,7 +96,11 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
         let names = |path: &[UnitId]| views::names(run.plan(), &shown(path));
         Ok((first, names(&actual), names(&data.planned().units), units))
     };
-    let (first, actual, planned, units) = service.with_run(id, outline).await?;
+    let (mut first, actual, planned, units) = service.with_run(id, outline).await?;
+    if let Some(summary) = &mut first.summary {
+        summary.actions = service.blocking(move |shared| shared.journal.actions(id)).await?;
+        summary.pinned = crate::actions::is_pinned(&summary.actions);
+    }
     pager.send(first).await?;
     let path = |names: &[String]| Some(v1::Path { units: names.into(), ..Default::default() });
     for page in actual.chunks(PAGE) {

@@ -83,7 +83,7 @@ impl Disk {
                 let key = entry.cache_key(self).expect("every blob is there");
                 self.cache.insert(key, serde_json::to_string(&entry.product).unwrap());
             }
-            Change::Blob(..) | Change::Wrote(..) | Change::Timings(_) => {}
+            Change::Action(..) | Change::Blob(..) | Change::Wrote(..) | Change::Timings(_) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fanwave_blobs::Digest;
 use fanwave_core::{
-    AttemptId, Config, Core, Event, Load, Record, Resolved, Run, RunId, RunOptions, RunState, TaskState, Wish,
+    AttemptId, Config, Core, Event, Hold, Load, Record, Resolved, Run, RunId, RunOptions, RunState, TaskState, Wish,
     WorkerSpec,
 };
 use fanwave_plan::Micros;
@@ -176,6 +176,12 @@ impl Lab {
         {
             process.engine.obey(approval).unwrap();
         }
+        let held = process.engine.core().live_runs().iter().find(|run| run.is_held()).map(|run| run.id());
+        if let Some(run) = held
+            && context.one_in(8)
+        {
+            process.engine.obey(Event::Hold(run, None)).unwrap();
+        }
         process.engine.schedule();
         process.hand_on(&self.disk, context);
     }
@@ -238,10 +244,18 @@ impl Lab {
         let Some(process) = &mut self.process else { return };
         let core = process.engine.core();
         let worker = context.random.choice(core.lab().iter().map(|(id, _)| id).collect::<Vec<_>>());
-        let event = match context.random.u8(..7) {
+        let event = match context.random.u8(..9) {
             0 => context.random.choice(core.live_runs()).map(|run| Event::Cancel(run.id())),
             1 => worker.map(|worker| Event::Drain { worker, now: context.random.bool() }),
             2 => worker.map(Event::Forget),
+            3 => {
+                let hold = if context.random.bool() { Hold::StopRunning } else { Hold::LetFinish };
+                context.random.choice(core.live_runs()).map(|run| Event::Hold(run.id(), Some(hold)))
+            }
+            4 => context
+                .random
+                .choice(core.live_runs())
+                .map(|run| Event::Prioritise(run.id(), context.random.i32(-1..2))),
             _ => worker.map(Event::Resume),
         };
         let _refused_if_the_worker_is_there = event.map(|event| process.engine.obey(event));
@@ -411,6 +425,7 @@ impl Process {
             Order::Welcome { .. }
             | Order::Stop(_)
             | Order::Ping
+            | Order::Trim
             | Order::Prefetch(_)
             | Order::WarmUp(_)
             | Order::Survey(_)

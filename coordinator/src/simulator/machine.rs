@@ -238,7 +238,7 @@ impl Machine {
                 self.held.retain(|id, held| held.result.is_none() || attempts.iter().all(|released| released.0 != *id));
             }
             Order::WarmUp(_) => context.oracle.saw_if(true, "warm processes started early"),
-            Order::Welcome { .. } | Order::Ping | Order::Survey(_) => {}
+            Order::Welcome { .. } | Order::Ping | Order::Trim | Order::Survey(_) => {}
         }
     }
 

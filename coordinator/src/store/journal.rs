@@ -1,6 +1,7 @@
 //! Runs, with their plans, entries and snapshots, and the workers.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use fanwave_core::{AttemptId, RunId, WorkerRecord};
@@ -53,6 +54,15 @@ const MIGRATIONS: &[&str] = &[
     -- A boot is now the first attempt id that it gave.
     UPDATE boots SET boot = boot << 40;
 ",
+    "
+    -- What people have done to each run. Of a run that has been removed, only that is kept.
+    CREATE TABLE actions (
+        run INTEGER NOT NULL, kind TEXT NOT NULL, subject TEXT, user TEXT NOT NULL, ticket TEXT NOT NULL, time REAL NOT NULL
+    );
+    CREATE INDEX actions_by_run ON actions (run);
+    CREATE INDEX runs_by_age ON runs (submitted);
+    CREATE INDEX live_runs ON runs (submitted) WHERE summary IS NULL;
+",
 ];
 
 fn read_row(row: &Row<'_>) -> anyhow::Result<RunRow> {
@@ -78,6 +88,30 @@ fn add_plan(db: &Connection, run: RunId, plan: &[u8]) -> anyhow::Result<()> {
 fn add_entries(db: &Connection, run: RunId, lines: &[u8]) -> anyhow::Result<()> {
     let mut insert = db.prepare_cached("INSERT INTO entries (run, lines) VALUES (?, ?)")?;
     Ok(insert.execute(params![run.0 as i64, str::from_utf8(lines)?]).map(drop)?)
+}
+
+fn read_actions(db: &Connection, run: RunId) -> anyhow::Result<Vec<v1::Action>> {
+    let read = |row: &Row<'_>| {
+        Ok(v1::Action {
+            kind: row.get("kind")?,
+            subject: row.get("subject")?,
+            user: row.get("user")?,
+            ticket: row.get("ticket")?,
+            time: row.get("time")?,
+        })
+    };
+    db.prepare_cached("SELECT * FROM actions WHERE run = ? ORDER BY rowid")?
+        .query_and_then([run.0 as i64], read)?
+        .collect()
+}
+
+fn add_action(db: &Connection, run: RunId, action: &v1::Action) -> anyhow::Result<()> {
+    let v1::Action { kind, subject, user, ticket, time } = action;
+    db.execute(
+        "INSERT INTO actions VALUES (?, ?, ?, ?, ?, ?)",
+        params![run.0 as i64, kind, subject, user, ticket, time],
+    )?;
+    Ok(())
 }
 
 pub struct Journal(Database);
@@ -155,8 +189,36 @@ impl Journal {
     }
 
     /// Newest first, like every list of runs.
-    pub fn runs(&self, limit: u32) -> anyhow::Result<Vec<RunRow>> {
+    pub(crate) fn runs(&self, limit: u32) -> anyhow::Result<Vec<RunRow>> {
         self.select("TRUE", [], limit)
+    }
+
+    pub(crate) fn each_ended_run(&self, mut each: impl FnMut(RunRow) -> ControlFlow<()>) -> anyhow::Result<()> {
+        self.0.read(|db| {
+            let mut select = db.prepare("SELECT * FROM runs WHERE summary IS NOT NULL ORDER BY submitted DESC")?;
+            for row in select.query_and_then([], read_row)? {
+                if each(row?).is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Oldest first.
+    pub(crate) fn actions(&self, run: RunId) -> anyhow::Result<Vec<v1::Action>> {
+        self.0.read(|db| read_actions(db, run))
+    }
+
+    /// Says whether the run is still there.
+    pub(crate) fn add_action(&self, run: RunId, action: &v1::Action) -> anyhow::Result<bool> {
+        self.0.write(|db| {
+            let is_there = db.prepare("SELECT 1 FROM runs WHERE id = ?")?.exists([run.0 as i64])?;
+            if is_there {
+                add_action(db, run, action)?;
+            }
+            Ok(is_there)
+        })
     }
 
     pub(crate) fn unfinished_runs(&self) -> anyhow::Result<Vec<RunRow>> {
@@ -201,13 +263,17 @@ impl Journal {
         })
     }
 
-    pub(crate) fn remove(&self, runs: &[RunId]) -> anyhow::Result<()> {
+    pub(crate) fn remove(&self, runs: &[RunId], removal: &v1::Action) -> anyhow::Result<()> {
         self.0.write(|db| {
             for run in runs {
-                for table in ["entries", "plans", "snapshots", "pages"] {
+                if crate::actions::is_pinned(&read_actions(db, *run)?) {
+                    anyhow::bail!("run {run} was pinned just now, so no data was removed; try again");
+                }
+                for table in ["entries", "plans", "snapshots", "pages", "actions"] {
                     db.execute(&format!("DELETE FROM {table} WHERE run = ?"), [run.0 as i64])?;
                 }
                 db.execute("DELETE FROM runs WHERE id = ?", [run.0 as i64])?;
+                add_action(db, *run, removal)?;
             }
             Ok(())
         })
@@ -239,6 +305,7 @@ impl Journal {
                             params![summary.encode_to_vec(), run.0 as i64],
                         )?;
                     }
+                    Change::Action(run, action) => add_action(db, *run, action)?,
                     Change::Worker(record) => {
                         let json = serde_json::to_string(record)?;
                         db.execute("REPLACE INTO workers VALUES (?, ?)", [record.spec.name.as_str(), &json])?;

@@ -110,7 +110,7 @@ impl Library {
                 match change {
                     Change::Timings(times) => times.iter().try_for_each(|(key, time)| timing.execute([*key as i64, now, time.0 as i64]).map(drop))?,
                     Change::Wrote(path, Write { unit, run }) => _ = db.execute("REPLACE INTO writes VALUES (?, ?, ?, ?)", params![path, unit.as_str(), run.0 as i64, now])?,
-                    Change::Blob(..) | Change::Cached(_) | Change::Line(..) | Change::Snapshot(..) | Change::Ended(..) | Change::Worker(_) | Change::Forget(_) => {}
+                    Change::Blob(..) | Change::Cached(_) | Change::Line(..) | Change::Snapshot(..) | Change::Ended(..) | Change::Action(..) | Change::Worker(_) | Change::Forget(_) => {}
                 }
             }
             Ok(())

@@ -118,6 +118,14 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+pub fn check_run_name(name: &str) -> Result<(), String> {
+    const MOST_CHARS: usize = 200;
+    if name.trim().is_empty() || name.chars().count() > MOST_CHARS {
+        return Err(format!("a run's name is not blank, and has at most {MOST_CHARS} characters"));
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -99,6 +99,12 @@ impl Site {
         &self.environments
     }
 
+    /// Removes the inputs and the environments that no attempt is using.
+    pub fn give_up_caches(&self) {
+        self.stager().cache().clear();
+        self.environments().shelf().shrink_to(0);
+    }
+
     pub(super) fn policy(&self) -> &Policy {
         &self.policy
     }

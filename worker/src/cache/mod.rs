@@ -102,12 +102,15 @@ impl Cache {
         &self.holdings
     }
 
-    /// Gives up what broken transfers left long ago, or with `is_short_of_disk` all that is not in use.
-    pub fn tidy(&self, is_short_of_disk: bool) {
-        self.arrivals.remove_abandoned(if is_short_of_disk { Duration::ZERO } else { ABANDONED_AFTER });
-        if is_short_of_disk {
-            self.shelf.trim(0);
-        }
+    /// Gives up what broken transfers left long ago.
+    pub fn remove_abandoned(&self) {
+        self.arrivals.remove_abandoned(ABANDONED_AFTER);
+    }
+
+    /// Gives up all that is neither in use nor pinned.
+    pub fn clear(&self) {
+        self.arrivals.remove_abandoned(Duration::ZERO);
+        self.shelf.trim(0);
     }
 
     pub fn shelf(&self) -> &Shelf {

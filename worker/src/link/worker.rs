@@ -243,6 +243,7 @@ impl Worker {
                 }
             }
             Order::Survey(survey) => self.surveys.start(&self.executor, survey),
+            Order::Trim(_) => self.executor.on_a_thread(|starter| starter.site().give_up_caches()),
             Order::Ping(_) => {}
         }
     }
@@ -415,11 +416,10 @@ impl Worker {
                 if has_wound_down {
                     site.memo().clear();
                 }
-                if is_short_of_disk || is_sweep_due {
-                    site.stager().cache().tidy(is_short_of_disk);
-                }
                 if is_short_of_disk {
-                    site.environments().shelf().shrink_to(0);
+                    site.give_up_caches();
+                } else if is_sweep_due {
+                    site.stager().cache().remove_abandoned();
                 }
             });
         }

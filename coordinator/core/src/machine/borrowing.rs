@@ -79,7 +79,7 @@ impl Core {
     }
 
     fn backlogs<'a>(&'a self, offer: &'a Offer) -> impl Iterator<Item = Backlog<'a>> {
-        self.live.iter().flat_map(move |run| {
+        self.live.iter().filter(|run| !run.is_held()).flat_map(move |run| {
             run.queues().waiting_positions().filter_map(move |queue| Backlog::of(run, queue, offer))
         })
     }

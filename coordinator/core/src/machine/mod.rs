@@ -13,6 +13,7 @@ mod outbox;
 mod prefetch;
 mod processes;
 mod produced;
+mod queueing;
 mod recovery;
 mod routing;
 mod running;
@@ -115,6 +116,8 @@ impl Core {
         match event {
             Event::Submitted(run) => self.live.push(*run),
             Event::Cancel(run) => self.cancel(run)?,
+            Event::Hold(run, hold) => self.hold(run, hold)?,
+            Event::Prioritise(run, priority) => self.prioritise(run, priority)?,
             Event::Approve(run, unit) => self.approve(run, unit)?,
             Event::Answer(run, unit, text) => self.answer(run, unit, text)?,
             Event::LookedUp(run, task, reuse) => self.looked_up(run, task, reuse),

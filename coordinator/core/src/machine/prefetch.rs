@@ -73,7 +73,7 @@ impl Core {
         }
         let run = self.run(run_id).expect("a run outlives its attempts");
         // A warm process is given its next task ahead of time in any case.
-        if run.plan()[task.unit].settings.warm {
+        if run.plan()[task.unit].settings.warm || run.is_held() {
             return;
         }
         let Some(queue) = run.queues().position_of(run.demand_of(task)) else { return };
@@ -101,7 +101,8 @@ impl Core {
     /// Stops those whose tasks no longer wait for a worker.
     pub(super) fn drop_needless_prefetches(&mut self) {
         let waits = |&(run, task): &(RunId, TaskId)| {
-            self.run(run).and_then(|run| run.state_of(task)) == Some(TaskState::Ready(Wait::Room))
+            self.run(run).filter(|run| !run.is_held()).and_then(|run| run.state_of(task))
+                == Some(TaskState::Ready(Wait::Room))
         };
         for (run, task) in self.prefetches.by_task.keys().copied().filter(|key| !waits(key)).collect::<Vec<_>>() {
             self.end_prefetch(run, task, None);

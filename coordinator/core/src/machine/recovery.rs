@@ -110,6 +110,7 @@ impl Core {
             self.live[run].running_tasks().filter(|task| !is_adopted(task.state)).map(|task| task.id).collect();
         lost.into_iter().for_each(|task| self.conclude(run, task, End::WorkerLost, self.now));
         self.live[run].set_recovering(false);
+        self.stop_if_held(run);
     }
 
     /// Whether the run as it stands would give this very task, with these inputs, to a worker.

@@ -159,7 +159,7 @@ impl Core {
         if !live.has_open_tasks() && !live.is_recovering() {
             self.record(run, self.now, Record::Finished);
             self.outbox.push(Effect::Sync);
-            (0..self.live[run].queues().len()).for_each(|queue| self.unreserve(run, queue));
+            self.unreserve_all(run);
             let run = self.live.remove(run);
             self.moves.tally.forget_run(run.id());
             self.finished.insert(run.id(), run);
@@ -182,7 +182,7 @@ impl Core {
 
     pub(super) fn gpu_queues(&self) -> Vec<GpuQueue> {
         let mut queues = Vec::new();
-        for run in &self.live {
+        for run in self.live.iter().filter(|run| !run.is_held()) {
             for (position, queue, head) in run.queues().waiting() {
                 if queue.width().wants_gpu() {
                     let demand = run.demand(head.demand);
@@ -197,7 +197,7 @@ impl Core {
     fn place_all(&mut self) {
         self.passes.count += 1;
         let mut hopeful = Vec::with_capacity(self.live.iter().map(|run| run.queues().waiting_count()).sum());
-        for (index, run) in self.live.iter().enumerate().filter(|(_, run)| !run.is_recovering()) {
+        for (index, run) in self.live.iter().enumerate().filter(|(_, run)| run.takes_turns()) {
             hopeful.extend(run.queues().waiting_positions().map(|queue| (index, queue)));
         }
         if !self.any_has_room(&mut hopeful) {
@@ -205,7 +205,7 @@ impl Core {
         }
         let mut gpu_queues = self.gpu_queues();
         let turns_of = |run: &Run| -> BinaryHeap<Turn> {
-            let waiting = run.queues().waiting().filter(|_| !run.is_recovering());
+            let waiting = run.queues().waiting().filter(|_| run.takes_turns());
             let mut turns = Vec::with_capacity(run.queues().waiting_count());
             turns.extend(waiting.map(|(queue, _, head)| Turn::new(run, queue, head, 0, &self.lab)));
             turns.into()
@@ -360,6 +360,10 @@ impl Core {
 
     fn holds(&self, worker: WorkerId, holder: QueueId) -> bool {
         self.lab[worker].reservation.as_ref().is_some_and(|held| held.holder == holder)
+    }
+
+    pub(super) fn unreserve_all(&mut self, run: usize) {
+        (0..self.live[run].queues().len()).for_each(|queue| self.unreserve(run, queue));
     }
 
     fn unreserve(&mut self, run: usize, position: usize) {

@@ -120,6 +120,9 @@ impl Core {
             self.line_up(id);
         }
         for run in 0..self.live.len() {
+            if self.live[run].is_held() {
+                continue;
+            }
             for unit in self.live[run].take_units_to_warm_up() {
                 self.warm_up(run, unit);
             }
@@ -134,6 +137,7 @@ impl Core {
         let has_items_coming = source.is_some_and(|items| items.running > 0);
         let has_more = run.is_growing(process.unit) || run.items(process.unit).is_some_and(|items| items.waiting() > 0);
         self.lab[process.worker].takes_work()
+            && !run.is_held()
             && run.wants_unit(process.unit)
             && has_more
             && (has_items_coming || self.now - process.since() < IDLE_LIMIT)
@@ -158,11 +162,12 @@ impl Core {
         let estimate = run.estimate(task);
         let is_stopping = process.in_hand().and_then(|id| self.running.get(id)).is_none_or(|attempt| attempt.stopping);
         let is_closing = worker.load.open_for.is_some_and(|left| left < estimate.time.times(3.0));
-        if is_stopping || is_closing || run.is_recovering() || run.starts_once(task) || !worker.is_sound() {
+        if is_stopping || is_closing || !run.takes_turns() || run.starts_once(task) || !worker.is_sound() {
             return false;
         }
-        let is_more_pressing =
-            |other: &Run| other.options().priority > run.options().priority && other.first_queued().is_some();
+        let is_more_pressing = |other: &Run| {
+            other.options().priority > run.options().priority && !other.is_held() && other.first_queued().is_some()
+        };
         let is_outranked = run.first_queued().is_some_and(|first| first.id.unit != task.unit);
         let is_due_elsewhere = process.has_had_its_turn(self.now)
             || self.live.iter().any(is_more_pressing)

@@ -31,6 +31,8 @@ pub enum Waiting {
     Review(UnitId),
     /// The coordinator has restarted, and not every worker has reported.
     Recovery,
+    /// Its run is held.
+    Release,
     Room,
 }
 
@@ -59,6 +61,19 @@ impl Run {
 
     pub fn state(&self) -> RunState {
         self.status.state()
+    }
+
+    pub(crate) fn ordered_hold(&self) -> Option<crate::Hold> {
+        self.status.hold()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.ordered_hold().is_some()
+    }
+
+    /// Whether its queued tasks are offered places.
+    pub(crate) fn takes_turns(&self) -> bool {
+        !self.is_recovering() && !self.is_held()
     }
 
     pub fn is_recovering(&self) -> bool {
@@ -425,6 +440,7 @@ impl Run {
             TaskState::Ready(Wait::Admission) if task.id.part.runs_command() && self.awaits_approval(unit) => {
                 Waiting::Approval
             }
+            TaskState::Ready(_) if self.is_held() => Waiting::Release,
             TaskState::Ready(_) => Waiting::Room,
             _ => return None,
         })

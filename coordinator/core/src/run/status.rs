@@ -3,6 +3,8 @@
 use fanwave_plan::Micros;
 use serde::{Deserialize, Serialize};
 
+use crate::Hold;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -19,6 +21,8 @@ pub(super) struct Status {
     /// What the run will end as, once it has been told to stop.
     stopping: Option<RunState>,
     ended: Option<(RunState, Micros)>,
+    #[serde(default)]
+    hold: Option<Hold>,
     /// Restored from the store, and waiting to hear what the workers still hold.
     #[serde(skip)]
     is_recovering: bool,
@@ -53,6 +57,15 @@ impl Status {
     pub fn end(&mut self, has_completed_all: bool, at: Micros) {
         let state = if has_completed_all { RunState::Completed } else { self.stopping.unwrap_or(RunState::Failed) };
         self.ended = Some((state, at));
+    }
+
+    /// A run that stops or has ended is no longer held.
+    pub fn hold(&self) -> Option<Hold> {
+        self.hold.filter(|_| self.stopping.is_none() && self.ended.is_none())
+    }
+
+    pub fn set_hold(&mut self, hold: Option<Hold>) {
+        self.hold = hold;
     }
 
     pub fn is_recovering(&self) -> bool {

@@ -64,6 +64,8 @@ impl Run {
             Record::ToJudge { unit } => self.graph.refer_to_judge(*unit, Mark::default()),
             Record::Reserved { attempt, allowance } => self.accounts.reserve(*attempt, *allowance),
             Record::Moved { .. } => {}
+            Record::Held { hold } => self.status.set_hold(*hold),
+            Record::Prioritised { priority } => self.options.priority = *priority,
             Record::Cancelled => self.stop(RunState::Cancelled),
             Record::Finished => {
                 self.block_unfinished_streams();

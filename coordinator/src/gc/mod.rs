@@ -1,29 +1,74 @@
 //! Removing old runs, and the blobs that no remaining run or cached result needs.
 
+mod named;
+mod usage;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use fanwave_blobs::{Artifact, Digest, Source, Store};
-use fanwave_core::{Ending, Record, RunId};
+use fanwave_blobs::{Digest, Store};
+use fanwave_core::RunId;
 use fanwave_plan::Micros;
-use fanwave_proto::{digest, v1};
+use fanwave_proto::v1;
 use foldhash::{HashMap, HashSet};
 
+pub use usage::measure;
+
+use crate::actions::{self, ActionKind, Author};
 use crate::clock::wall_time;
-use crate::product::read_sources;
+use crate::lowering::refuse;
 use crate::store::{Blobs, Journal, Paths, Purpose, is_disk_full};
-use crate::stored::{Line, RunRow, StoredLine};
+use crate::stored::RunRow;
+use named::Named;
 
 /// A blob that no run names may belong to a submission that is still arriving.
 const UNCLAIMED_FOR: Micros = Micros::from_secs(24 * 3600);
 
 pub struct Policy {
     pub dry_run: bool,
-    /// Runs that ended, and cached results that were used, more recently than this stay.
-    pub older_than: Duration,
-    /// Also remove runs whose results nobody has fetched.
-    pub unfetched: bool,
+    pub selection: Selection,
+    pub author: Author,
+}
+
+/// Which runs go. A live run, one that a live run retries and a pinned one never do.
+#[derive(Clone, Copy)]
+pub enum Selection {
+    Old {
+        /// Runs that ended, and cached results that were used, more recently than this stay.
+        older_than: Duration,
+        /// Also remove runs whose results nobody has fetched.
+        unfetched: bool,
+    },
+    /// Cached results stay.
+    Run(RunId),
+}
+
+impl Selection {
+    fn cutoff(self, now: Micros) -> Micros {
+        match self {
+            Self::Old { older_than, .. } => now - older_than.into(),
+            Self::Run(_) => Micros::ZERO,
+        }
+    }
+
+    fn takes_unfetched(self) -> bool {
+        matches!(self, Self::Old { unfetched: true, .. } | Self::Run(_))
+    }
+}
+
+/// Why a run must stay, if it must. `retried` has the runs that live ones retry, each with such a run.
+fn reason_to_keep(journal: &Journal, row: &RunRow, retried: &HashMap<u64, RunId>) -> anyhow::Result<Option<String>> {
+    let id = row.id();
+    Ok(if row.summary.is_none() {
+        Some(format!("run {id} has not ended; `fanwave cancel {id}` stops it"))
+    } else if let Some(retry) = retried.get(&id.0) {
+        Some(format!("run {retry} is retrying run {id}, and reuses its results; wait until that has ended"))
+    } else if actions::is_pinned(&journal.actions(id)?) {
+        Some(format!("run {id} is pinned; `fanwave unpin {id}` ends that"))
+    } else {
+        None
+    })
 }
 
 /// A run's journal is opened only while it is being read, as an embedded lab has one for each run.
@@ -39,7 +84,7 @@ fn nothing_removed(what: impl std::fmt::Display) -> String {
 /// `journals` must be all of those that use the blobs at `paths`. Nothing is removed until all that stays has been read.
 pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::Result<v1::Collected> {
     let (blobs, now) = (Blobs::new(paths), wall_time());
-    let cutoff = now - policy.older_than.into();
+    let cutoff = policy.selection.cutoff(now);
     let open = |path: &Path| {
         blobs.reserve.spend_on(Purpose::Recovery, || runs_in(path)).with_context(|| nothing_removed("a run"))
     };
@@ -47,7 +92,8 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     for path in journals {
         live.extend(open(path)?.1.into_iter().filter(|row| row.summary.is_none()));
     }
-    let retried: HashSet<u64> = live.iter().filter_map(|row| row.submission.retry_of).collect();
+    let retried: HashMap<u64, RunId> =
+        live.iter().filter_map(|row| Some((row.submission.retry_of?, row.id()))).collect();
     let (mut report, mut needed, mut freed) = (v1::Collected::default(), HashSet::default(), HashMap::default());
     let mut removals: Vec<(&Path, Vec<RunId>)> = Vec::new();
     for path in journals {
@@ -55,26 +101,33 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
         for row in rows {
             let named = Named::by(&journal, &row, &blobs);
             let ended = row.summary.as_ref().map(|summary| row.submitted + Micros::from_seconds(summary.seconds));
-            let is_old = ended.is_some_and(|ended| ended <= cutoff) && !retried.contains(&row.submission.run);
-            if is_old && (row.fetched || policy.unfetched || (!named.has_results && named.fault.is_none())) {
+            let is_chosen = match (policy.selection, reason_to_keep(&journal, &row, &retried)?) {
+                (Selection::Run(id), Some(why)) if id == row.id() => return refuse(why),
+                (Selection::Run(id), _) => id == row.id(),
+                (Selection::Old { .. }, why) => why.is_none() && ended.is_some_and(|ended| ended <= cutoff),
+            };
+            if is_chosen
+                && (row.fetched || policy.selection.takes_unfetched() || (!named.has_results && named.fault.is_none()))
+            {
                 removed.push(row.id());
                 free(&mut freed, named.blobs, ended.unwrap_or_default());
                 continue;
             }
             if let Some(fault) = named.fault {
-                let advice = "`gc --older-than 0s --unfetched` removes it once it has ended";
+                let advice = format!(
+                    "once it has ended, `fanwave rm {}` or `gc --older-than 0s --unfetched` removes it",
+                    row.id()
+                );
                 return Err(fault.context(format!("{}; {advice}", nothing_removed(format_args!("run {}", row.id())))));
             }
-            report.spared_runs.extend(is_old.then(|| row.id().to_string()));
+            report.spared_runs.extend(is_chosen.then(|| row.id().to_string()));
             needed.extend(named.blobs);
         }
         report.removed_runs.extend(removed.iter().map(RunId::to_string));
         removals.extend((!removed.is_empty()).then_some((path.as_path(), removed)));
     }
     for (product, used) in blobs.reserve.spend_on(Purpose::Recovery, || blobs.library.all_cached())? {
-        let mut named = Named::default();
-        // A cached result with a part missing is never used.
-        named.add_all(product.artifacts().into_iter().chain([Artifact::bytes(product.log)]), &blobs, true);
+        let named = Named::by_cached(&product, &blobs);
         match named.fault {
             _ if used < cutoff => free(&mut freed, named.blobs, used),
             Some(fault) => return Err(fault.context(nothing_removed("a cached result"))),
@@ -92,7 +145,7 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     let garbage = Garbage::find(&blobs, &is_garbage)?;
     (report.blobs, report.bytes) = ((garbage.files.len() + garbage.small.len()) as u64, garbage.bytes);
     if !policy.dry_run {
-        garbage.remove(&removals, &blobs, cutoff)?;
+        garbage.remove(&removals, &policy.author.did(ActionKind::Removed, None, now), &blobs, cutoff)?;
         // New work is refused until then.
         blobs.reserve.refill();
     }
@@ -133,10 +186,16 @@ impl Garbage {
     }
 
     /// The runs go first, so that none is left with a part missing, unless a full disk has no room even for that.
-    fn remove(&self, runs: &[(&Path, Vec<RunId>)], blobs: &Blobs, cached_before: Micros) -> anyhow::Result<()> {
+    fn remove(
+        &self,
+        runs: &[(&Path, Vec<RunId>)],
+        removal: &v1::Action,
+        blobs: &Blobs,
+        cached_before: Micros,
+    ) -> anyhow::Result<()> {
         let with_room = |write: &dyn Fn() -> anyhow::Result<()>| blobs.reserve.spend_on(Purpose::Recovery, write);
         let remove_runs =
-            || runs.iter().try_for_each(|(path, runs)| with_room(&|| Journal::new(path.into()).remove(runs)));
+            || runs.iter().try_for_each(|(path, runs)| with_room(&|| Journal::new(path.into()).remove(runs, removal)));
         let is_full = match remove_runs() {
             Err(error) if is_disk_full(&error) => true,
             removed => removed.map(|()| false)?,
@@ -155,80 +214,5 @@ impl Garbage {
         }
         with_room(&|| blobs.library.shrink())?;
         runs.iter().try_for_each(|(path, _)| with_room(&|| Journal::new(path.into()).shrink()))
-    }
-}
-
-/// The blobs that a run or a cached result names.
-#[derive(Default)]
-struct Named {
-    blobs: Vec<Digest>,
-    /// Whether it made anything worth fetching.
-    has_results: bool,
-    /// Why there may be more.
-    fault: Option<anyhow::Error>,
-}
-
-impl Named {
-    fn by(journal: &Journal, row: &RunRow, blobs: &Blobs) -> Self {
-        let (mut named, mut artifacts, mut has_private_units) = (Self::default(), HashSet::default(), false);
-        let is_private = |map: &str| map.contains("local_only");
-        let mut read_submission = || {
-            let (map, sources) = (digest::decode(&row.submission.map)?, digest::decode(&row.submission.sources)?);
-            artifacts.extend([map, sources].into_iter().chain(row.item_lists.values().copied()).map(Artifact::bytes));
-            artifacts.extend(read_sources(&blobs.bytes(sources)?)?.artifacts());
-            anyhow::Ok(map)
-        };
-        let map = read_submission();
-        let mut checkpoints = HashMap::default();
-        let replayed = journal.replay(row.id(), 0, |line| {
-            let Line(entry, product) = match line {
-                StoredLine::Entry(line) => *line,
-                StoredLine::SubPlan { sub_plan, .. } => {
-                    has_private_units |= is_private(&sub_plan.map);
-                    return Ok(());
-                }
-            };
-            if let Record::Grafted { sub_plan, .. } = &entry.record {
-                has_private_units |= sub_plan.plan().units.iter().any(|unit| unit.settings.local_only);
-            }
-            match entry.record {
-                Record::Checkpointed { task, checkpoint } => _ = checkpoints.insert(task, checkpoint.archive),
-                // A model's draft may outlast its task's completion.
-                Record::Ended { task, ending: Ending::Completed(_), placement }
-                    if placement.model.is_none() || task.part != fanwave_core::Part::Whole =>
-                {
-                    _ = checkpoints.remove(&task)
-                }
-                _ => {}
-            }
-            if let Some(product) = product {
-                let results = product.artifacts();
-                named.has_results |= results.iter().any(|result| result.digest().size > 0);
-                artifacts.extend(results);
-                artifacts.insert(Artifact::bytes(product.log));
-            }
-            Ok(())
-        });
-        named.has_results |= !checkpoints.is_empty();
-        artifacts.extend(checkpoints.into_values().map(Artifact::bytes));
-        // A folder that stayed with its submitter has no manifest here.
-        let is_absent = |artifact: &Artifact| artifact.is_folder() && !blobs.has(artifact.digest());
-        if let Some(&map) = map.as_ref().ok().filter(|_| artifacts.iter().any(is_absent)) {
-            has_private_units |= blobs.bytes(map).is_ok_and(|map| is_private(&String::from_utf8_lossy(&map)));
-        }
-        named.fault = map.err().or(replayed.err());
-        named.add_all(artifacts.into_iter(), blobs, has_private_units);
-        named
-    }
-
-    fn add_all(&mut self, artifacts: impl Iterator<Item = Artifact>, blobs: &Blobs, may_be_absent: bool) {
-        for artifact in artifacts {
-            self.blobs.extend(artifact.own_blobs());
-            match artifact.blobs(blobs) {
-                Ok(all) => self.blobs.extend(all),
-                Err(error) if may_be_absent && error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => _ = self.fault.get_or_insert(error.into()),
-            }
-        }
     }
 }
