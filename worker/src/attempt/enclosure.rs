@@ -284,8 +284,9 @@ impl Enclosure {
     /// Adds to a failure what its commands were denied, and what would allow that.
     pub fn explain(&self, attempt: &Attempt<'_>, incomplete: Incomplete) -> Incomplete {
         let Some(access) = self.access() else { return incomplete };
+        let is_a_message = matches!(&incomplete, Incomplete::Failed(failure) if failure.is_a_message());
         match self.denials.lock().expect("no holder panics").advice(access, attempt.site().policy()) {
-            Some(advice) if attempt.assignment().private.details => {
+            Some(advice) if is_a_message || attempt.assignment().private.details => {
                 attempt.note(&advice);
                 incomplete
             }

@@ -31,14 +31,15 @@ impl Denials {
     pub fn hear(&mut self, output: &[u8]) {
         self.recent.extend_from_slice(output);
         for found in WORDS.find_iter(&self.recent) {
-            let end = self.recent.len().min(found.end() + NEAR_BYTES);
+            let before = last_words(&self.recent[..found.start()]);
+            let after = first_words(&self.recent[found.end()..]);
             self.places
-                .push_back(String::from_utf8_lossy(&self.recent[found.start().saturating_sub(NEAR_BYTES)..end]).into());
+                .push_back(String::from_utf8_lossy(&[before, &self.recent[found.range()], after].concat()).into());
             if self.places.len() > PLACES_KEPT {
                 self.places.pop_front();
             }
         }
-        self.recent.drain(..self.recent.len().saturating_sub(NEAR_BYTES));
+        self.recent = last_words(&self.recent).into();
     }
 
     /// What to add to a failure's message. `None` unless the output names a path that `access` keeps from it.
@@ -60,6 +61,29 @@ impl Denials {
     }
 }
 
+fn ends_a_path(character: char) -> bool {
+    character.is_whitespace() || "'\"`‘’\\:,()[]".contains(character)
+}
+
+fn is_between_words(byte: &u8) -> bool {
+    byte.is_ascii() && ends_a_path(char::from(*byte))
+}
+
+/// The end of a text. A word that would be cut is left out, as part of a path would be taken for another path.
+fn last_words(text: &[u8]) -> &[u8] {
+    if text.len() <= NEAR_BYTES {
+        return text;
+    }
+    let end = &text[text.len() - NEAR_BYTES..];
+    &end[end.iter().position(is_between_words).unwrap_or(end.len())..]
+}
+
+/// Likewise the start of a text, whose last word may not have arrived whole.
+fn first_words(text: &[u8]) -> &[u8] {
+    let start = &text[..text.len().min(NEAR_BYTES)];
+    &start[..start.iter().rposition(is_between_words).unwrap_or(0)]
+}
+
 /// Only what exists can be allowed. Failing that, a setting can name a folder that is to be made.
 fn ways_to_allow(path: &Path) -> impl Iterator<Item = &Path> {
     let first_missing = path.ancestors().take_while(|path| !path.exists()).last();
@@ -77,8 +101,7 @@ fn paths_in(place: &str) -> impl Iterator<Item = &Path> {
     if !near.iter().any(|line| line.contains('/')) {
         near.extend(before);
     }
-    let words =
-        near.into_iter().flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"`‘’\\:,()[]".contains(c)));
+    let words = near.into_iter().flat_map(|line| line.split(ends_a_path));
     words.filter(|word| word.len() > 1 && word.starts_with('/') && !word.starts_with("//")).map(Path::new)
 }
 
@@ -90,5 +113,27 @@ fn setting_for(path: &Path, access: &Access) -> Option<&'static str> {
         Some(Right::Read) => Some("write"),
         _ if path.exists() => Some("read"),
         _ => Some("write"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_path_is_taken_for_a_path_however_the_output_is_cut() {
+        let path = "/data/home/user/key";
+        let padding = "more output\n".repeat(100);
+        let output = format!("{padding}cat: {path}: Permission denied\nEACCES, open {path}\n{padding}");
+        for size in 1..50 {
+            let mut denials = Denials::default();
+            let mut found = Vec::new();
+            for piece in output.as_bytes().chunks(size) {
+                denials.hear(piece);
+                found.extend(denials.places.iter().flat_map(|place| paths_in(place)).map(Path::to_owned));
+            }
+            found.dedup();
+            assert_eq!(found, [Path::new(path)], "in pieces of {size}");
+        }
     }
 }

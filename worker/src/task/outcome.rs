@@ -171,6 +171,11 @@ impl Incomplete {
 }
 
 impl Failure {
+    /// Whether its words are for another agent or for the run's owner to act on, and tell of no fault.
+    pub fn is_a_message(&self) -> bool {
+        self.kind == FailureKind::Question || !self.units.is_empty()
+    }
+
     pub fn kind(&self) -> FailureKind {
         self.kind
     }
