@@ -234,7 +234,7 @@ fn a_writer_that_follows_a_conflict_resolves_it_and_the_merge_takes_that() {
     let after_one = json!({"id": "c", "deps": ["b"], "paths": ["src/2.txt"], "run": "echo c > src/2.txt"});
     let units = json!([rival("a", json!({})), rival("b", json!({})), after_one, follower, last]);
     let report = rig.map(units).run("--reviewed", 0);
-    rig.call("diff last w1").exits(0).says("+both").says("+new");
+    rig.call("diff last w1").exits(0).says("-old\n+both").says("+new");
     let brief = rig.read("brief-w1");
     assert!(brief.contains("conflict with those of a in src/0.txt"), "{brief}");
     assert_eq!((rig.read("out/last"), sessions(&rig)), ("both\nnew\nc\n".into(), vec!["w1".into(), "w1".into()]));

@@ -30,12 +30,17 @@ impl Worktree {
         Ok(self.bundle()?)
     }
 
-    /// The tree that it started with, but with one writer's side of each file that conflicts.
+    /// The tree that it started with, but with each file that conflicts as it was before those writers parted.
     fn tree_without_markers(&self) -> io::Result<String> {
         let git = self.git.clone().with("GIT_INDEX_FILE", self.private.join("unmarked-index"));
         git.run(&["read-tree", &self.start])?;
         for conflict in self.merged.conflicts() {
-            let mut reset = vec!["--literal-pathspecs", "reset", "--quiet", conflict.commit(), "--"];
+            let units = conflict.units();
+            let rivals = self.merged.writers().iter().filter(|(writer, _)| units.contains(writer));
+            let mut find_base = vec!["merge-base", "--octopus"];
+            find_base.extend(rivals.map(|(_, commit)| commit.as_str()));
+            let parted_at = git.run(&find_base)?;
+            let mut reset = vec!["--literal-pathspecs", "reset", "--quiet", &parted_at, "--"];
             reset.extend(conflict.paths().iter().map(String::as_str));
             git.run(&reset)?;
         }

@@ -19,7 +19,6 @@ pub enum OnConflict {
 #[derive(Clone, Debug)]
 pub struct Conflict {
     writer: String,
-    commit: String,
     /// The earlier writers that changed the same files.
     others: Vec<String>,
     paths: Vec<String>,
@@ -28,11 +27,6 @@ pub struct Conflict {
 impl Conflict {
     pub fn writer(&self) -> &str {
         &self.writer
-    }
-
-    /// The writer's last.
-    pub fn commit(&self) -> &str {
-        &self.commit
     }
 
     pub fn paths(&self) -> &[String] {
@@ -94,7 +88,7 @@ impl Merger<'_> {
             let paths = self.merge(&writer, &commit)?;
             if !paths.is_empty() {
                 let others = self.writers_of(&paths, &merged)?;
-                let conflict = Conflict { writer: writer.clone(), commit: commit.clone(), others, paths };
+                let conflict = Conflict { writer: writer.clone(), others, paths };
                 match self.on_conflict {
                     OnConflict::Fail => return Err(Fault::Conflict(conflict)),
                     OnConflict::Mark => self.conclude(&writer)?,
