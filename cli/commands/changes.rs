@@ -85,7 +85,10 @@ pub async fn land(global: &Global, args: Land) -> anyhow::Result<()> {
         return Ok(show::print_json(&told)?);
     }
     if !kept.is_empty() {
-        note(format_args!("Kept, as they are checked out or hold other work: {}", some(&kept, kept.len())));
+        note(format_args!(
+            "Kept, as they are checked out or have commits that the result lacks: {}",
+            some(&kept, kept.len())
+        ));
     }
     Ok(match landed.commits {
         0 => show::print(format_args!("{} already has the work of run {id}.", landed.branch)),

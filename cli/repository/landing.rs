@@ -50,6 +50,10 @@ impl Repository {
                 some(&conflicts, conflicts.len())
             );
         }
+        // After a squash, a merge would bring the same work again as commits that change nothing.
+        if self.git.run(&["diff", "--quiet", &before, "HEAD"]).is_ok() {
+            self.git.run(&["reset", "--quiet", "--soft", &before])?;
+        }
         Ok(Landed { branch, commits: self.git.run(&["rev-list", "--count", &format!("{before}..HEAD")])?.parse()? })
     }
 

@@ -32,6 +32,7 @@ fn a_squash_is_one_commit_of_the_users_on_a_branch_that_has_moved_on() {
     let rig = finished();
     rig.sh("echo later > src/4.txt; git commit -qam Later");
     rig.call("land last --squash").exits(0).says("as 1 commit");
+    rig.call("land last").exits(0).says("already has");
     let commit = rig.sh("git log -1 --format='%an %B'");
     assert!(
         commit.starts_with("Tester") && commit.contains("* Renew the first") && commit.contains("It was old."),
