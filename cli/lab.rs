@@ -142,6 +142,9 @@ impl Handle {
 
     /// Likewise, without opening an embedded run. The lab is absent for one.
     pub async fn find(global: &Global, name: &str) -> anyhow::Result<(RunFolder, Option<Lab>)> {
+        if name.is_empty() {
+            bail!("the run's id is empty; give an id, the start of one, or `last`");
+        }
         let home = Home::find()?;
         let ticket = home.ticket(global, false)?;
         if let Some(folder) = embedded_run(&home, name, ticket.is_some())? {

@@ -48,7 +48,7 @@ pub async fn remove(global: &Global, name: &str) -> anyhow::Result<()> {
 
 /// Removes what this machine has kept of the runs that have gone, and says what went.
 fn conclude(global: &Global, home: &Home, collected: &v1::Collected, dry_run: bool) -> anyhow::Result<()> {
-    let v1::Collected { removed_runs, spared_runs, blobs, bytes, workers } = collected;
+    let v1::Collected { removed_runs, spared_runs, blobs, bytes, workers, waiting_bytes } = collected;
     if !dry_run {
         for run in removed_runs.iter().filter_map(|run| run.parse().ok()) {
             fanwave_worker::remove_tree(&home.run(run).path)?;
@@ -66,6 +66,12 @@ fn conclude(global: &Global, home: &Home, collected: &v1::Collected, dry_run: bo
         size(*bytes),
         some(removed_runs, removed_runs.len())
     ))?;
+    if *waiting_bytes > 0 {
+        let waiting = size(*waiting_bytes);
+        show::print(format_args!(
+            "{waiting} more stays, as another run may be about to use it. A `gc` a day from now removes that."
+        ))?;
+    }
     if !spared_runs.is_empty() {
         show::print(format_args!(
             "Spared, as nobody has fetched their results: {}. --unfetched removes those too.",

@@ -1,5 +1,6 @@
 //! `hold`, `release`, `priority`, `pin` and `unpin`.
 
+use fanwave_coordinator::listing;
 use fanwave_proto::v1;
 use fanwave_proto::v1::steering::Order;
 use serde_json::json;
@@ -36,10 +37,13 @@ async fn steer(global: &Global, name: &str, given: Order, outcome: &str) -> anyh
     let mut run = Handle::open(global, name).await?;
     order(&mut run, async |run| run.client().steer(v1::Steering { run: Some(run.run()), order: Some(given) }).await)
         .await?;
+    let summary = run.ask(async |run| Report::of(run, false).await).await?.summary;
+    if run.lab.is_hosted() && listing::is_live(&summary) {
+        show::note(format_args!("Its process has stopped; `fanwave watch {}` resumes it.", run.id()));
+    }
     if !global.json {
         return Ok(show::print(format_args!("Run {} {outcome}.", run.id()))?);
     }
-    let v1::RunSummary { run, held, pinned, priority, .. } =
-        run.ask(async |run| Report::of(run, false).await).await?.summary;
+    let v1::RunSummary { run, held, pinned, priority, .. } = summary;
     Ok(show::print_json(&json!({"run": run, "held": held, "pinned": pinned, "priority": priority}))?)
 }

@@ -136,6 +136,9 @@ fn a_pinned_run_stays_and_a_removed_one_frees_what_only_it_used() {
         rig.map(json!([{"id": "u", "irreversible": true, "run": "true"}]));
         let live = detach(&rig, "");
         rig.call(&format!("rm {live}")).exits(2).says("has not ended");
+        Process::start(rig.command("rm").arg("")).wait().exits(2).says("id is empty");
+        rig.map(json!([{"id": "u", "run": "head -c 100000 /dev/urandom"}])).run("--overwrite", 0);
+        rig.call("rm last").exits(0).says("more stays");
         rig.call(&format!("cancel {live}")).exits(0);
     }
 }

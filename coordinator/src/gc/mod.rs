@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use fanwave_blobs::{Digest, Store};
+use fanwave_blobs::{Digest, Source, Store};
 use fanwave_core::RunId;
 use fanwave_plan::Micros;
 use fanwave_proto::v1;
@@ -144,6 +144,8 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     };
     let garbage = Garbage::find(&blobs, &is_garbage)?;
     (report.blobs, report.bytes) = ((garbage.files.len() + garbage.small.len()) as u64, garbage.bytes);
+    let stored = freed.keys().filter(|blob| !needed.contains(blob) && blobs.has(**blob));
+    report.waiting_bytes = stored.filter(|blob| !garbage.digests.contains(blob)).map(|blob| blob.size).sum();
     if !policy.dry_run {
         garbage.remove(&removals, &policy.author.did(ActionKind::Removed, None, now), &blobs, cutoff)?;
         // New work is refused until then.
@@ -164,6 +166,7 @@ struct Garbage {
     /// Each with when it was last used. One that has been used since it was found stays.
     files: Vec<(PathBuf, SystemTime)>,
     small: Vec<(Digest, Micros)>,
+    digests: HashSet<Digest>,
     bytes: u64,
 }
 
@@ -173,12 +176,14 @@ impl Garbage {
         for (digest, path, bytes, used) in blobs.files.files() {
             if is_garbage(digest, used.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()) {
                 garbage.files.push((path, used));
+                garbage.digests.extend(digest);
                 garbage.bytes += bytes;
             }
         }
         for (digest, used) in blobs.library.all_blobs()? {
             if let Some(digest) = digest.filter(|_| is_garbage(digest, used)) {
                 garbage.small.push((digest, used));
+                garbage.digests.insert(digest);
                 garbage.bytes += digest.size;
             }
         }
