@@ -115,7 +115,10 @@ fn a_source_leaves_the_coordinator_once_and_status_says_where_it_came_from() {
         80 * MB
     );
     rig.call("status last").says("from the coordinator, at ").says(" from w").says("between workers");
-    rig.call("why last r0").says("Inputs moved").says("19.1 MiB from ");
+    rig.call("why last r0").says("Inputs moved").says(" MiB from ");
+    // A worker may change to a better source half way.
+    let moves = report["units"]["r0"]["moves"].as_array().unwrap();
+    assert_eq!(moves.iter().map(|part| part["bytes"].as_u64().unwrap()).sum::<u64>(), 20 * MB);
 }
 
 /// `FANWAVE_LOSSES=60` runs more rounds.
