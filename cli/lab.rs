@@ -194,6 +194,16 @@ impl Handle {
         v1::TaskRef { run: Some(self.run()), unit: task.unit.clone(), item: task.item }
     }
 
+    pub async fn submission(&self) -> anyhow::Result<v1::Submission> {
+        Ok(self.client().get_submission(self.run()).await?.into_inner())
+    }
+
+    /// The text of the map that `submission` names.
+    pub async fn map_of(&self, submission: &v1::Submission) -> anyhow::Result<String> {
+        let map = fanwave_proto::digest::decode(&submission.map)?;
+        self.with_blobs(move |blobs| Ok(String::from_utf8(blobs.bytes(map)?)?)).await
+    }
+
     /// Goes back to an embedded run's store, or to its new host.
     pub async fn reopen(&mut self) -> anyhow::Result<()> {
         if self.lab.embedded.is_some() {

@@ -23,7 +23,7 @@ pub async fn find(global: &Global, asked: v1::ListRunsRequest) -> anyhow::Result
         if (ended <= asked.limit || !submit::is_delivered(&run))
             && let Some(summary) = embedded(&run, &asked).await?
         {
-            ended += u32::from(!listing::is_live(&summary));
+            ended += u32::from(run_state(&summary) != RunState::InProgress);
             runs.push(summary);
         }
     }

@@ -1,6 +1,6 @@
 //! `hold`, `release`, `priority`, `pin` and `unpin`.
 
-use fanwave_coordinator::listing;
+use fanwave_core::RunState;
 use fanwave_proto::v1;
 use fanwave_proto::v1::steering::Order;
 use serde_json::json;
@@ -37,8 +37,8 @@ async fn steer(global: &Global, name: &str, given: Order, outcome: &str) -> anyh
     let mut run = Handle::open(global, name).await?;
     order(&mut run, async |run| run.client().steer(v1::Steering { run: Some(run.run()), order: Some(given) }).await)
         .await?;
-    let summary = run.ask(async |run| Report::of(run, false).await).await?.summary;
-    if run.lab.is_hosted() && listing::is_live(&summary) {
+    let Report { state, summary, .. } = run.ask(async |run| Report::of(run, false).await).await?;
+    if run.lab.is_hosted() && state == RunState::InProgress {
         show::note(format_args!("Its process has stopped; `fanwave watch {}` resumes it.", run.id()));
     }
     if !global.json {

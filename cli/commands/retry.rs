@@ -105,9 +105,8 @@ async fn earlier_submission(run: &Handle, with_map: bool) -> anyhow::Result<(v1:
     if Report::of(run, false).await?.state == RunState::InProgress {
         bail!("run {0} has not ended; `fanwave watch {0}` follows it, and `fanwave cancel {0}` stops it", run.id());
     }
-    let submission = run.client().get_submission(run.run()).await?.into_inner();
-    let map = digest::decode(if with_map { &submission.map } else { &[] })?;
-    let map = run.with_blobs(move |blobs| Ok(String::from_utf8(blobs.bytes(map)?)?)).await?;
+    let submission = run.submission().await?;
+    let map = if with_map { run.map_of(&submission).await? } else { String::new() };
     Ok((submission, map))
 }
 

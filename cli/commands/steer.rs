@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use fanwave_core::RunState;
 use fanwave_plan::names;
-use fanwave_proto::{digest, v1};
+use fanwave_proto::v1;
 use serde_json::json;
 
 use crate::args::{Cancel, Debug, Fetch, Global, TaskName};
@@ -44,12 +44,10 @@ pub async fn fetch(global: &Global, args: Fetch) -> anyhow::Result<Exit> {
 
 pub async fn fetch_map(global: &Global, args: Fetch) -> anyhow::Result<()> {
     let mut run = Handle::open(global, &args.run).await?;
-    let read = async |run: &Handle| {
-        let map = digest::decode(&run.client().get_submission(run.run()).await?.into_inner().map)?;
-        run.with_blobs(move |blobs| Ok(blobs.bytes(map)?)).await
+    let map = run.ask(async |run| run.map_of(&run.submission().await?).await).await?;
+    let Some(folder) = args.out.filter(|folder| folder != Path::new("-")) else {
+        return Ok(show::print_bytes(map.as_bytes())?);
     };
-    let map = run.ask(read).await?;
-    let Some(folder) = args.out.filter(|folder| folder != Path::new("-")) else { return Ok(show::print_bytes(&map)?) };
     let path = folder.join("map.json");
     if !args.overwrite && path.symlink_metadata().is_ok() {
         bail!("{} is already there, and only --overwrite replaces it", path.display());

@@ -12,7 +12,7 @@ use crate::{actions, views};
 pub const HELD: &str = "held";
 const MOST_LISTED: u32 = 1000;
 
-pub fn is_live(run: &v1::RunSummary) -> bool {
+pub(crate) fn is_live(run: &v1::RunSummary) -> bool {
     run.state.parse() == Ok(RunState::InProgress)
 }
 

@@ -74,7 +74,7 @@ fn reason_to_keep(journal: &Journal, row: &RunRow, retried: &HashMap<u64, RunId>
 /// A run's journal is opened only while it is being read, as an embedded lab has one for each run.
 fn runs_in(path: &Path) -> anyhow::Result<(Journal, Vec<RunRow>)> {
     let journal = Journal::new(path.into());
-    journal.runs(u32::MAX).map(|rows| (journal, rows))
+    journal.runs().map(|rows| (journal, rows))
 }
 
 fn nothing_removed(what: impl std::fmt::Display) -> String {
@@ -144,8 +144,8 @@ pub fn collect(journals: &[PathBuf], paths: &Paths, policy: &Policy) -> anyhow::
     };
     let garbage = Garbage::find(&blobs, &is_garbage)?;
     (report.blobs, report.bytes) = ((garbage.files.len() + garbage.small.len()) as u64, garbage.bytes);
-    let stored = freed.keys().filter(|blob| !needed.contains(blob) && blobs.has(**blob));
-    report.waiting_bytes = stored.filter(|blob| !garbage.digests.contains(blob)).map(|blob| blob.size).sum();
+    let left = freed.keys().filter(|blob| !needed.contains(blob) && !garbage.digests.contains(blob));
+    report.waiting_bytes = left.filter(|blob| blobs.has(**blob)).map(|blob| blob.size).sum();
     if !policy.dry_run {
         garbage.remove(&removals, &policy.author.did(ActionKind::Removed, None, now), &blobs, cutoff)?;
         // New work is refused until then.

@@ -189,8 +189,8 @@ impl Journal {
     }
 
     /// Newest first, like every list of runs.
-    pub(crate) fn runs(&self, limit: u32) -> anyhow::Result<Vec<RunRow>> {
-        self.select("TRUE", [], limit)
+    pub(crate) fn runs(&self) -> anyhow::Result<Vec<RunRow>> {
+        self.select("TRUE", [], u32::MAX)
     }
 
     pub(crate) fn each_ended_run(&self, mut each: impl FnMut(RunRow) -> ControlFlow<()>) -> anyhow::Result<()> {
