@@ -48,5 +48,7 @@ pub fn mark_if_stopped(run: &RunFolder, summary: &mut v1::RunSummary) {
     if run_state(summary) == RunState::InProgress && run.is_embedded() && !background::is_attended(run) {
         summary.held_up = Some(format!("its process has stopped; `fanwave watch {}` resumes it", run.id));
         summary.eta_seconds = None;
+        let detail = "its process has stopped".to_owned();
+        summary.eta_doubt = Some(v1::EtaDoubt { kind: "stopped".into(), detail, least_seconds: 0.0 });
     }
 }

@@ -17,6 +17,7 @@ mod staging;
 mod stand_in;
 mod table;
 mod telemetry;
+mod time_left;
 mod transfer;
 
 use std::path::PathBuf;
@@ -88,6 +89,7 @@ enum Benchmark {
     Vision,
     Backlog,
     Enclosures,
+    TimeLeft,
     LargeInput,
     ManyInputs,
     Forecasts,
@@ -132,6 +134,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Vision => pipelines::vision,
             Benchmark::Backlog => pipelines::backlog,
             Benchmark::Enclosures => enclosures::run,
+            Benchmark::TimeLeft => time_left::time_left,
             Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,

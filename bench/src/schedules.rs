@@ -12,10 +12,10 @@ use crate::lab::Lab;
 use crate::measure::Target::AtMost;
 use crate::measure::{heading, timed, verdict};
 
-struct Workload {
+pub struct Workload {
     name: String,
-    units: Vec<Value>,
-    workers: Vec<Value>,
+    pub units: Vec<Value>,
+    pub workers: Vec<Value>,
     bound: f64,
     /// This and the other figures are multiples of `bound`.
     forecast: f64,
@@ -27,7 +27,7 @@ fn read(path: &Path) -> anyhow::Result<Value> {
     Ok(serde_json::from_slice(&std::fs::read(path).with_context(|| path.display().to_string())?)?)
 }
 
-fn workloads(options: &Options) -> anyhow::Result<Vec<Workload>> {
+pub fn workloads(options: &Options) -> anyhow::Result<Vec<Workload>> {
     let Some(folder) = &options.workloads else { return Ok(Vec::new()) };
     let (folder, lab) = (folder.canonicalize()?, Lab::embedded(options)?);
     let baselines = read(&folder.join("baselines.json")).unwrap_or_default();
@@ -104,12 +104,16 @@ fn run_live(options: &Options, workload: &Workload, seed: u64) -> anyhow::Result
     Ok([right, wrong, theirs.unwrap_or(f64::NAN)].map(|seconds| seconds / workload.bound))
 }
 
-pub fn live(options: &Options) -> anyhow::Result<()> {
-    let workloads = workloads(options)?;
-    let (left, done) = (Mutex::new(workloads.iter().zip(options.seed..)), Mutex::new(Vec::new()));
+/// Measures `--parallel` workloads at a time, each with a seed of its own.
+pub fn in_parallel<'a, T: Send>(
+    options: &Options,
+    workloads: Vec<&'a Workload>,
+    measure: impl Fn(&Workload, u64) -> anyhow::Result<T> + Sync,
+) -> anyhow::Result<Vec<(&'a Workload, T)>> {
+    let (left, done) = (Mutex::new(workloads.into_iter().zip(options.seed..)), Mutex::new(Vec::new()));
     let work = || {
         while let Some((workload, seed)) = { left.lock().map(|mut left| left.next()).ok().flatten() } {
-            let figures = run_live(options, workload, seed)?;
+            let figures = measure(workload, seed)?;
             done.lock().expect("no holder panics").push((workload, figures));
         }
         anyhow::Ok(())
@@ -120,6 +124,12 @@ pub fn live(options: &Options) -> anyhow::Result<()> {
     })?;
     let mut done = done.into_inner().expect("no holder panics");
     done.sort_by_key(|(workload, _)| &workload.name);
+    Ok(done)
+}
+
+pub fn live(options: &Options) -> anyhow::Result<()> {
+    let workloads = workloads(options)?;
+    let done = in_parallel(options, workloads.iter().collect(), |workload, seed| run_live(options, workload, seed))?;
     let rows: Vec<_> = done
         .iter()
         .map(|(one, [right, wrong, hq])| {

@@ -311,6 +311,9 @@ pub struct Retry {
     /// With --redo, only these of its items, by value: 5-9,20 or raw/a.png or FIELD=VALUE
     #[arg(long, value_name = "ITEMS", requires = "redo", allow_hyphen_values = true)]
     pub items: Vec<String>,
+    /// For the dashboard: a second press gives the same retry, and results go where the earlier run's did
+    #[arg(long, hide = true)]
+    pub as_button: bool,
     #[command(flatten)]
     pub submit: Submit,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use crate::args::{Global, Status, Why};
 use crate::exit::{AfterStart, Exit};
 use crate::lab::Handle;
 use crate::run_list;
-use crate::show::progress::tally;
+use crate::show::progress::tally_of;
 use crate::show::{self, note, table};
 use crate::submit::{self, Orders, Report, background};
 
@@ -33,7 +33,7 @@ async fn list(global: &Global, Status { name, user, state, since, limit, .. }: S
             run.title.clone(),
             show::ago(run.submitted),
             Micros::from_seconds(run.seconds).to_string(),
-            run.held_up.clone().unwrap_or_else(|| tally(run.counts, run.items.as_ref())),
+            run.held_up.clone().unwrap_or_else(|| tally_of(run)),
         ]
     };
     if global.json {

@@ -8,7 +8,7 @@ use fanwave_proto::{digest, v1};
 use crate::args::{Global, Logs, TaskName};
 use crate::exit::is_unreachable;
 use crate::lab::{Handle, REDIAL};
-use crate::show::{self, note, plain};
+use crate::show::{self, note, plain, terminal};
 
 /// How far one task's log has been printed.
 #[derive(Clone, Copy, Default)]
@@ -93,6 +93,7 @@ impl Printer {
         match &mut self.gathered {
             _ if bytes.is_empty() => {}
             Some(pieces) => pieces.push(serde_json::json!({"item": task.item, "text": String::from_utf8_lossy(bytes)})),
+            None if out.is_terminal() && !self.follow => writeln!(out, "{}", plain(&terminal::as_shown(bytes)))?,
             // A carriage return only redraws its own line, and progress meters rely on it.
             None if out.is_terminal() => {
                 out.write_all(

@@ -9,7 +9,7 @@ use fanwave_proto::{digest, v1};
 
 use super::start::title;
 use crate::args::{Global, MapFile, Models, Retry};
-use crate::exit::Exit;
+use crate::exit::{self, Exit};
 use crate::lab::Handle;
 use crate::map_file::{self, Checked, LoadOptions};
 use crate::submit::deliver::{self, Overwrite};
@@ -19,13 +19,59 @@ use crate::{recipe_store, show};
 
 pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     let mut earlier = Handle::open(global, &args.run).await?;
+    let mut report = earlier.ask(async |run| Report::of(run, false).await).await?;
+    while let Some((retry, of_retry)) = retry_of(global, &report).await {
+        show::note(format_args!("Run {} has already been retried, as run {}.", earlier.id(), retry.id()));
+        let asks_the_same = args.map.is_none() && args.redo.is_empty();
+        if args.as_button || (asks_the_same && of_retry.state == RunState::InProgress) {
+            return join(global, &of_retry, args.submit.detach).await;
+        }
+        std::mem::replace(&mut earlier, retry).lab.close().await?;
+        report = of_retry;
+    }
+    let id = earlier.id();
+    if report.state == RunState::InProgress {
+        bail!("run {id} has not ended; `fanwave watch {id}` follows it, and `fanwave cancel {id}` stops it");
+    }
+    match start(global, &args, earlier).await {
+        // Another retry was taken while this one was being sent.
+        Err(error) if args.map.is_none() && args.redo.is_empty() && is_second_retry(&error) => {
+            let report = Report::of(&Handle::open(global, &id.to_string()).await?, false).await?;
+            let (_, of_retry) = retry_of(global, &report).await.ok_or(error)?;
+            join(global, &of_retry, args.submit.detach).await
+        }
+        started => started,
+    }
+}
+
+fn is_second_retry(error: &anyhow::Error) -> bool {
+    exit::status_of(error).is_some_and(|status| status.code() == tonic::Code::AlreadyExists)
+}
+
+/// `None` if its retry has been removed too. The lab would refuse a second one if that were wrong.
+async fn retry_of(global: &Global, report: &Report) -> Option<(Handle, Report)> {
+    let mut retry = Handle::open(global, report.summary.retried_by.as_ref()?).await.ok()?;
+    let report = retry.ask(async |run| Report::of(run, false).await).await.ok()?;
+    Some((retry, report))
+}
+
+/// Goes on as if this command had started the retry that there is.
+async fn join(global: &Global, retry: &Report, detach: bool) -> anyhow::Result<Exit> {
+    if !detach {
+        return super::follow::watch(global, &retry.summary.run).await;
+    }
+    if global.json { show::print_json(retry) } else { show::print(&retry.summary.run) }?;
+    Ok(Exit::Done)
+}
+
+async fn start(global: &Global, args: &Retry, mut earlier: Handle) -> anyhow::Result<Exit> {
     let (before, stored) = earlier.ask(async |run| earlier_submission(run, args.map.is_none()).await).await?;
     let checked = match &args.map {
         Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, LoadOptions::default())?,
         None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
     };
     let earlier_orders = Orders::load(&earlier.folder);
-    let mut orders = orders_for_retry(&args, earlier_orders.clone(), &checked)?;
+    let mut orders = orders_for_retry(args, earlier_orders.clone(), &checked)?;
     let earlier_sources = digest::decode(&before.sources)?;
     let earlier_orders = Orders { sources: Some(earlier_sources), ..earlier_orders.unwrap_or_default() };
     orders.author = Some(earlier_orders.author(earlier.id()).next());
@@ -102,9 +148,6 @@ fn redo_for_changed_variables(job: &mut Job, earlier: &Inherited, is_embedded: b
 
 /// An ended run's submission, and if asked its map.
 async fn earlier_submission(run: &Handle, with_map: bool) -> anyhow::Result<(v1::Submission, String)> {
-    if Report::of(run, false).await?.state == RunState::InProgress {
-        bail!("run {0} has not ended; `fanwave watch {0}` follows it, and `fanwave cancel {0}` stops it", run.id());
-    }
     let submission = run.submission().await?;
     let map = if with_map { run.map_of(&submission).await? } else { String::new() };
     Ok((submission, map))
@@ -123,6 +166,10 @@ fn orders_for_retry(args: &Retry, before: Option<Orders>, checked: &Checked) -> 
         bail!("the run was not submitted from here; say where its inputs are with --dir");
     }
     let mut orders = Orders::new(&args.submit, dir.as_deref().unwrap_or(Path::new(".")), &args.capacity)?;
+    if args.as_button {
+        orders.delivers = true;
+        orders.cwd = before.as_ref().map(|before| before.cwd.clone()).filter(|cwd| cwd.is_dir()).unwrap_or(orders.cwd);
+    }
     let before = before.unwrap_or_default();
     let declared = &mut orders.declared;
     declared.millicores = declared.millicores.or(before.declared.millicores);

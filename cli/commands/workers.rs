@@ -25,7 +25,7 @@ pub async fn resume(global: &Global, worker: String) -> anyhow::Result<()> {
 }
 
 async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Result<()> {
-    let mut listed = lab.client.list_workers(v1::Nothing {}).await?.into_inner();
+    let mut listed = lab.client.list_workers(v1::WorkersRequest::default()).await?.into_inner();
     listed.workers.retain(|worker| only.is_none_or(|name| worker.name == name));
     let header = [
         "NAME",
@@ -50,28 +50,37 @@ async fn print(global: &Global, mut lab: Lab, only: Option<&str>) -> anyhow::Res
 }
 
 fn row(worker: v1::WorkerView) -> [String; 11] {
-    let of = |free: f64, total: f64| format!("{}/{}", (free * 10.0).round() / 10.0, (total * 10.0).round() / 10.0);
-    let free = worker.free.unwrap_or_default();
+    let tenths = |amount: f64| (amount * 10.0).round() / 10.0;
+    let of = |free: Option<f64>, total: f64| match free {
+        Some(free) => format!("{}/{}", tenths(free), tenths(total)),
+        None => format!("?/{}", tenths(total)),
+    };
+    let free = worker.free;
+    let seen = worker.last_seen.map(|time| format!("last seen {}", show::ago(time)));
     let keeps = (worker.kept_bytes > 0)
         .then(|| format!("keeps {} that the coordinator lacks", fanwave_plan::size(worker.kept_bytes)));
     let gpus = worker.gpus.iter().map(|gpu| match views::gpu_kind(gpu) {
         _ if gpu.vram_gb == 0.0 => format!("{} of unknown size", gpu.name),
         Some(GpuKind::Integrated) => {
-            format!("{} {} of RAM", gpu.name, of(gpu.free_vram_gb.min(free.ram_gb), gpu.vram_gb))
+            format!(
+                "{} {} of RAM",
+                gpu.name,
+                of(gpu.free_vram_gb.zip(free).map(|(vram, free)| vram.min(free.ram_gb)), gpu.vram_gb)
+            )
         }
         _ => format!("{} {}", gpu.name, of(gpu.free_vram_gb, gpu.vram_gb)),
     });
     [
         worker.name,
         worker.state,
-        worker.running.to_string(),
-        of(free.cpu, worker.cpu),
-        of(free.ram_gb, worker.ram_gb),
-        of(free.disk_gb, worker.disk_gb),
+        worker.running.map_or("?".into(), |running| running.to_string()),
+        of(free.map(|free| free.cpu), worker.cpu),
+        of(free.map(|free| free.ram_gb), worker.ram_gb),
+        of(free.map(|free| free.disk_gb), worker.disk_gb),
         gpus.chain(worker.warning.map(|warning| format!("({warning})"))).collect::<Vec<_>>().join(", "),
         worker.capabilities.join(", "),
         worker.runners.iter().map(|runner| runner.name.as_str()).collect::<Vec<_>>().join(", "),
         worker.version,
-        worker.reason.into_iter().chain(keeps).collect::<Vec<_>>().join("; "),
+        worker.reason.into_iter().chain(seen).chain(keeps).collect::<Vec<_>>().join("; "),
     ]
 }

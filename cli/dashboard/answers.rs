@@ -1,64 +1,36 @@
 //! What the page can ask. The server answers as it is asked, and the report beforehand.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use fanwave_core::RunState;
 use fanwave_proto::{Role, digest, v1};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::args::{Global, TaskName};
+use super::files::FileRef;
+use super::items::Items;
+use super::log::Logs;
+use super::outputs::Outputs;
+use super::question::Question;
+use crate::args::Global;
 use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
 use crate::lab::{Handle, Lab};
-use crate::run_list;
-use crate::submit::Report;
-use crate::views;
+use crate::recent::Recent;
+use crate::submit::{Orders, Report};
+use crate::{own_command, run_list, views};
 
 /// An ended embedded run is read into memory, so only the latest few are kept open.
 const KEPT_OPEN: usize = 3;
-const LOG_BYTES: usize = 200 << 10;
-const PAGE: u32 = 100;
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Question {
-    pub run: String,
-    pub unit: String,
-    pub item: Option<u32>,
-    pub wave: Option<u32>,
-    pub state: String,
-    pub find: String,
-    pub skip: u32,
-    pub limit: Option<u32>,
-    /// An output's name, and a path inside it.
-    pub output: String,
-    pub path: String,
-    pub user: String,
-    /// Lists the runs that were submitted before this, in seconds since 1970.
-    pub before: Option<f64>,
-    pub worker: String,
-    pub priority: String,
-}
-
-impl Question {
-    fn for_runs(&self) -> v1::ListRunsRequest {
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        v1::ListRunsRequest {
-            limit: crate::args::RUNS_LISTED,
-            name: given(&self.find),
-            user: given(&self.user),
-            state: given(&self.state),
-            since: None,
-            before: self.before,
-        }
-    }
-}
+const MAP_BYTES_SHOWN: u64 = 1 << 20;
 
 pub struct Answers {
-    pub global: Global,
+    global: Global,
     lab: Option<Lab>,
-    open: Mutex<Vec<Arc<Handle>>>,
+    /// By their ids.
+    open: Recent<String, Arc<Handle>>,
+    items: Items,
+    logs: Logs,
+    outputs: Outputs,
 }
 
 impl Answers {
@@ -66,32 +38,36 @@ impl Answers {
         Ok(Self {
             global: global.clone(),
             lab: Home::find()?.ticket(global, false)?.map(Lab::remote),
-            open: Mutex::default(),
+            open: Recent::new(KEPT_OPEN),
+            items: Items::new(),
+            logs: Logs::new(),
+            outputs: Outputs::new(),
         })
     }
 
+    pub fn global(&self) -> &Global {
+        &self.global
+    }
+
     pub async fn handle(&self, name: &str) -> anyhow::Result<Arc<Handle>> {
-        let known =
-            self.open.lock().expect("no holder panics").iter().find(|run| run.id().to_string() == name).cloned();
-        if let Some(run) = known {
+        if let Some(run) = self.open.get(&name.to_owned()) {
             return Ok(run);
         }
         let run = Arc::new(Handle::open(&self.global, name).await?);
-        let mut open = self.open.lock().expect("no holder panics");
-        open.insert(0, run.clone());
-        open.truncate(KEPT_OPEN);
+        self.open.put(run.id().to_string(), run.clone());
         Ok(run)
     }
 
     pub fn forget(&self, run: &str) {
-        self.open.lock().expect("no holder panics").retain(|open| open.id().to_string() != run);
+        self.open.remove(&run.to_owned());
     }
 
     pub async fn answer(&self, topic: &str, asked: &Question) -> anyhow::Result<Value> {
         match topic {
             "runs" => return Ok(json!(run_list::find(&self.global, asked.for_runs()).await?)),
-            "may_steer" => return Ok(json!(self.may_steer_workers().await?)),
-            "lab" => return Ok(json!(self.workers().await?)),
+            "may" => return self.permissions().await,
+            "lab" => return self.lab().await,
+            "disk" => return self.disk().await,
             _ => {}
         }
         let run = self.handle(&asked.run).await?;
@@ -105,97 +81,107 @@ impl Answers {
         }
     }
 
-    async fn may_steer_workers(&self) -> anyhow::Result<bool> {
-        let Some(lab) = &self.lab else { return Ok(false) };
-        Ok(views::role(&lab.client.clone().identify(v1::Nothing {}).await?.into_inner()) == Some(Role::Client))
+    async fn permissions(&self) -> anyhow::Result<Value> {
+        let Some(lab) = &self.lab else { return Ok(json!({"steer_workers": false, "collect": true})) };
+        let is_client =
+            views::role(&lab.client.clone().identify(v1::Nothing {}).await?.into_inner()) == Some(Role::Client);
+        Ok(json!({"steer_workers": is_client, "collect": is_client}))
+    }
+
+    async fn disk(&self) -> anyhow::Result<Value> {
+        let printed = own_command::run(&self.global, ["du", "--json"].map(String::from).into(), Vec::new()).await;
+        Ok(serde_json::from_str(&printed.map_err(anyhow::Error::msg)?)?)
+    }
+
+    async fn lab(&self) -> anyhow::Result<Value> {
+        let workers = self.workers().await?;
+        let holders = || workers.iter().flat_map(|worker| &worker.gpus).flat_map(|gpu| &gpu.holders);
+        let mut labels = serde_json::Map::new();
+        for id in holders().filter(|holder| holder.item.is_some()).map(|holder| &holder.run) {
+            if !labels.contains_key(id) {
+                let own = holders().filter(|holder| holder.run == *id);
+                let items = own.filter_map(|holder| Some((holder.unit.clone(), holder.item?))).collect();
+                labels.insert(id.clone(), json!(self.items.labels(&*self.handle(id).await?, items).await));
+            }
+        }
+        Ok(json!({"workers": workers, "labels": labels}))
     }
 
     /// With no lab, those of the embedded runs that are going.
     async fn workers(&self) -> anyhow::Result<Vec<v1::WorkerView>> {
+        let request = v1::WorkersRequest { with_history: true };
         if let Some(lab) = &self.lab {
-            return Ok(lab.client.clone().list_workers(v1::Nothing {}).await?.into_inner().workers);
+            return Ok(lab.client.clone().list_workers(request).await?.into_inner().workers);
         }
         let mut workers = Vec::new();
-        for run in Home::find()?.runs().into_iter().filter(RunFolder::is_embedded).take(20) {
+        for run in Home::find()?.runs().into_iter().filter(RunFolder::is_embedded) {
             let Some(mut lab) = Lab::visit(&run).await? else { continue };
-            let own = lab
-                .client
-                .list_workers(v1::Nothing {})
-                .await
-                .map(|listed| listed.into_inner().workers)
-                .unwrap_or_default();
-            workers.extend(
-                own.into_iter()
-                    .map(|worker| v1::WorkerView { name: format!("{} for {}", home::host(), run.id), ..worker }),
-            );
+            let own = lab.client.list_workers(request).await.map(|listed| listed.into_inner().workers);
+            let named = |worker| v1::WorkerView { name: format!("{} for {}", home::host(), run.id), ..worker };
+            workers.extend(own.unwrap_or_default().into_iter().map(named));
         }
         Ok(workers)
     }
 
     async fn about(&self, run: &Handle, topic: &str, asked: &Question) -> anyhow::Result<Value> {
-        let (mut client, task) = (run.client(), run.task(&TaskName { unit: asked.unit.clone(), item: asked.item }));
+        let mut client = run.client();
+        let task = run.task(&asked.task());
         Ok(match topic {
-            "run" => {
-                let mut report = Report::of(run, false).await?;
-                run_list::mark_if_stopped(&run.folder, &mut report.summary);
-                if run.lab.is_hosted() && report.state == RunState::InProgress {
-                    // It may be resumed, and this would go on showing its store as it was.
-                    self.forget(&run.id().to_string());
-                }
-                let role = views::role(&client.identify(v1::Nothing {}).await?.into_inner());
-                let units: Vec<Value> = report.views().map(|unit| json!({"id": unit.id, "view": unit})).collect();
-                json!({"summary": report.summary, "critical_path": report.critical_path, "units": units, "may_steer": role != Some(Role::Viewer)})
-            }
+            "run" => self.overview(run).await?,
             "graph" => json!(client.get_graph(run.run()).await?.into_inner()),
-            "timeline" => json!(client.get_timeline(run.run()).await?.into_inner()),
-            "why" => json!(client.why(v1::WhyRequest { task: Some(task), wave: asked.wave }).await?.into_inner()),
-            "unit" => json!(client.get_unit(task).await?.into_inner()),
-            "units" => {
-                let (state, id_contains, limit) =
-                    (asked.state.clone(), asked.find.clone(), asked.limit.unwrap_or(PAGE));
-                json!(
-                    client
-                        .list_units(v1::UnitsRequest {
-                            run: Some(run.run()),
-                            wave: asked.wave,
-                            state,
-                            id_contains,
-                            skip: asked.skip,
-                            limit
-                        })
-                        .await?
-                        .into_inner()
-                )
+            "timeline" => {
+                let timeline = client.get_timeline(run.run()).await?.into_inner();
+                let items = items_of(timeline.lanes.iter().flat_map(|lane| &lane.attempts));
+                json!({"timeline": timeline, "labels": self.items.labels(run, items).await})
             }
-            "log" => log(run, task).await?,
-            "outputs" => json!(super::outputs::list(run, &asked.unit).await?),
+            "why" => json!(client.why(v1::WhyRequest { task: Some(task), wave: asked.wave }).await?.into_inner()),
+            "unit" => {
+                let detail = client.get_unit(task).await?.into_inner();
+                let items = items_of(detail.attempts.iter());
+                json!({"detail": detail, "labels": self.items.labels(run, items).await})
+            }
+            "units" => json!(client.list_units(asked.for_units(run.run())).await?.into_inner()),
+            "items" => json!(self.items.page(run, asked).await?),
+            "metrics" => json!(self.items.metrics(run, &asked.unit).await?),
+            "log" => {
+                let log = self.logs.read(run, asked).await?;
+                let item = log.item().map(|item| (asked.unit.clone(), item));
+                json!({"log": log, "labels": self.items.labels(run, item.into_iter().collect()).await})
+            }
+            "outputs" => json!(self.outputs.page(run, asked).await?),
+            "map" => map(run).await?,
             _ => return Err(tonic::Status::not_found("there is no such question").into()),
         })
     }
+
+    async fn overview(&self, run: &Handle) -> anyhow::Result<Value> {
+        let mut report = Report::of(run, false).await?;
+        run_list::mark_if_stopped(&run.folder, &mut report.summary);
+        if run.lab.is_hosted() && report.state == RunState::InProgress {
+            // It may be resumed, and this would go on showing its store as it was.
+            self.forget(&run.id().to_string());
+        }
+        let role = views::role(&run.client().identify(v1::Nothing {}).await?.into_inner());
+        let units: Vec<Value> = report.views().map(|unit| json!({"id": unit.id, "view": unit})).collect();
+        let results =
+            Orders::load(&run.folder).map(|orders| orders.results_path(run.id())).filter(|path| path.exists());
+        Ok(json!({
+            "summary": report.summary,
+            "critical_path": report.critical_path,
+            "units": units,
+            "may_steer": role != Some(Role::Viewer),
+            "results": results.map(|path| path.display().to_string()),
+        }))
+    }
 }
 
-/// The end of a task's log. For a unit with items, that of the first batch worth showing.
-async fn log(run: &Handle, mut task: v1::TaskRef) -> anyhow::Result<Value> {
-    let read = async |task: &v1::TaskRef| {
-        anyhow::Ok(
-            run.client()
-                .read_log(v1::LogRequest { task: Some(task.clone()), ..Default::default() })
-                .await?
-                .into_inner(),
-        )
-    };
-    let mut piece = read(&task).await?;
-    if let Some(&first) = piece.items.first() {
-        task.item = Some(first);
-        piece = read(&task).await?;
-    }
-    let bytes = match piece.blob.as_deref().map(digest::decode).transpose()? {
-        Some(log) => run
-            .with_blobs(move |blobs| Ok(blobs.bytes(log)?))
-            .await
-            .unwrap_or_else(|_| b"[The log is not on this machine.]".into()),
-        None => piece.data.into(),
-    };
-    let start = bytes.len().saturating_sub(LOG_BYTES);
-    Ok(json!({"item": task.item, "text": String::from_utf8_lossy(&bytes[start..]), "is_cut": start > 0}))
+fn items_of<'a>(attempts: impl Iterator<Item = &'a v1::AttemptView>) -> Vec<(String, u32)> {
+    attempts.filter_map(|attempt| Some((attempt.unit.clone(), attempt.item?))).collect()
+}
+
+async fn map(run: &Handle) -> anyhow::Result<Value> {
+    let submission = run.submission().await?;
+    let content = digest::decode(&submission.map)?;
+    let text = if content.size <= MAP_BYTES_SHOWN { Some(run.map_of(&submission).await?) } else { None };
+    Ok(json!({"text": text, "bytes": content.size, "content": FileRef::of_blob(content)}))
 }

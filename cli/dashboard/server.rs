@@ -3,22 +3,45 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use axum::extract::{Path, Query, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{AppendHeaders, Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::answers::{Answers, Question};
-use super::outputs;
+use super::answers::Answers;
+use super::files::{FileRef, Thumbnails};
+use super::media::media_type;
+use super::question::Question;
 use crate::args::Global;
 use crate::exit::{self, is_unreachable};
 use crate::show::{self, note};
 use crate::submit::interrupts;
+
+/// Even when it is opened on its own, an SVG file runs no script and has no origin. A file's address names its content.
+const OF_A_FILE: [(header::HeaderName, &str); 2] = [
+    (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'"),
+    (header::CACHE_CONTROL, "private, max-age=86400, immutable"),
+];
+
+struct Server {
+    answers: Answers,
+    thumbnails: Thumbnails,
+}
+
+#[derive(Deserialize)]
+struct FileQuery {
+    run: String,
+    content: FileRef,
+    name: String,
+}
 
 pub async fn serve(global: &Global, port: u16) -> anyhow::Result<()> {
     let (token, stop) = (hex::encode(fanwave_proto::random::<16>()), interrupts()?);
@@ -26,8 +49,9 @@ pub async fn serve(global: &Global, port: u16) -> anyhow::Result<()> {
         .route("/{token}/", get(async || Html(super::page(None))))
         .route("/{token}/ask/{topic}", get(ask))
         .route("/{token}/file", get(file))
+        .route("/{token}/thumbnail", get(thumbnail))
         .route("/{token}/do/{order}", post(steer))
-        .with_state(Arc::new(Answers::new(global)?))
+        .with_state(Arc::new(Server { answers: Answers::new(global)?, thumbnails: Thumbnails::new() }))
         .layer(middleware::from_fn_with_state(blake3::hash(token.as_bytes()), guard));
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
@@ -74,31 +98,59 @@ fn failure(error: anyhow::Error) -> Response {
         .into_response()
 }
 
+/// The page is told what an answer has cost, and asks for a costly one less often.
 async fn ask(
-    State(answers): State<Arc<Answers>>,
+    State(server): State<Arc<Server>>,
     Path((_, topic)): Path<(String, String)>,
     Query(asked): Query<Question>,
 ) -> Response {
-    answers.answer(&topic, &asked).await.map_or_else(failure, |answer| Json(answer).into_response())
+    let began = Instant::now();
+    let answer = server.answers.answer(&topic, &asked).await;
+    // A slow log is a wait for a worker, which costs nothing.
+    let cost = if topic == "log" { 0 } else { began.elapsed().as_millis() };
+    answer.map_or_else(failure, |answer| ([("cost-ms", cost.to_string())], Json(answer)).into_response())
 }
 
-/// Even when it is opened on its own, an SVG file runs no script and has no origin.
-async fn file(State(answers): State<Arc<Answers>>, Query(asked): Query<Question>) -> Response {
-    let headers = [
-        (header::CONTENT_TYPE, outputs::media_type(outputs::name_of(&asked.output, &asked.path))),
-        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'"),
-        (header::CACHE_CONTROL, "private, max-age=3600"),
+async fn file(State(server): State<Arc<Server>>, Query(asked): Query<FileQuery>, headers: HeaderMap) -> Response {
+    let run = match server.answers.handle(&asked.run).await {
+        Ok(run) => run,
+        Err(error) => return failure(error),
+    };
+    let size = asked.content.size();
+    let ranges = headers.get(header::RANGE).and_then(|value| value.to_str().ok());
+    let ranges = ranges.map(|text| http_range_header::parse_range_header(text)?.validate(size));
+    let (status, range) = match ranges.as_ref().map(|ranges| ranges.as_deref()) {
+        Some(Ok([only])) => (StatusCode::PARTIAL_CONTENT, *only.start()..only.end() + 1),
+        Some(Err(_)) => return StatusCode::RANGE_NOT_SATISFIABLE.into_response(),
+        _ => (StatusCode::OK, 0..size),
+    };
+    let own_name = asked.name.rsplit('/').next().unwrap_or_default();
+    let described = [
+        (header::CONTENT_TYPE, media_type(own_name).to_owned()),
+        (header::CONTENT_LENGTH, (range.end - range.start).to_string()),
+        (header::ACCEPT_RANGES, "bytes".to_owned()),
+        (
+            header::CONTENT_DISPOSITION,
+            format!("inline; filename*=UTF-8''{}", utf8_percent_encode(own_name, NON_ALPHANUMERIC)),
+        ),
     ];
-    let read =
-        async { outputs::read(&*answers.handle(&asked.run).await?, &asked.unit, &asked.output, &asked.path).await };
-    read.await.map_or_else(failure, |bytes| (headers, bytes).into_response())
+    let part = (status == StatusCode::PARTIAL_CONTENT)
+        .then(|| (header::CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1)));
+    (status, OF_A_FILE, described, AppendHeaders(part), asked.content.stream(run, range)).into_response()
+}
+
+async fn thumbnail(State(server): State<Arc<Server>>, Query(asked): Query<FileQuery>) -> Response {
+    let made = async { server.thumbnails.of(&*server.answers.handle(&asked.run).await?, asked.content).await };
+    made.await
+        .map_or_else(failure, |made| (OF_A_FILE, [(header::CONTENT_TYPE, made.media_type)], made.bytes).into_response())
 }
 
 async fn steer(
-    State(answers): State<Arc<Answers>>,
+    State(server): State<Arc<Server>>,
     Path((_, order)): Path<(String, String)>,
     Query(asked): Query<Question>,
 ) -> Response {
+    let answers = &server.answers;
     let (words, values) = match order.as_str() {
         "cancel" | "hold" | "release" | "pin" | "unpin" => (order.as_str(), vec![asked.run]),
         "hold-now" => ("hold --now", vec![asked.run]),
@@ -108,12 +160,15 @@ async fn steer(
             ("rm", vec![asked.run])
         }
         "drain" | "resume" => (order.as_str(), vec![asked.worker]),
-        "retry" => ("retry --detach --json --brief", vec![asked.run]),
+        "retry" => ("retry --detach --json --brief --as-button", vec![asked.run]),
+        "gc-preview" => ("gc --json --dry-run", Vec::new()),
+        "gc" => ("gc --json", Vec::new()),
+        "gc-workers" => ("gc --json --workers", Vec::new()),
         "approve" => ("approve", vec![asked.run, asked.unit]),
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     match crate::own_command::run(
-        &answers.global,
+        answers.global(),
         words.split(' ').map(String::from).collect(),
         values.into_iter().map(Into::into).collect(),
     )

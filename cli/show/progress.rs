@@ -15,52 +15,43 @@ const BAR: usize = 24;
 const MOVES_SHOWN: usize = 4;
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
-fn total(counts: &v1::Counts) -> u32 {
-    counts.blocked + counts.pending + counts.in_progress + counts.completed + counts.failed + counts.cancelled
-}
-
-/// `3/8 units, 2 running, 1 failed`, counting items as well where there are some.
-pub fn tally(counts: Option<v1::Counts>, items: Option<&v1::ItemsView>) -> String {
+/// `3/8 units, 1 failed, 12/40 items, 2 failed, 5 running`. The last counts tasks.
+pub fn tally(counts: Option<v1::Counts>, items: Option<&v1::ItemsView>, running: u32) -> String {
     let counts = counts.unwrap_or_default();
-    let extras = |running: u64, failed: u64| {
-        [(running, "running"), (failed, "failed")].into_iter().filter(|(number, _)| *number > 0)
-    };
-    let mut parts = vec![format!("{}/{} units", counts.completed, total(&counts))];
-    let running = if items.is_some_and(|items| items.running > 0) { 0 } else { counts.in_progress };
-    parts.extend(extras(running.into(), counts.failed.into()).map(|(number, state)| format!("{number} {state}")));
+    let extra = |number: u64, state: &str| (number > 0).then(|| format!("{number} {state}"));
+    let mut parts = vec![format!("{}/{} units", counts.completed, counts.total())];
+    parts.extend(extra(counts.failed.into(), "failed"));
     if let Some(items) = items {
         parts.push(format!("{}/{} items", items.completed, items.total));
-        parts.extend(extras(items.running, items.failed).map(|(number, state)| format!("{number} {state}")));
+        parts.extend(extra(items.failed, "failed"));
     }
+    parts.extend(extra(running.into(), "running"));
     parts.join(", ")
 }
 
+pub fn tally_of(summary: &v1::RunSummary) -> String {
+    tally(summary.counts, summary.items.as_ref(), summary.running)
+}
+
 pub fn headline(summary: &v1::RunSummary) -> String {
-    let left = summary
-        .eta_seconds
-        .filter(|&left| left >= 1.0)
-        .map(|left| format!(", about {} left", Micros::from_seconds(left)));
-    format!(
-        "{} after {}{}",
-        tally(summary.counts, summary.items.as_ref()),
-        Micros::from_seconds(summary.seconds),
-        left.unwrap_or_default()
-    )
+    let time = Micros::from_seconds;
+    let left = match (summary.eta_seconds, &summary.eta_doubt) {
+        (Some(left), _) if left >= 1.0 => format!(", about {} left", time(left)),
+        (_, Some(doubt)) if doubt.least_seconds >= 1.0 => format!(", at least {} left", time(doubt.least_seconds)),
+        _ => String::new(),
+    };
+    format!("{} after {}{left}", tally_of(summary), time(summary.seconds))
 }
 
 pub fn wave_lines(summary: &v1::RunSummary) -> impl Iterator<Item = String> {
     let digits = summary.wave_count.saturating_sub(1).to_string().len();
     summary.waves.iter().map(move |wave| {
-        let counts = wave.counts.unwrap_or_default();
-        let of_units = |part: u32| part as usize * BAR / total(&counts).max(1) as usize;
-        let (done, running) = match wave.items.as_ref().filter(|items| items.total > 0 && counts.in_progress > 0) {
-            Some(items) => [items.completed, items.completed + items.running]
-                .map(|part| (part * BAR as u64 / items.total) as usize)
-                .into(),
-            None => (of_units(counts.completed), of_units(counts.completed + counts.in_progress)),
-        };
-        let bar = "█".repeat(done) + &"▒".repeat(running - done) + &"·".repeat(BAR - running);
-        format!("wave {:digits$}  {bar}  {}", wave.wave, tally(wave.counts, wave.items.as_ref()))
+        let tasks =
+            u64::from(wave.counts.unwrap_or_default().total()) + wave.items.as_ref().map_or(0, |items| items.total);
+        let done = ((wave.progress * BAR as f64) as usize).min(BAR);
+        let running = (wave.running as usize * BAR).div_ceil(tasks.max(1) as usize).min(BAR - done);
+        let bar = "█".repeat(done) + &"▒".repeat(running) + &"·".repeat(BAR - done - running);
+        format!("wave {:digits$}  {bar}  {}", wave.wave, tally(wave.counts, wave.items.as_ref(), wave.running))
     })
 }
 
@@ -164,11 +155,13 @@ impl Screen {
                 wave_lines(summary).chain([headline(summary)]).chain(moves).chain(summary.held_up.clone()).collect();
             return bar.set_message(plain(&lines.join("\n")).into_owned());
         }
-        if summary.held_up != self.held_up {
+        // A reason may count down, and is said again only if more than its figures have changed.
+        let gist = summary.held_up.as_ref().map(|why| why.replace(|c: char| c.is_ascii_digit(), ""));
+        if gist.is_some() && gist != self.held_up {
             summary.held_up.iter().for_each(note);
-            self.held_up.clone_from(&summary.held_up);
+            self.held_up = gist;
         }
-        let line = tally(summary.counts, summary.items.as_ref());
+        let line = tally_of(summary);
         if self.last_line.0.elapsed() >= LINE_EVERY && line != self.last_line.1 {
             note(headline(summary));
             self.last_line = (Instant::now(), line);

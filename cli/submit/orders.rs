@@ -54,6 +54,8 @@ pub struct Orders {
     /// For `each`, which prints its unit's standard output: how many items may fail.
     pub each_allows: Option<u64>,
     pub on_end: Option<OnEnd>,
+    /// Its results are written even though it is detached.
+    pub delivers: bool,
 }
 
 impl Orders {
@@ -99,11 +101,15 @@ impl Orders {
         if self.is_limited { folder.removing_nothing() } else { folder }
     }
 
+    pub fn results_path(&self, run: RunId) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| self.cwd.join(DEFAULT_OUT).join(run.to_string()))
+    }
+
     /// Of the folder that the run's results go to.
     pub fn history(&self, run: &RunFolder) -> History {
         match &self.out {
             Some(out) => History::open(&run.home, out),
-            None => History::unsaved(&self.cwd.join(DEFAULT_OUT).join(run.id.to_string())),
+            None => History::unsaved(&self.results_path(run.id)),
         }
     }
 

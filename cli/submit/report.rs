@@ -12,12 +12,14 @@ use super::deliver::Written;
 use crate::exit::{Exit, is_unreachable};
 use crate::lab::{Handle, REDIAL};
 use crate::show::progress::{headline, wave_lines};
-use crate::show::{action, chain, count, moves, some, standing, table, usage};
+use crate::show::{action, chain, count, moves, some, standing, table, terminal, usage};
 use crate::views::{self, ReportedUnit};
 
 const ACTIONS_SHOWN: usize = 10;
 const LOGS_SHOWN: usize = 20;
 const TAIL_LINES: usize = 10;
+/// A progress display may take this much to draw its last few lines.
+const RENDERED_BYTES: usize = 50_000;
 const TAIL_BYTES: usize = 2000;
 
 #[derive(Serialize)]
@@ -124,11 +126,18 @@ impl Report {
             let took = unit
                 .started
                 .map(|started| Micros::from_seconds(unit.ended.unwrap_or(self.summary.seconds) - started).to_string());
-            let items = unit.items.as_ref().map(|items| format!("{}/{} items", items.completed, items.total));
-            let waits = unit.waiting_for.as_ref().map(|what| format!("waits for {what}"));
+            let items = unit.items.as_ref().map(|items| match items.failed {
+                0 => format!("{}/{} items", items.completed, items.total),
+                failed => format!("{}/{} items, {failed} failed", items.completed, items.total),
+            });
+            let waits = unit.waiting_for.as_ref().map(|what| match unit.starts_in_seconds {
+                Some(time) => format!("starts in about {}, and waits for {what}", Micros::from_seconds(time)),
+                None => format!("waits for {what}"),
+            });
             let phase = match unit.phase.as_deref() {
                 Some("securing") => Some("has ended, and waits for a safe copy".to_owned()),
                 Some("building") => Some("building its environment".to_owned()),
+                Some("unreachable") => Some("not known, as its worker does not answer".to_owned()),
                 _ => None,
             };
             let detail = unit.failure.clone().or(waits).or(items).or(unit.reused.then(|| "reused".to_owned()));
@@ -209,6 +218,15 @@ impl Report {
         if let Some(why) = &summary.held_up {
             writeln!(out, "Held up: {why}")?;
         }
+        if let Some(doubt) = summary.eta_doubt.as_ref().filter(|_| summary.held_up.is_none()) {
+            writeln!(out, "Time left: not known, as {}", doubt.detail)?;
+        }
+        if let Some(limit) = &summary.limit_detail {
+            writeln!(out, "Limited by {limit}")?;
+        }
+        if let Some(earlier) = &summary.retry_of {
+            writeln!(out, "Retry of: {earlier}")?;
+        }
         self.views().try_for_each(|unit| write_failure(out, unit))?;
         if let Some(more @ 1..) = (counts.failed as usize).checked_sub(self.in_state(UnitState::Failed).count()) {
             writeln!(out, "{} more failed; `fanwave status {} --json` has them all", count(more, "unit"), summary.run)?;
@@ -247,7 +265,7 @@ impl Report {
         }
         if let Some(folder) = &self.plan_folder {
             writeln!(out, "`fanwave run {}` redoes only what did not complete.", folder.display())?;
-        } else if self.state == RunState::Failed {
+        } else if self.state == RunState::Failed && summary.retried_by.is_none() {
             writeln!(out, "`fanwave retry {}` redoes only what did not complete.", summary.run)?;
         }
         Ok(())
@@ -272,7 +290,8 @@ fn write_failure(out: &mut String, unit: &v1::UnitView) -> std::fmt::Result {
 }
 
 fn tail(log: &[u8]) -> String {
-    let end = String::from_utf8_lossy(&log[log.len().saturating_sub(TAIL_BYTES)..]);
+    let end = terminal::as_shown(&log[log.len().saturating_sub(RENDERED_BYTES)..]);
+    let end = &end[end.ceil_char_boundary(end.len().saturating_sub(TAIL_BYTES))..];
     let lines: Vec<&str> = end.lines().collect();
     lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
 }

@@ -1,5 +1,6 @@
 //! What people have done to runs, and who they were.
 
+use fanwave_core::RunId;
 use fanwave_plan::Micros;
 use fanwave_proto::v1;
 
@@ -18,6 +19,7 @@ pub enum ActionKind {
     Answered,
     Pinned,
     Unpinned,
+    Retried,
     Removed,
 }
 
@@ -54,4 +56,15 @@ pub(crate) fn is_held(actions: &[v1::Action]) -> bool {
 
 pub(crate) fn priority(actions: &[v1::Action]) -> Option<i32> {
     last_of(actions, &[ActionKind::Prioritised])?.1.subject.as_ref()?.parse().ok()
+}
+
+/// The run that retries this one.
+pub(crate) fn retry(actions: &[v1::Action]) -> Option<RunId> {
+    last_of(actions, &[ActionKind::Retried])?.1.subject.as_ref()?.parse().ok()
+}
+
+/// Fills in what only a run's actions tell.
+pub(crate) fn add_to(summary: &mut v1::RunSummary, actions: &[v1::Action]) {
+    summary.pinned = is_pinned(actions);
+    summary.retried_by = retry(actions).map(|run| run.to_string());
 }

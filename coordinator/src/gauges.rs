@@ -15,7 +15,8 @@ pub fn samples(engine: &Engine) -> Vec<Sample> {
     let mut tally = engine.counters().tally();
     let live = engine.core().live_runs();
     tally.add("fanwave.runs.live", &[], live.len() as f64);
-    let left = live.iter().filter_map(|run| engine.core().time_left(run, engine.now())).map(|left| left.time).max();
+    let left =
+        live.iter().filter_map(|run| engine.prospect(run.id())).map(|prospect| prospect.end() - engine.now()).max();
     tally.add("fanwave.eta_seconds", &[], left.unwrap_or_default().seconds());
     live.iter().for_each(|run| add_waves(&mut tally, "fanwave.units", None, run));
     let ended = engine.runs_in_memory().filter(|run| run.state() != RunState::InProgress);
@@ -26,11 +27,12 @@ pub fn samples(engine: &Engine) -> Vec<Sample> {
             let (name, load) = ("fanwave.lab.capacity", worker.load());
             let uses = [("booked", worker.booked()), ("outside", load.outside), ("free", worker.free())];
             uses.into_iter().for_each(|(usage, amounts)| tally.add_resources(name, usage, amounts));
-            for (device, gpu) in worker.spec().gpus.iter().enumerate() {
-                let (free, outside) =
-                    (worker.free_vram_bytes(device), load.outside_vram_bytes.get(device).copied().unwrap_or(0));
-                let uses =
-                    [("booked", gpu.vram_bytes.saturating_sub(free + outside)), ("outside", outside), ("free", free)];
+            for device in 0..worker.spec().gpus.len() {
+                let uses = [
+                    ("booked", worker.booked_vram_bytes(device)),
+                    ("outside", worker.outside_vram_bytes(device)),
+                    ("free", worker.free_vram_bytes(device)),
+                ];
                 uses.into_iter().for_each(|(usage, bytes)| {
                     tally.add(name, &[("resource", "vram_bytes"), ("use", usage)], bytes as f64)
                 });

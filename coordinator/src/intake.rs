@@ -64,6 +64,7 @@ pub fn submit(shared: &Shared, submission: v1::Submission, ticket: &str) -> anyh
     });
     let notes = loaded.run().notes().to_vec();
     let row = &loaded.data().sent().row;
+    let _no_other_retry = crate::retries::claim(shared, row)?;
     if shared.journal.add_run(row, &encoded)? {
         tracing::info!(run = %id, user = row.submission.user, units = loaded.run().plan().units.len(), "a run is accepted");
         shared.engine.tell(Message::Submitted(Box::new(loaded)));

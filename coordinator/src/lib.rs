@@ -9,6 +9,7 @@ mod connections;
 mod convert;
 mod engine;
 mod explain;
+mod forecaster;
 mod gauges;
 mod gc;
 mod input;
@@ -21,6 +22,7 @@ mod pictures;
 mod pools;
 mod preview;
 mod product;
+mod retries;
 mod reuse;
 mod run_data;
 mod server;
@@ -89,6 +91,7 @@ struct Shared {
     blobs: Arc<Blobs>,
     writer: Arc<Writer>,
     grants: service::Grants,
+    forecaster: Arc<forecaster::Forecaster>,
     health: tonic_health::server::HealthReporter,
     clock: Clock,
     config: Config,
@@ -187,6 +190,7 @@ impl Coordinator {
             journal,
             blobs,
             grants: Default::default(),
+            forecaster: Arc::default(),
             health: Default::default(),
             clock,
             config,
@@ -250,7 +254,11 @@ impl Coordinator {
 
 fn sampler(shared: &Arc<Shared>) -> telemetry::Sampler {
     let engine = shared.engine.clone();
-    Arc::new(move || engine.ask_blocking(|engine| gauges::samples(engine)).unwrap_or_default())
+    let forecaster = shared.forecaster.clone();
+    Arc::new(move || {
+        let samples = forecaster.refresh(&engine).and_then(|()| engine.ask_blocking(|engine| gauges::samples(engine)));
+        samples.unwrap_or_default()
+    })
 }
 
 fn lock(paths: &Paths) -> anyhow::Result<File> {

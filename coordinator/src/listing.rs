@@ -54,7 +54,7 @@ pub fn candidates(journal: &Journal, asked: &v1::ListRunsRequest) -> anyhow::Res
     })?;
     for run in &mut runs {
         let actions = journal.actions(run.run.parse().map_err(anyhow::Error::msg)?)?;
-        run.pinned = actions::is_pinned(&actions);
+        actions::add_to(run, &actions);
         // Only these tell of a run that no process has loaded.
         run.held = is_live(run) && actions::is_held(&actions);
         run.priority = actions::priority(&actions).unwrap_or(run.priority);

@@ -2,7 +2,7 @@
 
 use fanwave_blobs::Artifact;
 use fanwave_core::{
-    Core, Counts, ItemProgress, Part, Presence, Run, RunState, Task, TaskId, TaskState, UnitState, WorkerId,
+    Core, Counts, ItemProgress, Part, Presence, Run, RunId, RunState, Task, TaskId, UnitState, WorkerId,
 };
 use fanwave_plan::{CriticalPath, Measure, Micros, Plan, UnitId};
 use fanwave_proto::{WorkerState, v1};
@@ -43,7 +43,7 @@ pub(crate) fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Op
 
 /// What is known of a run before it has been loaded.
 pub fn stored_summary(row: &RunRow) -> v1::RunSummary {
-    row.summary.clone().unwrap_or_else(|| v1::RunSummary {
+    let mut summary = row.summary.clone().unwrap_or_else(|| v1::RunSummary {
         run: row.id().to_string(),
         state: RunState::InProgress.to_string(),
         title: row.submission.title.clone(),
@@ -52,12 +52,17 @@ pub fn stored_summary(row: &RunRow) -> v1::RunSummary {
         name: row.submission.name.clone(),
         priority: row.submission.priority,
         ..Default::default()
-    })
+    });
+    summary.retry_of = row.submission.retry_of.map(|id| RunId(id).to_string());
+    // An earlier release stored only the counts.
+    let by_counts = |counts: v1::Counts| f64::from(counts.completed) / f64::from(counts.total().max(1));
+    summary.progress = summary.progress.or(summary.counts.map(by_counts));
+    summary
 }
 
 pub(crate) fn summary(run: &Run, data: &RunData, now: Micros) -> v1::RunSummary {
-    let v1::RunSummary { run: id, title, user, submitted, name, .. } = stored_summary(&data.sent().row);
-    v1::RunSummary { run: id, title, user, submitted, name, notes: data.notes(run), ..progress(run, now) }
+    let v1::RunSummary { run: id, title, user, submitted, name, retry_of, .. } = stored_summary(&data.sent().row);
+    v1::RunSummary { run: id, title, user, submitted, name, retry_of, notes: data.notes(run), ..progress(run, now) }
 }
 
 /// The part of a summary that the core knows.
@@ -72,12 +77,19 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
     let first = under_way().unwrap_or(waves.len()).saturating_sub(2).min(waves.len().saturating_sub(WAVES_SHOWN));
     let wave = |(wave, &of): (u32, &Counts)| {
         let items = run.all_items().filter(|(unit, _)| run.plan()[*unit].wave == wave).map(|(_, items)| items);
-        v1::WaveView { wave, counts: Some(counts(of)), items: sum_items(items) }
+        v1::WaveView {
+            wave,
+            counts: Some(counts(of)),
+            items: sum_items(items),
+            progress: run.share_done(wave..=wave, of),
+            running: 0,
+        }
     };
     v1::RunSummary {
         state: run.state().to_string(),
         seconds: run.elapsed(now).seconds(),
         counts: Some(counts(run.counts())),
+        progress: Some(run.share_done(0..=u32::MAX, run.counts())),
         wave_count: waves.len() as u32,
         waves: (first as u32..).zip(&waves[first..]).take(WAVES_SHOWN).map(wave).collect(),
         items: sum_items(run.all_items().map(|(_, items)| items)),
@@ -92,14 +104,7 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
 
 /// A batch has a state of its own, and any other task has its unit's.
 pub(crate) fn task_state(run: &Run, task: &Task) -> UnitState {
-    match task.state {
-        _ if !matches!(task.id.part, Part::Batch { .. }) => run.unit_state(task.id.unit),
-        TaskState::Blocked | TaskState::Ready(_) => UnitState::Pending,
-        TaskState::Running(_) => UnitState::InProgress,
-        TaskState::Completed => UnitState::Completed,
-        TaskState::Failed => UnitState::Failed,
-        TaskState::Cancelled => UnitState::Cancelled,
-    }
+    if matches!(task.id.part, Part::Batch { .. }) { task.state.of_items() } else { run.unit_state(task.id.unit) }
 }
 
 /// Only the first item of a failed batch is known by its value.
@@ -229,9 +234,8 @@ pub(crate) fn worker_state(core: &Core, id: WorkerId) -> (WorkerState, Option<&s
     let worker = &core.lab()[id];
     match worker.presence() {
         Presence::Offline => return (WorkerState::Offline, None),
-        Presence::Silent | Presence::Awaited => {
-            return (WorkerState::Unreachable, Some("it keeps its units until its lease ends"));
-        }
+        Presence::Silent => return (WorkerState::Unreachable, Some("it keeps its units until its lease ends")),
+        Presence::Awaited => return (WorkerState::Unreachable, Some("it has not reported since the restart")),
         Presence::Online | Presence::Joining => {}
     }
     if worker.is_drained() {

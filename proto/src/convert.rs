@@ -174,3 +174,9 @@ impl From<Spend> for v1::Usage {
         }
     }
 }
+
+impl v1::Counts {
+    pub fn total(&self) -> u32 {
+        self.blocked + self.pending + self.in_progress + self.completed + self.failed + self.cancelled
+    }
+}

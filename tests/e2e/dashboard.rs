@@ -1,34 +1,59 @@
 //! `ui` and `report`.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::rig::*;
 
-const HOSTILE: &str = "</script><img src=x onerror=alert(1)>\u{1b}]0;title\u{7}";
+pub const HOSTILE: &str = "</script><img src=x onerror=alert(1)>\u{1b}]0;title\u{7}";
 
-fn serve(rig: &Rig) -> (Process, String) {
+pub fn serve(rig: &Rig) -> (Process, String) {
     let ui = rig.start("ui");
     until("it serves", || ui.printed("out").ends_with('\n'));
     let url = ui.printed("out").trim().to_owned();
     (ui, url)
 }
 
+/// The query that names the first file of a unit of the last run.
+fn first_file(url: &str, unit: &str) -> String {
+    let listed: Value =
+        serde_json::from_str(&http("GET", &format!("{url}ask/outputs?run=last&unit={unit}"), &[]).2).unwrap();
+    let text = |key: &str| listed["files"][0][key].as_str().unwrap();
+    format!("?run=last&content={}&name={}", text("content"), text("name"))
+}
+
+#[test]
+fn a_file_comes_whole_or_by_ranges_whether_it_is_packed_small_or_large() {
+    let rig = Rig::lab(&["w"]);
+    let sizes = [("packed", 100), ("small", 3000), ("large", 900_000)];
+    let unit = |(id, lines): (&str, u32)| json!({"id": id, "outputs": [id], "run": format!("mkdir {id}; seq {lines} > {id}/a; seq 2 {lines} > {id}/b")});
+    rig.map(sizes.map(unit)).run("", 0);
+    let (_ui, url) = serve(&rig);
+    for (id, _) in sizes {
+        let (whole, address) = (rig.read(&format!("out/{id}/a")), format!("{url}file{}", first_file(&url, id)));
+        let part = |range: &str| http("GET", &address, &[("range", &format!("bytes={range}"))]);
+        assert!(http("GET", &address, &[]).2 == whole && part("0-").2 == whole, "{id}");
+        assert_eq!(
+            (part("5-9").0, part("5-9").2, part("-7").2),
+            (206, whole[5..10].into(), whole[whole.len() - 7..].into())
+        );
+        assert_eq!(part(&format!("{}-", whole.len())).0, 416);
+    }
+}
+
 #[test]
 fn every_route_needs_the_token_and_checks_host_and_origin() {
     let rig = Rig::new();
-    let first =
-        rig.map(json!([{"id": "u", "outputs": ["page.html"], "run": "echo '<script>' > page.html"}])).run("", 0);
+    rig.map(json!([{"id": "u", "outputs": ["page.html"], "run": "echo '<script>' > page.html"}])).run("", 0);
     let (_ui, url) = serve(&rig);
     let (bare, wrong) = (url.trim_end_matches('/').rsplit_once('/').unwrap().0, format!("{}x/", &url[..url.len() - 2]));
+    let file = first_file(&url, "u");
     let source = include_str!("../../cli/dashboard/server.rs");
     let routes: Vec<&str> =
         source.split(".route(\"/{token}/").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert_eq!(routes.len(), source.matches(".route(").count());
     for route in routes {
         let method = if route.starts_with("do/") { "POST" } else { "GET" };
-        let path = route.replace("{topic}", "run").replace("{order}", "retry") + "?run=last&unit=u&output=page.html";
+        let path = route.replace("{topic}", "run").replace("{order}", "retry") + &file;
         let status = |base: &str, headers: &[(&str, &str)]| http(method, &format!("{base}{path}"), headers).0;
         let refused = [
             status(&format!("{bare}/"), &[]),
@@ -40,8 +65,7 @@ fn every_route_needs_the_token_and_checks_host_and_origin() {
         assert_eq!(refused, [403; 5], "{route}");
         assert_ne!(status(&url, &[("origin", bare)]), 403, "{route}");
     }
-    let (_, headers, body) =
-        http("GET", &format!("{url}file?run={}&unit=u&output=page.html", first["run"].as_str().unwrap()), &[]);
+    let (_, headers, body) = http("GET", &format!("{url}file{file}"), &[]);
     assert_eq!((headers["content-type"].to_str().unwrap(), body.as_str()), ("text/plain; charset=utf-8", "<script>\n"));
     assert!(headers["content-security-policy"].to_str().unwrap().starts_with("sandbox;"));
 }
@@ -54,8 +78,23 @@ fn a_viewer_sees_a_run_and_cannot_steer_it() {
     rig.ticket = Some(rig.invite("viewer"));
     let (_ui, url) = serve(&rig);
     assert!(http("GET", &format!("{url}ask/run?run=last"), &[]).2.contains("\"may_steer\":false"));
-    let orders =
-        ["approve", "cancel", "hold", "hold-now", "release", "priority", "pin", "unpin", "rm", "drain", "resume"];
+    let orders = [
+        "approve",
+        "cancel",
+        "hold",
+        "hold-now",
+        "release",
+        "priority",
+        "pin",
+        "unpin",
+        "rm",
+        "drain",
+        "resume",
+        "gc",
+        "gc-workers",
+    ];
+    assert!(http("GET", &format!("{url}ask/map?run=last"), &[]).2.contains("does not allow"));
+    assert!(http("GET", &format!("{url}ask/unit?run=last&unit=ship"), &[]).2.contains("\"commands\":[]"));
     assert!(orders.iter().all(|order| {
         http("POST", &format!("{url}do/{order}?run=last&unit=ship&worker=w&priority=-1"), &[])
             .2
@@ -99,27 +138,4 @@ fn the_perfetto_trace_has_each_attempt_and_none_overlaps_another_on_its_thread()
             .enumerate()
             .all(|(n, a)| events[n + 1..].iter().all(|b| a["tid"] != b["tid"] || span(a).1 <= span(b).0))
     );
-}
-
-#[test]
-#[ignore = "needs chromium, and python3 with playwright"]
-fn a_browser_follows_a_run_through_a_failure_its_log_and_a_retry() {
-    let mut rig = Rig::lab(&["w"]);
-    let units = json!([
-        {"id": "draw", "outputs": ["<b>.svg"], "run": "echo '<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"9\" height=\"9\"><script>document.documentElement.id = \"ran\"</script></svg>' > '<b>.svg'"},
-        {"id": "shaky", "deps": ["draw"], "env": {"WORDS": HOSTILE}, "run": "echo \"early $WORDS\"; $HOLD; echo late; test -e $HERE/mended"},
-        {"id": "ship", "deps": ["shaky"], "irreversible": true, "machine": "w", "run": "true"},
-    ]);
-    let map = rig.map(units).read("map.json").replacen('{', &format!("{{\"ask\": {},", json!(HOSTILE)), 1);
-    rig.write("map.json", map);
-    let ((_ui, url), _run) = (serve(&rig), rig.start("run map.json"));
-    let mut browser = Command::new("python3");
-    browser
-        .args([&format!("{ROOT}/tests/browser.py"), &url, PROGRAM])
-        .current_dir(rig.path(""))
-        .env("FANWAVE_HOME", rig.state("home"));
-    let mut browser = Process::start(browser.env("FANWAVE_TICKET", rig.ticket.as_ref().unwrap()));
-    until("the browser is done with the lab", || rig.path("cut").exists() || browser.has_ended());
-    rig.coordinator = None;
-    browser.wait().exits(0).says("all good");
 }

@@ -18,7 +18,7 @@ pub fn install_cards(rig: &mut Rig, cards: &[&str]) {
     change_cards(rig, cards);
 }
 
-fn change_cards(rig: &Rig, cards: &[&str]) {
+pub fn change_cards(rig: &Rig, cards: &[&str]) {
     rig.write("cards.new", cards.join("\n"));
     std::fs::rename(rig.path("cards.new"), rig.path("cards")).unwrap();
 }

@@ -4,6 +4,7 @@
 mod access;
 mod agent_bounds;
 mod agent_limits;
+mod browser;
 mod budgets;
 mod checkpoints;
 mod confinement;
@@ -27,6 +28,7 @@ mod memory_limits;
 mod models;
 mod moves;
 mod namespaces;
+mod outlook;
 mod peers;
 mod placement;
 
@@ -43,6 +45,7 @@ mod repositories;
 mod restarts;
 mod results;
 mod resuming;
+mod retries;
 mod reuse;
 mod rig;
 mod rounds;

@@ -21,13 +21,13 @@ pub fn leave_the_network() {
 }
 
 /// Two network namespaces, joined by one cable.
-struct Hosts {
+pub struct Hosts {
     near: String,
     far: String,
 }
 
 impl Hosts {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let [near, far] = ["near", "far"].map(|side| format!("fanwave-{side}-{:x}", fastrand::u32(..)));
         sh(&format!(
             "ip netns add {near}; ip netns add {far}; ip -n {near} link add cable type veth peer name cable netns {far}"
@@ -40,8 +40,20 @@ impl Hosts {
         Self { near, far }
     }
 
+    /// Its coordinator and its commands run on the near host.
+    pub fn lab(&self, lease: &str) -> Rig {
+        let mut rig = Rig::new();
+        rig.wrapper = ["ip", "netns", "exec", &self.near].map(String::from).into();
+        rig.open_lab(&format!("--listen 192.0.2.1:7420 --lease {lease}"));
+        rig
+    }
+
+    pub fn add_far_worker(&self, rig: &mut Rig, flags: &str) {
+        rig.join("far", &mut rig.worker_command(&["ip", "netns", "exec", &self.far], "far", flags));
+    }
+
     /// Packets vanish, and neither end is told.
-    fn cut(&self, is_cut: bool) {
+    pub fn cut(&self, is_cut: bool) {
         let drop = "add table ip cut; add chain ip cut in { type filter hook input priority 0; policy drop; }; add chain ip cut out { type filter hook postrouting priority 0; policy drop; }";
         sh(&format!("ip netns exec {} nft '{}'", self.far, if is_cut { drop } else { "delete table ip cut" }));
     }
@@ -55,11 +67,9 @@ impl Drop for Hosts {
 
 /// A run whose two units are on the far worker, with a spare worker beside the coordinator.
 fn run_across(hosts: &Hosts, lease: &str) -> (Rig, Process) {
-    let mut rig = Rig::new();
-    rig.wrapper = ["ip", "netns", "exec", &hosts.near].map(String::from).into();
-    rig.open_lab(&format!("--listen 192.0.2.1:7420 --lease {lease}"));
+    let mut rig = hosts.lab(lease);
     rig.add_worker("spare --cpu 4");
-    rig.join("far", &mut rig.worker_command(&["ip", "netns", "exec", &hosts.far], "far", "--cpu 2"));
+    hosts.add_far_worker(&mut rig, "--cpu 2");
     let run = "echo $FANWAVE_WORKER | tee -a $HERE/$FANWAVE_UNIT > $FANWAVE_UNIT; until [ -e $HERE/$FANWAVE_WORKER-may-end -o ! -d $HERE ]; do sleep 0.05; done";
     rig.map(
         json!([{"id": "plain", "outputs": ["plain"], "run": run}, {"id": "once", "irreversible": true, "run": run}]),

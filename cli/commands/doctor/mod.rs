@@ -118,8 +118,11 @@ async fn lab(ticket: Ticket) -> Vec<Check> {
     } else {
         Err(anyhow!("{clock}, which shifts --hours and units' own spans"))
     };
-    let workers =
-        client.list_workers(v1::Nothing {}).await.map(|listed| listed.into_inner().workers).unwrap_or_default();
+    let workers = client
+        .list_workers(v1::WorkersRequest::default())
+        .await
+        .map(|listed| listed.into_inner().workers)
+        .unwrap_or_default();
     let mut checks = vec![
         Check::new("ticket", Ok(format!("a valid {} ticket", identity.role)), ""),
         Check::new("lab", Ok(format!("{} answers in {} ms", ticket.address, took.as_millis())), ""),

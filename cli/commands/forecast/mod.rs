@@ -141,7 +141,7 @@ fn described(path: &Path) -> anyhow::Result<Vec<WorkerSpec>> {
 }
 
 pub async fn online_workers(client: &mut Client) -> anyhow::Result<Vec<WorkerSpec>> {
-    let workers = client.list_workers(v1::Nothing {}).await?.into_inner();
+    let workers = client.list_workers(v1::WorkersRequest::default()).await?.into_inner();
     serde_json::from_value::<LabFile>(serde_json::to_value(workers)?)?.specs()
 }
 
@@ -274,7 +274,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, notes: Vec<String>, json: b
     let planned = CriticalPath::of(plan);
     let as_view =
         |units: &[_], seconds| v1::Path { units: views::names(plan, units), seconds, length: units.len() as u32 };
-    let critical_path = as_view(&path, Some(run.time_on(&path).seconds()));
+    let critical_path = as_view(path.units(), Some(path.length().seconds()));
     let mut order = plan.order().to_vec();
     order.sort_by_key(|&unit| (plan[unit].wave, run.unit_started(unit)));
     if json {
@@ -313,7 +313,7 @@ fn print(Forecast { run, finish, bound }: &Forecast, notes: Vec<String>, json: b
     );
     let notes: String = notes.iter().map(|note| format!("Note: {note}\n")).collect();
     let left_out = rows_left_out(order.len());
-    let chain = chain(&critical_path.units, path.len());
+    let chain = chain(&critical_path.units, path.units().len());
     Ok(show::print(format_args!(
         "{rows}\n{left_out}\nFinish: {finish}\nLower bound: {}, limited by {}\nCritical path: {chain}\n{notes}",
         bound.time, bound.limit

@@ -4,7 +4,7 @@ use anyhow::bail;
 use fanwave_plan::Span;
 use fanwave_proto::v1;
 
-use super::rows::{self, Row, Wanted};
+use crate::item_rows::{ItemReader, Row, Wanted};
 use crate::lab::Handle;
 
 /// A grid's `1.0` is also meant by `1`.
@@ -24,7 +24,7 @@ fn means(word: &str, span: Option<Span>, row: &Row) -> bool {
 }
 
 pub async fn choose(run: &Handle, unit: &str, lists: &[String]) -> anyhow::Result<Vec<v1::RedoneItems>> {
-    let rows = rows::read(run, unit, Wanted { state: None, results: false }).await?;
+    let rows = ItemReader::new(run, unit).read(Wanted::default()).await?;
     let mut chosen = std::collections::BTreeSet::new();
     for list in lists {
         // An item may have a comma in it.

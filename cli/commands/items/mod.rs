@@ -2,22 +2,21 @@
 
 mod choose;
 mod print;
-mod rows;
 
 use anyhow::bail;
 use fanwave_core::UnitState;
 use fanwave_plan::names;
 
 use crate::args::{Global, Items};
+use crate::item_rows::{ItemReader, Row, Wanted};
 use crate::lab::Handle;
 use crate::show;
 pub use choose::choose;
-use rows::{Row, Wanted};
 
 pub async fn items(global: &Global, args: Items) -> anyhow::Result<()> {
     let mut run = Handle::open(global, &args.run).await?;
-    let wanted = Wanted { state: args.failed.then_some(UnitState::Failed), results: true };
-    let mut rows = run.ask(async |run| rows::read(run, &args.unit, wanted).await).await?;
+    let wanted = Wanted::in_state(args.failed.then_some(UnitState::Failed)).with_results();
+    let mut rows = run.ask(async |run| ItemReader::new(run, &args.unit).read(wanted.clone()).await).await?;
     if let Some(metric) = &args.sort {
         sort(&mut rows, metric)?;
     }

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::io::IsTerminal;
 
-use fanwave_plan::{ItemRow, Micros};
+use fanwave_plan::Micros;
 
-use super::rows::Row;
+use crate::item_rows::{Row, texts_of};
 use crate::show;
 
 /// How many characters of a long text the table shows.
@@ -22,14 +22,6 @@ pub fn metric_names(rows: &[Row]) -> Vec<String> {
     distinct(rows.iter().flat_map(|row| &row.batch().metrics).map(|metric| metric.name.clone()))
 }
 
-fn fields_of(row: &Row) -> Vec<(String, String)> {
-    owned(row.fields())
-}
-
-fn owned(fields: Option<ItemRow<'_>>) -> Vec<(String, String)> {
-    fields.iter().flat_map(|fields| fields.fields()).map(|(name, value)| (name.into(), value.into())).collect()
-}
-
 fn shortened(text: &str) -> String {
     let text = text.trim();
     if text.chars().count() > CELL { format!("{text:.CELL$}…") } else { text.into() }
@@ -43,12 +35,11 @@ fn rounded(number: f64) -> f64 {
 pub fn table(rows: &[Row]) -> String {
     let cells = |row: &Row| {
         let batch = row.batch();
-        let fields: Vec<_> = fields_of(row).into_iter().map(|(name, value)| format!("{name}={value}")).collect();
         let metrics: Vec<_> =
             batch.metrics.iter().map(|metric| format!("{}={}", metric.name, rounded(metric.value))).collect();
         [
             row.index().to_string(),
-            shortened(&if fields.is_empty() { row.item().into() } else { fields.join(" ") }),
+            shortened(&row.label()),
             batch.state.clone(),
             batch.worker.clone().unwrap_or_default(),
             batch.seconds.map(|seconds| Micros::from_seconds(seconds).to_string()).unwrap_or_default(),
@@ -72,8 +63,8 @@ fn as_text(cell: &str) -> String {
 }
 
 pub fn csv(rows: &[Row]) -> anyhow::Result<()> {
-    let fields = distinct(rows.iter().flat_map(fields_of).map(|(name, _)| name));
-    let answers = distinct(rows.iter().flat_map(|row| owned(row.answer())).map(|(name, _)| name));
+    let fields = distinct(rows.iter().flat_map(Row::field_texts).map(|(name, _)| name));
+    let answers = distinct(rows.iter().flat_map(|row| texts_of(row.answer())).map(|(name, _)| name));
     let metrics = metric_names(rows);
     let field_title =
         |name: &String| if OWN_COLUMNS.contains(&name.as_str()) { format!("item.{name}") } else { name.clone() };
@@ -110,8 +101,8 @@ fn cells_of(row: &Row, fields: &[String], answers: &[String], metrics: &[String]
     };
     let number = |number: Option<f64>| number.map(|number| number.to_string()).unwrap_or_default();
     let mut cells = vec![row.index().to_string()];
-    cells.extend(cells_in(fields_of(row), fields).into_iter().chain(fields.is_empty().then(|| row.item().into())));
-    cells.extend(cells_in(owned(row.answer()), answers));
+    cells.extend(cells_in(row.field_texts(), fields).into_iter().chain(fields.is_empty().then(|| row.item().into())));
+    cells.extend(cells_in(texts_of(row.answer()), answers));
     cells.extend([
         batch.state.clone(),
         batch.worker.clone().unwrap_or_default(),

@@ -1,56 +1,28 @@
-// Asking for data, choosing the page by the address, and keeping it up to date.
+// Choosing the page by the address, keeping it up to date, and giving orders.
 
-/** @param {string} selector */
-const element = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+/** In milliseconds: between two looks at a live page, at one that has ended, and at one that lacks a part. */
+const PAUSE = { live: 700, final: 3000, loading: 50 };
+/** A link that takes longer than this to follow leaves the old page no longer. */
+const LOADING_AFTER = 600;
+/** And a page that takes this long is called out of date. */
+const SILENT_AFTER = 8000;
 
-/** In a report, every answer that there is. @type {(Answers & Record<string, unknown>) | null} */
-const BUILT_IN = JSON.parse(element("#data").textContent || "null");
-const ANSWER_WITHIN = 20000;
-
-class Refusal extends Error {}
-
-/** @param {string} path @param {RequestInit} options */
-async function request(path, options) {
-  const response = await fetch(path, options).catch(() => Promise.reject(new Error("`fanwave ui` does not answer")));
-  if (response.ok) return response.json();
-  const words = await response.text();
-  throw response.status === 400 ? new Refusal(words) : new Error(words);
-}
-
-/** @template {keyof Answers} T @param {T} topic @param {Params} params @returns {Promise<Answers[T]>} */
-async function ask(topic, params) {
-  if (!BUILT_IN) return request(`ask/${topic}?${query(params)}`, { signal: AbortSignal.timeout(ANSWER_WITHIN) });
-  let answer = BUILT_IN[params.unit ? `${topic} ${params.unit}` : topic];
-  if (topic === "units") {
-    const matches = BUILT_IN.units.units.filter(({ id, view }) =>
-      id.includes(String(params.find ?? "")) && (params.state ?? view.state) === view.state && Number(params.wave ?? view.wave) === view.wave);
-    answer = { units: matches.slice(Number(params.skip)).slice(0, PAGE), total: matches.length };
-  }
-  if (!answer) throw new Refusal("This report has pages for its failed and critical units and its first others, and not for this one.");
-  return /** @type {Answers[T]} */ (answer);
-}
-
-/** @returns {Record<string, string>} */
+/** @returns {Route} */
 const currentRoute = () => ({ ...(BUILT_IN && { run: BUILT_IN.run.summary.run }), ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
 
-/** Makes `live` look like `wanted`, keeping the elements that are there, and with them focus,
- * selection and scrolling. @param {Element} live @param {Element} wanted */
-function patch(live, wanted) {
-  const fresh = [...wanted.childNodes];
-  fresh.forEach((node, n) => {
-    const old = live.childNodes[n];
-    if (!old) return live.append(node);
-    if (old.isEqualNode(node)) return;
-    if (!(old instanceof Element && node instanceof Element) || old.nodeName !== node.nodeName || node.localName === "i") return old.replaceWith(node);
-    old.getAttributeNames().filter((name) => !node.hasAttribute(name)).forEach((name) => old.removeAttribute(name));
-    [...node.attributes].forEach(({ name, value }) => old.setAttribute(name, value));
-    patch(old, node);
-    // What a control shows is not among its attributes, and the Back button may have changed the filter.
-    const isControl = (old instanceof HTMLInputElement && node instanceof HTMLInputElement) || (old instanceof HTMLSelectElement && node instanceof HTMLSelectElement);
-    if (isControl) old.value = currentRoute()[old.name] ?? "";
-  });
-  while (live.childNodes.length > fresh.length) live.lastChild?.remove();
+/** What makes a page another one, as its filters do not. @param {Route} route */
+const placeOf = (route) => [route.run, route.unit, route.item, route.file, ["lab", "disk"].includes(route.view) && route.view].join();
+
+/** @param {Route} route */
+function pageFor(route) {
+  if (route.view === "lab") return labPage();
+  if (route.view === "disk") return diskPage(route);
+  if (route.unit) return route.file ? filePage(route) : unitPage(route);
+  return route.run ? runPage(route) : runsPage(route);
 }
+
+/** @param {string} title @param {string} words @returns {Page} */
+const onlyWords = (title, words) => ({ title, content: section("", h("p", {}, words)) });
 
 /** @param {string} words */
 function showTrouble(words) {
@@ -58,64 +30,101 @@ function showTrouble(words) {
 }
 
 let turn = 0;
-let shown = "";
+/** @type {Route | null} */
+let shown = null;
 let isLost = false;
+
+/** @param {Route} route @param {string} why */
+function showLoss(route, why) {
+  isLost = true;
+  showTrouble(`The connection is lost, so this may be out of date. Trying again. (${why})`);
+  if (at(route) !== at(shown ?? { none: 1 })) draw(onlyWords("Not loaded", "This page could not be loaded. It will appear once the lab answers."), route);
+  element("main").classList.add("stale");
+}
 
 /** Shows the page that the address names, and goes on doing so until the address changes. */
 async function refresh() {
-  const [own, start, main] = [++turn, performance.now(), element("main")];
+  const own = ++turn;
   const route = currentRoute();
+  const isElsewhere = !shown || placeOf(shown) !== placeOf(route) || shown.view !== route.view;
+  const timers = [
+    setTimeout(() => own === turn && isElsewhere && draw(onlyWords("Loading", "Loading…"), route), LOADING_AFTER),
+    setTimeout(() => own === turn && showLoss(route, "nothing has answered for some seconds"), SILENT_AFTER),
+  ];
   /** @type {Page | Error} */
-  const page = await (route.view === "lab" ? labPage() : route.unit ? unitPage(route) : route.run ? runPage(route) : runsPage(route)).catch((error) =>
-    error instanceof Refusal ? { title: "Not found", content: section("", h("p", {}, error.message)) } : error);
+  const page = await pageFor(route).catch((error) => (error instanceof Refusal ? onlyWords("Not found", error.message) : error));
+  timers.forEach(clearTimeout);
   if (own !== turn) return;
-  main.classList.toggle("stale", page instanceof Error);
-  if (page instanceof Error || isLost) showTrouble(page instanceof Error ? `The connection is lost, so this may be out of date. Trying again. (${page.message})` : "");
-  isLost = page instanceof Error;
-  if (!(page instanceof Error)) draw(page, route);
-  // A page that is costly to make is asked for less often, so that watching never slows a run.
-  const pause = Math.min(15000, Math.max(!(page instanceof Error) && page.is_final ? 3000 : 700, 10 * (performance.now() - start)));
+  if (page instanceof Error) {
+    showLoss(route, page.message);
+  } else {
+    if (isLost) showTrouble("");
+    isLost = false;
+    element("main").classList.remove("stale");
+    draw(page, route);
+  }
+  const pause = document.querySelector("[aria-busy]") ? PAUSE.loading : !(page instanceof Error) && page.is_final ? PAUSE.final : PAUSE.live;
   if (!BUILT_IN) setTimeout(() => own === turn && !document.hidden && refresh(), pause);
 }
 
-/** @param {Page} page @param {Record<string, string>} route */
+/** @param {Page} page @param {Route} route */
 function draw(page, route) {
   const main = element("main");
-  const log = main.querySelector("pre");
-  const place = [route.run, route.unit, route.view === "lab"].join();
-  const isNew = shown !== place;
-  const isAtEnd = isNew || !log || log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
-  patch(element("#top"), h("nav", {}, h("b", {}, "fanwave"), tab(BUILT_IN ? "Run" : "Runs", "#", route.view !== "lab"), tab("Lab", at({ view: "lab" }), route.view === "lab")));
-  patch(main, h("main", {}, page.content));
-  if (isAtEnd) main.querySelector("pre")?.scrollTo(0, 1e9);
+  const log = main.querySelector("[role=log]");
+  const isNew = !shown || placeOf(shown) !== placeOf(route);
+  const follows = isNew || !log || (isAtEnd(log) && !hasSelection(log));
+  const views = [tab(BUILT_IN ? "Run" : "Runs", "#", !["lab", "disk"].includes(route.view)), tab("Lab", at({ view: "lab" }), route.view === "lab"), !BUILT_IN && tab("Disk", at({ view: "disk" }), route.view === "disk")];
+  const written = BUILT_IN?.run.summary.state === "in-progress"
+    && h("p", { class: "notice" }, `This report was written at ${exactMoment(BUILT_IN.written)}, while the run was going. It shows the run as it was then.`);
+  patch(element("#top"), h("nav", {}, h("b", {}, "fanwave"), views));
+  patch(main, h("main", {}, written, page.content));
+  if (follows) main.querySelector("[role=log]")?.scrollTo(0, 1e9);
   if (isNew && shown) {
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
-  [shown, document.title] = [place, `${plain(page.title)} · fanwave`];
+  shown = route;
+  document.title = `${plain(page.title)} · fanwave`;
 }
+
+/** @param {string} order @param {URLSearchParams} params */
+const post = async (order, params) => (await request(`do/${order}?${params}`, { method: "POST" })).json();
+
+/** Says whether its giver still wants the order, and adds to `params` what they are asked for.
+ * @param {string} order @param {string} question @param {URLSearchParams} params */
+async function isConfirmed(order, question, params) {
+  if (order === "priority") {
+    params.set("priority", prompt(plain(question))?.trim() ?? "");
+    return params.get("priority") !== "";
+  }
+  if (order.startsWith("gc")) {
+    const workers = order === "gc-workers" ? " Every worker also empties its caches of what is not in use." : "";
+    return confirm(`${removal(await post("gc-preview", params), "This removes")}${workers} Go on?`);
+  }
+  return !question || confirm(plain(question));
+}
+
+let isOrdering = false;
 
 /** @param {HTMLButtonElement} button */
 async function giveOrder(button) {
-  const { order, question } = button.dataset;
+  const { order = "", question = "" } = button.dataset;
   const params = new URLSearchParams(button.dataset.query);
-  if (order === "priority") {
-    const priority = prompt(plain(question ?? ""));
-    if (!priority) return;
-    params.set("priority", priority.trim());
-  } else if (question && !confirm(plain(question))) {
-    return;
-  }
+  isOrdering = true;
   button.disabled = true;
   try {
-    const { run } = await request(`do/${order}?${params}`, { method: "POST" });
-    showTrouble("");
-    if (order === "retry") location.hash = at({ run });
-    if (order === "rm") location.hash = "";
+    if (await isConfirmed(order, question, params)) {
+      const { run } = await post(order, params);
+      showTrouble("");
+      if (order === "retry") location.hash = at({ run });
+      if (order === "rm") location.hash = "";
+    }
   } catch (error) {
     showTrouble(error instanceof Error ? error.message.trim() : "It failed.");
   }
+  isOrdering = false;
   button.disabled = false;
+  kept.clear();
   refresh();
 }
 
@@ -133,14 +142,24 @@ element("#theme").addEventListener("click", () => {
 });
 element("main").addEventListener("click", ({ target, detail: clicks }) => {
   // By the second click of a double one, another button may have come under the pointer.
-  if (target instanceof HTMLButtonElement && clicks < 2) giveOrder(target);
+  if (target instanceof HTMLButtonElement && clicks < 2 && !isOrdering) giveOrder(target);
 });
 element("main").addEventListener("input", ({ target }) => {
-  const { name, value } = /** @type {HTMLInputElement} */ (target);
-  history.replaceState(null, "", at({ ...currentRoute(), [name]: value, skip: null, before: null }));
+  if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement)) return;
+  const restarted = target.name === "files" ? { from: null } : ["x", "y", "attempt"].includes(target.name) ? {} : { skip: null, before: null };
+  history.replaceState(null, "", at({ ...currentRoute(), [target.name]: target.value, ...restarted }));
   refresh();
 });
-addEventListener("hashchange", () => (showTrouble(""), refresh()));
+addEventListener("keydown", ({ key, target, altKey, metaKey }) => {
+  const hasOwnKeys = target instanceof HTMLMediaElement || altKey || metaKey;
+  if (!hasOwnKeys && key.startsWith("Arrow")) /** @type {HTMLElement | null} */ (document.querySelector(`[aria-keyshortcuts=${key}]`))?.click();
+});
+addEventListener("hashchange", () => {
+  if (!(shown?.view === "disk" && currentRoute().view === "disk")) kept.clear();
+  showTrouble("");
+  refresh();
+});
+addEventListener("resize", refresh);
 addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();
 setTheme(localStorage.getItem("theme"));

@@ -1,14 +1,15 @@
 // The small parts of every page. Whatever came from a run goes in as text, and never as markup.
 
-const SVG_TAGS = new Set(["svg", "g", "path", "rect", "text", "line", "title", "svg:a"]);
+const SVG_TAGS = new Set(["svg", "g", "path", "rect", "circle", "text", "line", "title", "svg:a"]);
 
-/** @type {(keyof Counts)[]} */
-const STATES = ["completed", "failed", "in_progress", "pending", "cancelled", "blocked"];
+/** How many units or items a page lists. */
+const PAGE = 100;
 
-/** Spells out the characters that could hide or reorder text. @param {string} text */
-function plain(text) {
-  return text.replace(/[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
-}
+/** @param {string} selector */
+const element = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+
+/** The width that a drawing has inside a section. */
+const drawingWidth = () => Math.max(280, element("main").clientWidth - (innerWidth < 700 ? 52 : 84));
 
 /** @param {Child} child @returns {(Node | string)[]} */
 function nodes(child) {
@@ -38,66 +39,17 @@ function query(params) {
 /** The address of a view. @param {Params} params */
 const at = (params) => `#${query(params)}`;
 
-/** @param {string} run @param {string} unit @param {number | null} [item] */
-const unitLink = (run, unit, item) => h("a", { href: at({ run, unit, item }) }, item == null ? unit : `${unit}[${item}]`);
+/** @param {Params} params @param {...Child} words */
+const link = (params, ...words) => h("a", { href: at(params) }, words);
 
-/** @param {Child[]} parts @param {string} between */
-const joined = (parts, between = ", ") => parts.filter(Boolean).flatMap((part, n) => (n ? [between, part] : [part]));
-
-/** @param {number} n */
-const number = (n) => n.toLocaleString("en", { maximumFractionDigits: 1 });
-
-/** @param {number} n @param {string} noun */
-const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-
-/** @param {number} seconds */
-function duration(seconds) {
-  const whole = Math.floor(seconds);
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 60) return `${number(seconds)} s`;
-  if (seconds < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
-  return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
-}
-
-/** @param {{started: number | null, ended: number | null}} span @param {number} now */
-const took = (span, now) => (span.started == null ? "" : duration(Math.max(0, (span.ended ?? now) - span.started)));
-
-/** @param {number} bytes */
-function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  return `${number(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
-/** @param {Move} move */
-function moved({ from, to, bytes, total_bytes: all, bytes_per_second: rate }) {
-  const amount = all == null ? size(bytes) : `${size(bytes)} of ${size(all)}`;
-  return `${amount} from ${from ?? "the coordinator"} to ${to}${bytes > 0 ? `, at ${size(rate)}/s` : ""}`;
-}
-
-/** @param {Usage} used */
-function usage(used) {
-  const tokens = used.input_tokens == null ? "tokens unknown" : count(used.input_tokens + (used.output_tokens ?? 0), "token");
-  const cost = used.cost_usd == null ? "cost unknown" : `$${used.cost_usd.toFixed(used.cost_usd < 1 ? 4 : 2)}`;
-  return `${count(used.calls, "call")}, ${tokens}, ${cost}`;
-}
+/** @param {string} run @param {string} unit @param {number | null} [item] @param {Labels} [labels] */
+const unitLink = (run, unit, item, labels) => link({ run, unit, item }, taskName(labels, unit, item));
 
 /** @param {string} state @param {string} [words] */
 const badge = (state, words) => h("span", { class: `badge ${state}` }, words ?? state.replace("-", " "));
 
-/** @param {Counts} counts */
-const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
-
-/** Each state's share of the units and their items together.
- * @param {Counts} counts @param {Items | null} [items] @returns {[string, number][]} */
-function shares(counts, items) {
-  const { total = 0, completed = 0, failed = 0, running = 0 } = items ?? {};
-  /** @type {Partial<Counts>} */
-  const ofItems = { completed, failed, in_progress: running, blocked: total - completed - failed - running };
-  return STATES.map((state) => [state.replace("_", "-"), counts[state] + (ofItems[state] ?? 0)]);
-}
-
-/** @param {[string, number][]} parts */
-function bar(parts) {
+/** @param {[string, number][]} parts @param {string} [label] */
+function bar(parts, label) {
   const shown = parts.filter(([, amount]) => amount > 0);
   const whole = shown.reduce((sum, [, amount]) => sum + amount, 0);
   const pieces = shown.map(([state, amount]) => {
@@ -105,34 +57,48 @@ function bar(parts) {
     piece.style.width = `${(100 * amount) / whole}%`;
     return piece;
   });
-  return h("div", { class: "bar", role: "img", "aria-label": shown.map(([state, n]) => `${number(n)} ${state}`).join(", ") }, pieces);
+  return h("div", { class: "bar", role: "img", "aria-label": label ?? shown.map(([state, n]) => `${number(n)} ${state}`).join(", ") }, pieces);
 }
 
-/** @param {Counts} counts @param {Items | null} [items] */
-function tally(counts, items) {
-  const running = items?.running || counts.in_progress;
-  return joined([
-    `${number(counts.completed)} of ${count(total(counts), "unit")}`,
-    items?.total ? `${number(items.completed)} of ${count(items.total, "item")}` : "",
-    running ? `${number(running)} running` : "",
-    counts.failed ? `${number(counts.failed)} failed` : "",
-    items?.failed ? `${count(items.failed, "item")} failed` : "",
-  ]);
+/** It reaches 100 only once every unit has completed. @param {{counts: Counts | null, progress: number | null}} of */
+function percent({ counts, progress }) {
+  return counts && counts.completed === total(counts) ? 100 : Math.min(99, Math.floor(100 * (progress ?? 0) + 1e-9));
 }
 
-/** A column with nothing in it is left out. @param {string[]} header @param {Child[][]} rows */
+/** What is done, and of the rest what has failed and what is running.
+ * @param {{counts: Counts | null, items?: Items | null, progress: number | null, running: number}} of */
+function progressBar(of) {
+  const { counts, items, running } = of;
+  if (!counts) return null;
+  const left = 1 - (of.progress ?? 0);
+  const tasksLeft = Math.max(1, total(counts) - counts.completed + (items ? items.total - items.completed : 0));
+  const failed = counts.failed && counts.failed + (items?.failed ?? 0);
+  const share = (/** @type {number} */ tasks) => (left * Math.max(0, tasks)) / tasksLeft;
+  return bar([["completed", 1 - left], ["failed", share(failed)], ["in-progress", share(running)], ["blocked", share(tasksLeft - failed - running)]], `${percent(of)}% done`);
+}
+
+/** A column with nothing in it is left out. On a phone each row is a card, unless the header has links.
+ * @param {Child[]} header @param {Child[][]} rows */
 function table(header, rows) {
   const cells = rows.map((row) => row.map(nodes));
   const used = header.map((_, n) => n).filter((n) => cells.some((row) => row[n].length > 0));
+  const isPlain = header.every((title) => typeof title === "string");
   const head = h("tr", {}, used.map((n) => h("th", { scope: "col" }, header[n])));
-  return h("table", {}, h("thead", {}, head), h("tbody", {}, cells.map((row) => h("tr", {}, used.map((n) => h("td", {}, row[n]))))));
+  const body = cells.map((row) => h("tr", {}, used.map((n) => h("td", { "data-label": isPlain ? String(header[n]) : null }, row[n]))));
+  return h("table", { class: isPlain ? "cards" : "sortable" }, h("thead", {}, head), h("tbody", {}, body));
 }
 
+/** Those with no value are left out. @param {[string, Child][]} all */
+const facts = (all) => h("dl", {}, all.filter(([, value]) => nodes(value).length > 0).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+
 /** @param {string} title @param {...Child} content */
-const section = (title, ...content) => h("section", {}, title && h("h2", {}, title), content);
+const section = (title, ...content) => h("section", { "data-key": title, "aria-label": title || null }, title && h("h2", {}, title), content);
 
 /** @param {...Child} words */
 const aside = (...words) => h("p", { class: "soft" }, words);
+
+/** @param {string[]} states */
+const legend = (states) => h("p", { class: "row soft" }, states.map((state) => badge(state)), badge("critical", "critical path"));
 
 /** @param {string} label @param {string} href @param {boolean} isCurrent */
 const tab = (label, href, isCurrent) => h("a", { href, "aria-current": isCurrent ? "page" : null }, label);
@@ -141,24 +107,39 @@ const tab = (label, href, isCurrent) => h("a", { href, "aria-current": isCurrent
  * @param {string} label @param {string} order @param {Params} params @param {string} [question] */
 function action(label, order, params, question) {
   const isMain = ["retry", "approve", "release"].includes(order);
-  return h("button", { type: "button", class: isMain ? "main" : null, "data-order": order, "data-query": query(params), "data-question": question }, label);
+  return h("button", { type: "button", class: isMain ? "main" : null, "data-key": order, "data-order": order, "data-query": query(params), "data-question": question }, label);
 }
 
-/** @param {string} name @param {string | undefined} value @param {string} label */
-const search = (name, value, label) => h("input", { type: "search", name, value, placeholder: label, "aria-label": label });
+/** A control's name is its key in the address. @param {string} name @param {Route} route @param {string} label */
+const search = (name, route, label) => h("input", { type: "search", name, value: route[name], placeholder: label, "aria-label": label, "data-key": name });
 
-/** @param {string[]} states @param {string | undefined} current */
-function stateChoice(states, current) {
-  const options = states.map((state) => h("option", { value: state, selected: state === current ? "" : null }, state));
-  return h("select", { name: "state", "aria-label": "State" }, h("option", { value: "" }, "any state"), options);
+/** @param {string} name @param {string | undefined} current @param {string} label @param {[string, string][]} options each a value and its words */
+function choice(name, current, label, options) {
+  const all = options.map(([value, words]) => h("option", { value, selected: value === (current ?? "") ? "" : null }, words));
+  return h("select", { name, "aria-label": label, "data-key": name }, all);
 }
 
-/** @param {number} seconds since 1970 */
-const moment = (seconds) => new Date(seconds * 1000).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+/** @param {string[]} states @param {Route} route */
+const stateChoice = (states, route) => choice("state", route.state, "State", [["", "any state"], ...states.map((state) => /** @type {[string, string]} */ ([state, state]))]);
+
+/** Where a page stands in its list, and the links to its neighbours. `key` holds its start in the address.
+ * @param {Route} route @param {string} key @param {{shown: number, all: number, step: number}} page */
+function pager(route, key, { shown, all, step }) {
+  const skip = Number(route[key]) || 0;
+  const turn = (/** @type {string} */ label, /** @type {number} */ to) => link({ ...route, [key]: to || null }, label);
+  const last = Math.max(0, Math.ceil(all / step) - 1) * step;
+  return [
+    h("span", { class: "end soft" }, shown ? `${number(skip + 1)}–${number(skip + shown)} of ${number(all)}` : all ? `Past the last of ${number(all)}` : "Nothing matches"),
+    skip > step && turn("First", 0),
+    skip > 0 && turn("Previous", Math.max(0, Math.min(skip - step, last))),
+    skip + step < all && turn("Next", skip + step),
+    skip + step < last && turn("Last", last),
+  ];
+}
 
 /** @param {Answers["why"]} why */
 function findings(why) {
   return why.sections.map(({ title, findings }) =>
-    section(title, table(["Subject", "Finding", "Detail"], findings.map(({ subject, kind, detail }) => [clipped(subject, 60), kind.replace("-", " "), detail]))),
+    section(title, table(["Subject", "Finding", "Detail"], findings.map(({ subject, kind, detail }) => [subject, kind.replace("-", " "), detail]))),
   );
 }

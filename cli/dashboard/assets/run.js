@@ -1,124 +1,167 @@
-// A run: its three answers, and under them its waves, graph, timeline or units.
+// A run: its three answers, and under them its waves, graph, timeline, units or map.
 
-const PAGE = 100;
+/** How many of the running and of the failed units the first view lists. */
+const NOTABLE = 8;
 
-/** @param {Answers["run"]} answer @returns {Child[]} */
-function obstacle({ summary, critical_path, units }) {
-  const failed = units.filter(({ view }) => view.state === "failed");
+/** @param {string} words */
+const sentence = (words) => words[0].toUpperCase() + words.slice(1);
+
+/** @param {Summary} summary */
+const whose = (summary) => `${summary.user}'s run ${summary.run}, "${summary.name ?? summary.title}"`;
+
+/** A card's label, its answer, and its details. @param {Answers["run"]} answer @returns {Child[]} */
+function obstacle({ summary, critical_path: path, units }) {
+  const named = (/** @type {string} */ id) => unitLink(summary.run, id);
+  const failed = units.find(({ view }) => view.state === "failed");
+  const failures = count(summary.counts?.failed ?? 0, "unit");
+  if (summary.state !== "in-progress") {
+    if (failed) return [`${failures} failed`, named(failed.id), clipped(failed.view.error ?? "", 160)];
+    const chain = path.length <= 6 ? path.units.map(named) : [...path.units.slice(0, 3).map(named), `(${number(path.length - 6)} more)`, ...path.units.slice(-3).map(named)];
+    return ["Critical path", count(path.length, "unit"), joined(chain, " → ")];
+  }
+  if (summary.stopping) return ["Held up by", "Tasks that are stopping"];
   const asking = units.find(({ view }) => view.waiting_for?.startsWith("approval"));
-  const waits = (/** @type {NamedUnit} */ { id, view }) => critical_path.units.includes(id) && ["in-progress", "pending"].includes(view.state);
-  const front = units.find(waits) ?? units.find(({ view }) => view.state === "in-progress");
-  const link = (/** @type {string} */ id) => unitLink(summary.run, id);
-  if (asking) return ["Held up by", [link(asking.id), " needs approval"], ""];
-  if (summary.held_up) return ["Held up by", "Nothing can start", summary.held_up];
-  if (failed.length) return [`${count(summary.counts?.failed ?? 0, "unit")} failed`, link(failed[0].id), clipped(failed[0].view.error ?? "", 160)];
-  if (summary.state !== "in-progress") return ["Critical path", count(critical_path.length, "unit"), joined(critical_path.units.slice(0, 6).map(link), " → ")];
-  const limit = summary.limited_by && summary.limited_by !== "critical-path" && `The lab's ${summary.limited_by.toUpperCase()}`;
-  const detail = front && (front.view.waiting_for ? [" waits for ", front.view.waiting_for] : [` has run for ${took(front.view, summary.seconds)} on ${front.view.worker}`]);
-  return ["Held up by", limit || (front ? link(front.id) : "The critical path"), front && [limit ? link(front.id) : "It", detail]];
+  const front = units.find(({ id }) => id === summary.front);
+  const doing = front && (activity(front.view) || (front.view.started == null ? "is starting" : `has run for ${took(front.view, summary.seconds)}`));
+  const also = failed && [`${failures} failed: `, named(failed.id)];
+  if (asking && !summary.held) return ["Held up by", [named(asking.id), " needs approval"], also];
+  if (summary.held_up) return ["Held up by", "Nothing can start", summary.held_up, also];
+  if (summary.limit_detail) {
+    const [what, ...more] = summary.limit_detail.split(", ");
+    return ["Held up by", sentence(what), more.length > 0 && sentence(more.join(", ")), also];
+  }
+  return ["Held up by", front ? named(front.id) : "Nothing", doing && sentence(doing), also];
 }
 
-/** The buttons for a run. @param {Summary} summary @returns {Child[]} */
-function orders(summary) {
-  const { run, user, counts, items } = summary;
-  const whose = `${user}'s run ${run}, "${summary.name ?? summary.title}"`;
+/** @param {Summary} summary @returns {Child[]} */
+function timeCard({ state, stopping, seconds, submitted, eta_seconds: eta, eta_doubt: doubt }) {
+  if (state !== "in-progress") return ["Took", duration(seconds), `from ${exactMoment(submitted)}`];
+  const soFar = `${duration(seconds)} so far`;
+  if (stopping) return ["Time left", "Stopping", soFar];
+  if (eta != null || !doubt) return ["Time left", `About ${roughly(eta ?? 0)}`, soFar];
+  const least = doubt.least_seconds >= 1 && `at least ${roughly(doubt.least_seconds)} more`;
+  return ["Time left", doubt.kind === "overdue" ? "Longer than expected" : "Not known", doubt.detail, joined([soFar, least])];
+}
+
+/** @param {Answers["run"]} answer */
+function whatCancelStops({ summary: { counts, running }, units }) {
+  const ids = units.filter(({ view }) => view.state === "in-progress").map(({ id }) => id);
+  const others = (counts?.in_progress ?? 0) - Math.min(ids.length, 5);
+  const of = running ? `, of ${ids.slice(0, 5).join(", ")}${others > 0 ? ` and ${number(others)} more` : ""}` : "";
+  return `This stops ${count(running, "running task")}${of}. ${count((counts?.pending ?? 0) + (counts?.blocked ?? 0), "unit")} will not start. What has completed is kept.`;
+}
+
+/** @param {Summary} summary @param {string} label */
+const retryButton = (summary, label) => ["failed", "cancelled"].includes(summary.state) && !summary.retried_by && action(label, "retry", { run: summary.run });
+
+/** The buttons for a run. @param {Answers["run"]} answer @returns {Child[]} */
+function orders(answer) {
+  const { summary } = answer;
+  const { run } = summary;
   const pin = summary.pinned ? action("Unpin", "unpin", { run }) : action("Pin", "pin", { run });
+  if (summary.stopping) return [pin];
   if (summary.state !== "in-progress") {
-    const removal = !summary.pinned && action("Remove", "rm", { run }, `Remove ${whose}, with its logs and any results that were not fetched?`);
-    return [summary.state !== "completed" && action("Retry", "retry", { run }), pin, removal];
+    return [retryButton(summary, "Retry"), pin, !summary.pinned && action("Remove", "rm", { run }, `Remove ${whose(summary)}, with its logs and any results that were not fetched?`)];
   }
   return [
     summary.held ? action("Release", "release", { run }) : action("Hold", "hold", { run }),
-    action("Hold now", "hold-now", { run }, `Hold ${whose}, and stop what it is running? That starts again when it is released.`),
-    action("Priority", "priority", { run }, `The priority of ${whose} is ${summary.priority}. Higher goes first. Change it to:`),
+    action("Hold now", "hold-now", { run }, `Hold ${whose(summary)}, and stop what it is running? That starts again when it is released.`),
+    action("Priority", "priority", { run }, `The priority of ${whose(summary)} is ${summary.priority}. Higher goes first. Change it to:`),
     pin,
-    action("Cancel", "cancel", { run }, `Stop ${whose}? It has done ${counts ? tally(counts, items).join("") : "nothing"}.`),
+    action("Cancel", "cancel", { run }, `Cancel ${whose(summary)}? ${whatCancelStops(answer)}`),
   ];
 }
 
 /** @param {Answers["run"]} answer */
 function runHead(answer) {
-  const { summary, may_steer } = answer;
-  const { run, counts, items, eta_seconds: eta } = summary;
-  const isLive = summary.state === "in-progress";
-  const parts = counts ? shares(counts, items) : [];
-  const percent = Math.floor((100 * (parts[0]?.[1] ?? 0)) / (parts.reduce((sum, [, n]) => sum + n, 0) || 1));
-  const card = (/** @type {Child[]} */ [label, big, ...small]) => h("section", {}, h("h2", {}, label), h("strong", {}, big), small.map((part) => (part instanceof Node ? part : aside(part))));
+  const { summary, may_steer, results } = answer;
+  const detail = (/** @type {Child} */ words) => (words instanceof Node ? words : words && aside(words));
+  const card = (/** @type {Child[]} */ [label, big, ...small]) => h("section", { "aria-label": String(label) }, h("h2", {}, label), h("strong", {}, big), small.map(detail));
   const sent = summary.moved && `moved ${size(summary.moved.from_workers)} between workers, ${size(summary.moved.from_coordinator)} from the coordinator`;
   const moving = (summary.moved?.under_way ?? []).slice(0, 3).map(moved);
-  const time = isLive
-    ? ["Time left", eta == null ? "Not known yet" : `${duration(eta)} or more`, `${duration(summary.seconds)} so far`]
-    : ["Took", duration(summary.seconds), `from ${new Date(summary.submitted * 1000).toLocaleString()}`];
   return [
-    h("div", { class: "row" }, h("h1", {}, summary.name ?? summary.title), standing(summary), h("span", { class: "soft" }, `${run} by ${summary.user}`), h("span", { class: "end row" }, may_steer && orders(summary))),
-    h("div", { class: "answers" }, card(["Progress", `${percent}%`, bar(parts), counts && tally(counts, items)]), card([...time, summary.usage && usage(summary.usage), sent, ...moving]), card(obstacle(answer))),
+    h("div", { class: "row" }, h("h1", {}, summary.name ?? summary.title), standing(summary), h("span", { class: "soft" }, `${summary.run} by ${summary.user}`), h("span", { class: "end row" }, may_steer && orders(answer))),
+    h("div", { class: "answers" },
+      card(["Progress", `${percent(summary)}%`, progressBar(summary), tally(summary), results && `Results are in ${results}`]),
+      card([...timeCard(summary), summary.usage && usage(summary.usage), sent, ...moving]),
+      card(obstacle(answer))),
   ];
 }
 
 /** @param {Summary} summary @param {NamedUnit[]} units */
 function unitTable({ run, seconds }, units) {
-  const row = (/** @type {NamedUnit} */ { id, view }) => [
-    unitLink(run, id),
-    view.wave,
-    badge(view.state),
-    view.worker,
-    view.model,
-    took(view, seconds),
-    view.error ? clipped(view.error, 200) : view.waiting_for ? `waits for ${view.waiting_for}` : view.items ? `${number(view.items.completed)} of ${count(view.items.total, "item")}` : view.reused && "reused",
-  ];
+  const row = (/** @type {NamedUnit} */ { id, view }) => {
+    const { items } = view;
+    const failedItems = items?.failed ? link({ run, unit: id, state: "failed" }, `${count(items.failed, "item")} failed`) : "";
+    const detail = [items?.total ? `${number(items.completed)} of ${count(items.total, "item")}` : "", failedItems, clipped(view.error ?? "", 200), activity(view), view.reused && "reused"];
+    return [unitLink(run, id), view.wave, badge(view.state), view.worker, view.model, took(view, seconds), joined(detail, "; ")];
+  };
   return table(["Unit", "Wave", "State", "Worker", "Model", "Time", "Detail"], units.map(row));
 }
 
 /** @param {Answers["run"]} answer */
-async function wavesView({ summary, units }) {
+function notableUnits({ summary, units }) {
+  const failed = units.filter(({ view }) => view.state === "failed" || view.items?.failed).slice(0, NOTABLE);
+  const running = units.filter((unit) => unit.view.state === "in-progress" && !failed.includes(unit)).slice(0, NOTABLE);
+  const all = (/** @type {string} */ state, /** @type {string} */ words) => link({ run: summary.run, view: "units", state }, words);
+  const more = [failed.length === NOTABLE && all("failed", "All that have failed"), running.length === NOTABLE && all("in-progress", "All that are in progress")];
+  const title = summary.state === "in-progress" ? "Failed or running" : "Failed";
+  return failed.length + running.length > 0 && section(title, unitTable(summary, [...failed, ...running]), h("div", { class: "row" }, more));
+}
+
+/** @param {Answers["run"]} answer */
+async function wavesView(answer) {
+  const { summary } = answer;
   const { run } = summary;
-  const [graph, why] = await Promise.all([ask("graph", { run }), ask("why", { run })]);
-  const row = (/** @type {Column} */ column) => [
-    h("a", { href: at({ run, view: "units", wave: column.first_wave }) }, waveName(column)),
-    bar(shares(column.counts, column.items)),
-    took(column, summary.seconds),
-    tally(column.counts, column.items),
-  ];
-  const notable = ["failed", "in-progress"].flatMap((state) => units.filter(({ view }) => view.state === state).slice(0, 8));
+  const row = (/** @type {Column} */ column) =>
+    [h("span", { class: "one-line" }, link({ run, view: "units", wave: column.first_wave }, waveName(column))), progressBar(column), took(column, summary.seconds), tally(column)];
+  const [waves, why] = await Promise.all([
+    part("graph", { run }, (graph) => [graph.ask && section("Ask", h("p", { class: "words" }, graph.ask)), section("", table(["Wave", "Progress", "Time", "Done"], graph.columns.map(row)))]),
+    part("why", { run }, (why) => findings({ ...why, sections: why.sections.filter(({ title }) => title !== "Notes") })),
+  ]);
   return [
-    graph.ask && section("Ask", h("p", { class: "words" }, graph.ask)),
-    section("", table(["Wave", "Progress", "Time", "Done"], graph.columns.map(row))),
-    notable.length > 0 && section(summary.state === "in-progress" ? "Failed or running" : "Failed", unitTable(summary, notable)),
+    waves,
+    notableUnits(answer),
     summary.notes.length > 0 && section("Notes", summary.notes.map((note) => h("p", {}, note))),
     summary.actions && section("Orders", table(["When", "Order", "About", "By", "Ticket"], summary.actions.map((given) => [moment(given.time), given.kind, given.subject, given.user, given.ticket]))),
-    findings(why),
+    why,
   ];
 }
 
-/** @param {Summary} summary @param {Record<string, string>} route */
+/** @param {Summary} summary @param {Route} route */
 async function unitsView(summary, route) {
-  const skip = Number(route.skip ?? 0);
-  const { units, total } = await ask("units", { run: summary.run, wave: route.wave, state: route.state, find: route.find, skip });
-  const turn = (/** @type {string} */ label, /** @type {number} */ to) => to >= 0 && to < total && h("a", { href: at({ ...route, skip: to || null }) }, label);
+  const { wave, state, find, skip, read_by, readers_of } = route;
+  const { units, total } = await ask("units", { run: summary.run, wave, state, find, skip, read_by, readers_of });
+  const narrowed = (/** @type {string} */ key, /** @type {string} */ words) => route[key] && h("a", { href: at({ ...route, [key]: null, skip: null }), title: "Show all" }, `${words} ${route[key]} ×`);
   const filters = h("div", { class: "row" },
-    search("find", route.find, "Find by id"),
-    stateChoice(STATES.map((state) => state.replace("_", "-")), route.state),
-    route.wave && h("a", { href: at({ ...route, wave: null, skip: null }), title: "Show all waves" }, `Wave ${route.wave} ×`),
-    h("span", { class: "end soft" }, total ? `${number(skip + 1)}–${number(skip + units.length)} of ${number(total)}` : "No unit matches"),
-    turn("Previous", skip - PAGE), turn("Next", skip + PAGE));
+    search("find", route, "Find by id"),
+    stateChoice(STATES.map((state) => state.replace("_", "-")), route),
+    narrowed("wave", "Wave"), narrowed("read_by", "Read by"), narrowed("readers_of", "Readers of"),
+    pager(route, "skip", { shown: units.length, all: total, step: PAGE }));
   const isPart = BUILT_IN && BUILT_IN.units.total > BUILT_IN.units.units.length;
   return [filters, units.length > 0 && section("", unitTable(summary, units)), isPart && aside(`This report lists the first ${number(BUILT_IN.units.units.length)} units.`)];
 }
 
-/** @param {Record<string, string>} route @returns {Promise<Page>} */
+/** @param {Summary} summary @param {Answers["map"]} map */
+function mapView({ run }, { text, bytes, content }) {
+  return section("", downloadLink(run, { name: `${run}.json`, content }, `Download (${size(bytes)})`), text == null ? aside("It is too large to show here.") : h("pre", { tabindex: 0 }, text));
+}
+
+/** @param {Route} route @returns {Promise<Page>} */
 async function runPage(route) {
-  const answer = await ask("run", { run: route.run });
+  const answer = await askAboutRun(route.run);
   const { summary } = answer;
   const { run } = summary;
   /** @type {Record<string, () => Promise<Child>>} */
   const views = {
     waves: () => wavesView(answer),
-    graph: async () => graphPicture(run, await ask("graph", { run })),
-    timeline: async () => timelinePicture(run, await ask("timeline", { run })),
+    graph: () => part("graph", { run }, (graph) => graphPicture(run, graph)),
+    timeline: () => part("timeline", { run }, (timeline) => timelinePicture(run, timeline)),
     units: () => unitsView(summary, route),
+    ...(answer.may_steer && { map: () => part("map", { run }, (map) => mapView(summary, map)) }),
   };
   const current = Object.hasOwn(views, route.view) ? route.view : "waves";
-  const tabs = Object.keys(views).map((view) => tab(view[0].toUpperCase() + view.slice(1), at({ run, view }), view === current));
+  const tabs = Object.keys(views).map((view) => tab(sentence(view), at({ run, view }), view === current));
   const content = [runHead(answer), h("nav", { "aria-label": "Views" }, tabs), await views[current]()];
   return { title: summary.name ?? summary.title, content, is_final: summary.state !== "in-progress" };
 }

@@ -1,73 +1,118 @@
-// A unit: its facts, why it waits or went where it did, its attempts, its log and its outputs.
+// A unit, or one of its items: its facts, what it runs, its log, its outputs, why it waits and its attempts.
 
-/** Colours and cursor moves are for a terminal, and a line that was redrawn shows as it ended.
- * @param {string} text */
-const readable = (text) => text.replace(/\p{Cc}(?<![\n\t])\[[0-9;?]*[A-Za-z]/gu, "").replace(/\r+\n/g, "\n").split("\n").map((line) => line.split("\r").findLast(Boolean)).join("\n");
+/** @type {Record<string, string>} */
+const LOG_GAPS = {
+  unanswered: "Its worker does not answer, or the log is private. This is what had arrived, and more may have been printed.",
+  lost: "This attempt was lost with its worker. This is what had arrived before then.",
+  private: "The log cannot be read here. A local_only unit's stays with its submitter.",
+};
 
-/** @param {Summary} summary @param {string} unit @param {Answers["unit"]} detail */
-function facts({ run, seconds }, unit, { view, needs, deps, readers }) {
-  const links = (/** @type {string[]} */ ids) => joined(ids.map((id) => unitLink(run, id)));
+/** @param {Summary} summary @param {string} unit @param {UnitDetail} detail */
+function unitFacts({ run, seconds }, unit, { view, needs, deps, dep_count, readers, reader_count }) {
+  const links = (/** @type {string[]} */ ids, /** @type {number} */ all, /** @type {string} */ key) =>
+    joined([...ids.map((id) => unitLink(run, id)), all > ids.length && link({ run, view: "units", [key]: unit }, `all ${number(all)}`)]);
   const { items } = view;
-  /** @type {[string, Child][]} */
-  const all = [
+  return facts([
     ["Error", view.error],
-    ["Waits for", view.waiting_for],
-    ["Items", items && `${number(items.completed)} of ${number(items.total)} completed`],
-    ["Failed items", joined((items?.failed_indices ?? []).slice(0, 50).map((item) => unitLink(run, unit, item)))],
-    ["Wave", [h("a", { href: at({ run, view: "units", wave: view.wave }) }, view.wave), `, ${view.shape}`]],
+    ["Now", activity(view)],
+    ["Items", items?.total ? joined([`${number(items.completed)} of ${number(items.total)} completed`, items.failed > 0 && link({ run, unit, state: "failed" }, `${number(items.failed)} failed`)]) : ""],
+    ["Wave", [link({ run, view: "units", wave: view.wave }, view.wave), `, ${view.shape}`]],
     ["Needs", needs],
-    ["Worker", view.worker && [view.worker, view.runner_up && `, with ${view.runner_up} as runner-up`]],
+    ["Worker", !items && view.worker && [view.worker, view.runner_up && `, with ${view.runner_up} as runner-up`]],
     ["Time", view.reused ? "reused from an earlier run" : took(view, seconds)],
     ["Inputs moved", (view.moves ?? []).map((move) => h("div", {}, moved(move)))],
     ["Model", view.model && `${view.model}, at ${view.effort} effort`],
     ["Cost", view.usage && usage(view.usage)],
     ["Verified", view.judged_by ? `by ${view.judged_by}` : view.unverified && "no, as nothing judged it"],
     ["Part of", view.parent && unitLink(run, view.parent)],
-    ["Reads", links(deps)],
-    ["Read by", links(readers)],
-  ];
-  return h("dl", {}, all.filter(([, value]) => nodes(value).length > 0).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
-}
-
-/** @param {string} run @param {string} unit @param {Answers["outputs"]} outputs */
-function outputFiles(run, unit, { files, total }) {
-  const address = (/** @type {OutputFile} */ { output, path }) => `file?${query({ run, unit, output, path })}`;
-  const name = (/** @type {OutputFile} */ file) => (file.path ? `${file.output}/${file.path}` : file.output);
-  const opens = (/** @type {OutputFile} */ file, /** @type {Child} */ content) => (BUILT_IN ? content : h("a", { href: address(file), target: "_blank", rel: "noopener" }, content));
-  const isShown = (/** @type {OutputFile} */ file) => file.is_image && (!BUILT_IN || Boolean(file.data));
-  const thumbnail = (/** @type {OutputFile} */ file) =>
-    h("figure", {}, opens(file, h("img", { src: file.data ?? address(file), alt: name(file), loading: "lazy" })), h("figcaption", { class: "soft" }, name(file)));
-  const others = files.filter((file) => !isShown(file));
-  return section("Outputs",
-    files.some(isShown) && h("div", { class: "thumbnails" }, files.filter(isShown).map(thumbnail)),
-    others.length > 0 && table(["Size", "File"], others.map((file) => [size(file.bytes), opens(file, name(file))])),
-    total > files.length && aside(`and ${number(total - files.length)} more, which \`fanwave fetch ${run} ${unit}\` gets`));
-}
-
-/** @param {Record<string, string>} route @returns {Promise<Page>} */
-async function unitPage({ run: name, unit, item }) {
-  const { summary, may_steer } = await ask("run", { run: name });
-  const { run } = summary;
-  const [detail, why, log, outputs] = await Promise.all([
-    ask("unit", { run, unit }), ask("why", { run, unit, item }), ask("log", { run, unit, item }), ask("outputs", { run, unit }),
+    ["Reads", links(deps, dep_count, "read_by")],
+    ["Read by", links(readers, reader_count, "readers_of")],
   ]);
-  const attempt = (/** @type {Attempt} */ attempt) => [
-    attempt.item == null ? (attempt.part === "whole" ? unit : attempt.part) : unitLink(run, unit, attempt.item),
+}
+
+/** @param {Item} item */
+function itemFacts(item) {
+  return facts([
+    ["Error", item.error],
+    ...item.fields,
+    ["Index", item.index],
+    ["Batch", item.batch_size > 1 && `one of ${number(item.batch_size)} items, which share their task, its log and its outputs`],
+    ["Worker", item.worker],
+    ["Time", item.seconds != null && duration(item.seconds)],
+    ["Metrics", joined(item.metrics.map(([name, value]) => `${name} = ${figure(value)}`))],
+    ["Cost", item.cost != null && dollars(item.cost)],
+    ["Result", item.result && h("span", { class: "words" }, item.result)],
+  ]);
+}
+
+/** @param {UnitDetail} detail @param {boolean} mayRead */
+function whatItRuns({ commands, words }, mayRead) {
+  const withheld = !mayRead && aside(BUILT_IN ? "A report leaves out commands, as they may hold secrets." : "A viewer's ticket does not show commands, as they may hold secrets.");
+  const command = (/** @type {NamedCommand} */ { name, text }) => [commands.length > 1 && aside(name), h("pre", { tabindex: 0 }, text)];
+  return section("What it runs", commands.map(command), words.map((text) => h("p", { class: "words" }, text)), withheld);
+}
+
+/** @param {Route} route @param {UnitView} view */
+function logPart(route, view) {
+  const { run, unit, item, attempt } = route;
+  const numbers = Array.from({ length: BUILT_IN || view.items ? 0 : view.attempts - 1 }, (_, n) => /** @type {[string, string]} */ ([`${n + 1}`, `attempt ${n + 1}`]));
+  const attempts = numbers.length > 0 && choice("attempt", attempt, "Attempt", [["", "the latest attempt"], ...numbers]);
+  return part("log", { run, unit, item, attempt }, ({ log, labels }) => [
+    item == null && log.item != null && aside("Of ", unitLink(run, unit, log.item, labels)),
+    log.is_cut && aside(`Its end. \`fanwave logs ${run} '${log.item == null ? unit : `${unit}[${log.item}]`}'\` has more.`),
+    log.gap && h("p", { class: "notice" }, LOG_GAPS[log.gap]),
+    log.text ? h("pre", { tabindex: 0, role: "log", "data-key": `${unit} ${item} ${attempt}` }, log.text) : !log.gap && aside("Nothing has been printed."),
+  ]).then((content) => section("Log", attempts, content));
+}
+
+/** @param {Summary} summary @param {Answers["unit"]} answer */
+function attemptTable({ run, seconds }, { detail, labels }) {
+  const row = (/** @type {Attempt} */ attempt) => [
+    attempt.item == null ? (attempt.part === "whole" ? attempt.unit : attempt.part) : unitLink(run, attempt.unit, attempt.item, labels),
     badge(attempt.outcome),
     [attempt.worker, attempt.gpus.length > 0 && `, GPU ${attempt.gpus.join(", ")}`],
     duration(attempt.started),
-    took(attempt, summary.seconds),
+    took(attempt, seconds),
     attempt.detail,
   ];
-  const order = detail.awaits_approval ? action("Approve", "approve", { run, unit }, `Let ${unit} of ${summary.user}'s run ${run} start? What it does may not be undone.`) : detail.view.state === "failed" && summary.state !== "in-progress" && action("Retry the run", "retry", { run });
+  return detail.attempts.length > 0 && section("Attempts",
+    detail.has_more_attempts && aside(`The first ${detail.attempts.length}, with failures first. Each item's page has its own.`),
+    table(["Task", "Outcome", "Worker", "Started after", "Time", "Detail"], detail.attempts.map(row)));
+}
+
+/** @param {Summary} summary @param {string} unit @param {UnitDetail} detail */
+function unitOrder(summary, unit, { awaits_approval, commands, words, view }) {
+  if (!awaits_approval) return view.state === "failed" && retryButton(summary, "Retry the run");
+  const runs = clipped([...commands.map(({ text }) => text), ...words].join("\n"), 1200);
+  const what = view.waiting_for?.includes("sub-plan") ? `It waits for ${view.waiting_for.split(":")[0]}. This page lists that.` : `It runs:\n\n${runs}`;
+  return action("Approve", "approve", { run: summary.run, unit }, `Let ${unit} of ${whose(summary)} start? What it does may not be undone. ${what}`);
+}
+
+/** @param {Route} asked @returns {Promise<Page>} */
+async function unitPage(asked) {
+  const { summary, may_steer } = await askAboutRun(asked.run);
+  const route = /** @type {Route} */ ({ ...asked, run: summary.run });
+  const { run, unit, item } = route;
+  const [answer, own] = await Promise.all([ask("unit", { run, unit, item }), item == null ? null : ask("items", { run, unit, item }).then(({ items }) => items[0])]);
+  const { detail } = answer;
+  const [log, outputs, items, why] = await Promise.all([
+    logPart(route, detail.view),
+    outputsPart(route),
+    !own && detail.view.items?.total ? itemsPart(route, detail.view.items) : null,
+    part("why", { run, unit, item }, findings),
+  ]);
+  const name = own ? [unitLink(run, unit), " / ", clipped(own.label, 120)] : unit;
+  const turn = (/** @type {string} */ label, /** @type {number} */ to) => to >= 0 && to < (detail.view.items?.total ?? 0) && link({ run, unit, item: to }, label);
   const content = [
-    h("div", { class: "row" }, h("h1", {}, h("a", { href: at({ run }) }, summary.title), " / ", unit), badge(detail.view.state), h("span", { class: "end" }, may_steer && order)),
-    section("", facts(summary, unit, detail), detail.words.map((words) => h("p", { class: "words" }, words))),
-    section(log.item == null ? "Log" : `Log of item ${log.item}`, log.is_cut && aside(`Its end. \`fanwave logs ${run} ${unit}\` has more.`),
-      log.text ? h("pre", { tabindex: 0, role: "log" }, readable(log.text)) : aside("Nothing has been printed.")),
-    outputs.total > 0 && outputFiles(run, unit, outputs),
-    findings(why),
-    detail.attempts.length > 0 && section("Attempts", table(["Task", "Outcome", "Worker", "Started after", "Time", "Detail"], detail.attempts.map(attempt))),
+    h("div", { class: "row" }, h("h1", {}, link({ run }, summary.name ?? summary.title), " / ", name), badge((own ?? detail.view).state),
+      h("span", { class: "end row" }, own && [turn("Previous item", own.index - 1), turn("Next item", own.index + 1)], may_steer && unitOrder(summary, unit, detail))),
+    section("", own ? itemFacts(own) : unitFacts(summary, unit, detail)),
+    whatItRuns(detail, may_steer),
+    log,
+    outputs,
+    items,
+    why,
+    attemptTable(summary, answer),
   ];
-  return { title: unit, content, is_final: summary.state !== "in-progress" };
+  return { title: own ? `${unit} ${own.label}` : unit, content, is_final: summary.state !== "in-progress" };
 }

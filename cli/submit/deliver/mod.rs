@@ -78,11 +78,12 @@ pub async fn list(run: &Handle, name: &str) -> anyhow::Result<(Vec<v1::Output>, 
 
 /// With `partial`, also what each finished batch of an unfinished unit has made. See [`Assembly`].
 pub async fn list_or_parts(run: &Handle, name: &str, partial: bool) -> anyhow::Result<(Vec<v1::Output>, u32)> {
-    let mut pages = run
-        .client()
-        .list_outputs(v1::OutputsRequest { run: Some(run.run()), name: name.into(), partial })
-        .await?
-        .into_inner();
+    list_matching(run, v1::OutputsRequest { name: name.into(), partial, ..Default::default() }).await
+}
+
+pub async fn list_matching(run: &Handle, request: v1::OutputsRequest) -> anyhow::Result<(Vec<v1::Output>, u32)> {
+    let request = v1::OutputsRequest { run: Some(run.run()), ..request };
+    let mut pages = run.client().list_outputs(request).await?.into_inner();
     let (mut outputs, mut unfinished) = (Vec::new(), 0);
     while let Some(page) = pages.message().await? {
         outputs.extend(page.outputs);

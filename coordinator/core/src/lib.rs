@@ -21,14 +21,14 @@ mod run;
 pub use batching::{Arrival, Backlog, Division, Piece, Undivided, Window, batch_starts};
 pub use estimates::{Estimate, Estimates};
 pub use event::{Claim, Effect, Event, Hello, Metrics, Outcome, Progress, Report, Reuse, Start};
-pub use forecast::{Forecast, Links, forecast, forecast_over, simulate};
+pub use forecast::{Doubt, Forecast, Links, Present, Prospect, Prospects, forecast, forecast_over, simulate};
 pub use ids::{AttemptId, Part, RunId, TaskId, WorkerId};
 pub use lab::{
     Booking, Gpu, GpuBooking, GpuKind, Lab, Load, Mismatch, Network, Offer, Presence, Serving, Shortage, Worker,
     WorkerRecord, WorkerSpec,
 };
 pub use lookahead::look_ahead;
-pub use machine::{Attempt, Config, Core, Direction, Fetcher, Refused, Whereabouts, Wish};
+pub use machine::{Attempt, Config, Core, Direction, Fetcher, Refused, Scarcity, Whereabouts, Wish};
 pub use moves::{Holding, Move, Node, Priority, Transfer, TransferFault};
 pub use options::RunOptions;
 pub use pages::{Page, Pages};
@@ -36,7 +36,7 @@ pub use place::Obstacle;
 pub use record::{Checkpoint, Ending, Entry, Failure, FailureKind, Hold, ModelUse, Placement, Record, Setback, Yield};
 pub use resolve::Resolved;
 pub use run::{
-    BLOBS_WEIGHED, Bound, Call, Counts, EarlierAttempt, Exchange, Grant, ItemProgress, LargeSources, Limit, Run,
+    BLOBS_WEIGHED, Bound, Call, Chain, Counts, EarlierAttempt, Exchange, Grant, ItemProgress, LargeSources, Limit, Run,
     RunState, Task, TaskState, UnitState, Wait, Waiting,
 };
 

@@ -5,7 +5,9 @@ use fanwave_plan::{Micros, Resources, cores, gb};
 use fanwave_proto::v1;
 use std::collections::BTreeMap;
 
-use super::{SHOWN, explanation, finding, held_up, pools, waiting_for};
+use super::obstacles::pools;
+use super::waits::Waits;
+use super::{SHOWN, explanation, finding, live};
 use crate::engine::Engine;
 use crate::run_data::RunData;
 
@@ -33,18 +35,17 @@ impl Progress {
             |wave| format!("wave {wave}"),
         );
         let mut headline = format!("{subject}: {} of {} units completed", counts[UnitState::Completed], counts.total());
-        if let Some(left) = engine.core().time_left(run, now) {
-            headline += &format!("; the run needs at least {} more, limited by {}", left.time, left.limit);
+        headline += &outlook_words(&live::summary(engine, run, data));
+        let mut waits = Waits::new(engine, run);
+        let pending = units.iter().filter(|&&unit| run.unit_state(unit) == UnitState::Pending);
+        let waiting = pending.take(SHOWN).filter_map(|&unit| {
+            let task = run.next_task(unit);
+            Some(finding(&run.plan()[unit].id, "waiting", waits.words(task, &run.waiting(task)?)))
+        });
+        let mut waiting = alike_together(waiting);
+        if let Some(more @ 1..) = (counts[UnitState::Pending] as usize).checked_sub(SHOWN) {
+            waiting.push(finding(format!("{more} more"), "waiting", "are in the list of units"));
         }
-        headline.extend(held_up(engine, run).map(|why| format!("; {why}")));
-        let waiting =
-            units.iter().filter(|&&unit| run.unit_state(unit) == UnitState::Pending).take(SHOWN).filter_map(|&unit| {
-                Some(finding(
-                    &run.plan()[unit].id,
-                    "waiting",
-                    waiting_for(run, unit, &run.waiting(run.next_task(unit))?),
-                ))
-            });
         Self {
             run: run.clone(),
             wave,
@@ -53,7 +54,7 @@ impl Progress {
             critical: critical_units(engine, run, wave),
             holders: if run.state() == RunState::InProgress { holders(engine) } else { Vec::new() },
             notes: data.notes(run).iter().map(|note| finding(run.id(), "note", note)).collect(),
-            waiting: alike_together(waiting),
+            waiting,
             moves: super::moves::findings_of_run(engine, run, data),
             pools: run.first_queued().map(|task| pools(engine, run, task)).unwrap_or_default(),
         }
@@ -86,6 +87,21 @@ impl Progress {
     }
 }
 
+fn outlook_words(summary: &v1::RunSummary) -> String {
+    let mut words = String::new();
+    if let Some(left) = summary.eta_seconds {
+        words += &format!("; the run needs about {} more", Micros::from_seconds(left));
+    }
+    words.extend(summary.eta_doubt.iter().map(|doubt| format!("; the time left is not known, as {}", doubt.detail)));
+    match (&summary.limit_detail, &summary.limited_by) {
+        (Some(limit), _) => words += &format!("; it is limited by {limit}"),
+        (None, Some(_)) => words += "; it is limited by its critical path",
+        (None, None) => {}
+    }
+    words.extend(summary.held_up.iter().map(|why| format!("; {why}")));
+    words
+}
+
 /// One finding for each reason, which names all of its subjects.
 fn alike_together(findings: impl Iterator<Item = v1::Finding>) -> Vec<v1::Finding> {
     let mut together: Vec<v1::Finding> = Vec::new();
@@ -110,16 +126,18 @@ fn waited_and_ran(task: &Task, now: Micros) -> (Micros, Micros) {
 
 fn critical_units(engine: &Engine, run: &Run, wave: Option<u32>) -> Vec<v1::Finding> {
     let now = run.elapsed(engine.now());
-    let (path, _) = engine.core().critical_path(run, engine.now());
+    let path = engine.critical_path(run);
     let on_path =
-        path.iter().filter(|&&unit| wave.is_none_or(|wave| run.plan()[unit].wave == wave)).filter_map(|&unit| {
-            let (ready, started) = (run.unit_ready(unit), run.unit_started(unit)?);
-            Some((
-                unit,
-                started - ready,
-                if run.unit_state(unit).is_final() { run.last_task(unit).ended } else { now } - started,
-            ))
-        });
+        path.units().iter().filter(|&&unit| wave.is_none_or(|wave| run.plan()[unit].wave == wave)).filter_map(
+            |&unit| {
+                let (ready, started) = (run.unit_ready(unit), run.unit_started(unit)?);
+                Some((
+                    unit,
+                    started - ready,
+                    if run.unit_state(unit).is_final() { run.last_task(unit).ended } else { now } - started,
+                ))
+            },
+        );
     let mut on_path: Vec<_> = on_path.collect();
     on_path.sort_by_key(|&(_, waited, ran)| std::cmp::Reverse(waited + ran));
     let critical = on_path.iter().take(SHOWN).map(|(unit, waited, ran)| {

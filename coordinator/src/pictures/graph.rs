@@ -6,9 +6,11 @@ use fanwave_plan::{Micros, UnitId};
 use fanwave_proto::v1;
 use foldhash::{HashMap, HashSet};
 
+use super::units::shortened;
+use crate::engine::Engine;
 use crate::views;
 
-const COLUMNS: usize = 48;
+const COLUMNS: usize = 128;
 /// A column with more units than this has them grouped, into at most as many nodes.
 const ROWS: usize = 14;
 const EDGES: usize = 1200;
@@ -21,10 +23,14 @@ enum Group {
     Rest,
 }
 
-pub fn graph(run: &Run, is_critical: &[bool]) -> v1::Graph {
-    let (plan, per_column) = (run.plan(), run.waves().len().div_ceil(COLUMNS).max(1) as u32);
+pub fn graph(engine: &Engine, run: &Run) -> v1::Graph {
+    let plan = run.plan();
+    let per_column = run.waves().len().div_ceil(COLUMNS).max(1) as u32;
+    let path = engine.critical_path(run);
+    let mut is_critical = vec![false; plan.units.len()];
+    path.units().iter().for_each(|unit| is_critical[unit.index()] = true);
     let mut graph =
-        v1::Graph { ask: format!("{:.ASK_CHARS$}", plan.ask.as_deref().unwrap_or_default()), ..Default::default() };
+        v1::Graph { ask: shortened(plan.ask.as_deref().unwrap_or_default(), ASK_CHARS), ..Default::default() };
     let mut node_of = vec![0; plan.units.len()];
     for units in plan.order().chunk_by(|&a, &b| plan[a].wave / per_column == plan[b].wave / per_column) {
         let (mut groups, mut nodes) = (HashMap::default(), Vec::<(UnitId, Counts, bool, bool)>::new());
@@ -59,25 +65,36 @@ pub fn graph(run: &Run, is_critical: &[bool]) -> v1::Graph {
         graph.nodes.extend(nodes.into_iter().map(node));
         graph.columns.push(column_of(run, units));
     }
-    let (mut seen, mut last) = (HashSet::default(), None);
-    for (unit, id) in plan.units.iter().zip(0..) {
-        for before in unit.deps.iter().copied().chain(unit.parent().filter(|_| unit.deps.is_empty())) {
-            let edge @ (from, to, critical) =
-                (node_of[before.index()], node_of[id], is_critical[before.index()] && is_critical[id]);
-            if last.replace(edge) == Some(edge)
-                || graph.nodes[from as usize].column == graph.nodes[to as usize].column
-                || seen.contains(&edge)
-            {
-                continue;
-            } else if graph.edges.len() < EDGES || critical {
-                seen.insert(edge);
-                graph.edges.push(v1::Edge { from, to, critical });
-            } else {
-                graph.has_more_edges = true;
-            }
+    for task in engine.core().tasks_at_work(run) {
+        let column = graph.nodes[node_of[task.unit.index()] as usize].column;
+        graph.columns[column as usize].running += 1;
+    }
+    add_edges(&mut graph, run, path.units(), &node_of);
+    graph
+}
+
+/// The critical path's come first, and include those from an invalidator or out of a sub-plan.
+fn add_edges(graph: &mut v1::Graph, run: &Run, path: &[UnitId], node_of: &[u32]) {
+    let plan = run.plan();
+    let of_path = path.array_windows().map(|&[before, unit]| (before, unit, true));
+    let of_plan = plan.ids().flat_map(|id| {
+        let parent = plan[id].parent().filter(|_| plan[id].deps.is_empty());
+        plan[id].deps.iter().copied().chain(parent).map(move |before| (before, id, false))
+    });
+    let mut seen = HashSet::default();
+    let mut last = None;
+    for (before, unit, critical) in of_path.chain(of_plan) {
+        let edge @ (from, to) = (node_of[before.index()], node_of[unit.index()]);
+        if last.replace(edge) == Some(edge) || from == to || seen.contains(&edge) {
+            continue;
+        }
+        if graph.edges.len() < EDGES || critical {
+            seen.insert(edge);
+            graph.edges.push(v1::Edge { from, to, critical });
+        } else {
+            graph.has_more_edges = true;
         }
     }
-    graph
 }
 
 /// `units` are in the order of their waves.
@@ -96,6 +113,8 @@ fn column_of(run: &Run, units: &[UnitId]) -> v1::Column {
         last_wave,
         counts: Some(views::counts(counts)),
         items: views::sum_items(items),
+        progress: run.share_done(first_wave..=last_wave, counts),
+        running: 0,
         started: units.iter().filter_map(|&unit| run.unit_started(unit)).min().map(Micros::seconds),
         ended: units.iter().take_while(|_| has_ended).map(|&unit| run.last_task(unit).ended).max().map(Micros::seconds),
     }

@@ -5,6 +5,8 @@ use fanwave_plan::{Micros, Name, UnitId};
 use fanwave_proto::v1;
 use foldhash::HashMap;
 
+use crate::engine::Engine;
+
 /// With more attempts than this, lanes show their load.
 const BARS: usize = 1500;
 const SLICES: usize = 240;
@@ -25,7 +27,7 @@ enum SpanOutcome {
 }
 
 /// One attempt, as far as the run remembers it.
-pub struct AttemptSpan<'a> {
+struct AttemptSpan<'a> {
     task: TaskId,
     placement: Placement,
     outcome: SpanOutcome,
@@ -33,22 +35,29 @@ pub struct AttemptSpan<'a> {
     detail: &'a str,
 }
 
-/// Those after which a task went again, and then each task's latest.
-pub fn attempt_spans(run: &Run) -> impl Iterator<Item = AttemptSpan<'_>> {
-    let earlier = run.earlier_attempts().iter().map(AttemptSpan::of_earlier);
-    earlier.chain(run.tasks().filter_map(|task| AttemptSpan::of_latest(run, task)))
+/// A copy of a run with its critical path, whose attempts can be read away from the engine.
+pub struct Course {
+    run: Run,
+    now: Micros,
+    /// Each unit on the path, with the task by which it is there.
+    critical: HashMap<UnitId, TaskId>,
 }
 
-/// The first `most` of a unit's, with those that did not complete first.
-pub fn attempt_spans_of(run: &Run, unit: UnitId, most: usize) -> Vec<AttemptSpan<'_>> {
-    let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(most);
-    let tasks = run.held_tasks(unit).filter(|task| task.placement.is_some()).take(most).cloned();
-    let latest =
-        tasks.chain(run.completed_batches(unit).take(most)).filter_map(|task| AttemptSpan::of_latest(run, task));
+/// The first `most` of a unit's or of one item's, with those that did not complete first.
+pub fn attempts_of(run: &Run, unit: UnitId, item: Option<u32>, most: usize) -> Vec<v1::AttemptView> {
+    let is_meant = |task: TaskId| task.unit == unit && item.is_none_or(|item| task.part.items().contains(&item));
+    let earlier = run.earlier_attempts().iter().filter(|attempt| is_meant(attempt.task)).take(most);
+    let tasks: Vec<Task> = match item {
+        Some(item) => run.batch_of(unit, item).into_iter().collect(),
+        None => {
+            let held = run.held_tasks(unit).filter(|task| task.placement.is_some()).take(most).cloned();
+            held.chain(run.completed_batches(unit).take(most)).collect()
+        }
+    };
+    let latest = tasks.into_iter().filter_map(|task| AttemptSpan::of_latest(run, task));
     let mut spans: Vec<_> = earlier.map(AttemptSpan::of_earlier).chain(latest).collect();
     spans.sort_by_key(|span| (span.outcome == SpanOutcome::Completed, span.placement.attempt));
-    spans.truncate(most);
-    spans
+    spans.iter().take(most).map(|span| span.view(run, false)).collect()
 }
 
 impl<'a> AttemptSpan<'a> {
@@ -72,11 +81,7 @@ impl<'a> AttemptSpan<'a> {
         Some(Self { task: task.id, placement: task.placement?, outcome, ended, detail })
     }
 
-    pub fn unit(&self) -> UnitId {
-        self.task.unit
-    }
-
-    pub fn view(&self, run: &Run, critical: bool) -> v1::AttemptView {
+    fn view(&self, run: &Run, critical: bool) -> v1::AttemptView {
         v1::AttemptView {
             unit: run.plan()[self.task.unit].id.to_string(),
             item: self.task.part.items().next(),
@@ -86,47 +91,77 @@ impl<'a> AttemptSpan<'a> {
             started: self.placement.started.seconds(),
             ended: self.ended.map(Micros::seconds),
             outcome: self.outcome.to_string(),
-            detail: format!("{:.DETAIL_CHARS$}", self.detail),
+            detail: super::units::shortened(self.detail, DETAIL_CHARS),
             critical,
             wave: run.plan()[self.task.unit].wave,
         }
     }
 }
 
-pub fn timeline(run: &Run, is_critical: &[bool], now: Micros) -> v1::Timeline {
-    let (seconds, is_large) = (run.elapsed(now).seconds().max(1e-3), attempt_spans(run).nth(BARS).is_some());
-    let mut lanes: HashMap<(Name, Option<u32>), (v1::Lane, f64)> = HashMap::default();
-    for span in attempt_spans(run).filter(|span| {
-        span.task.part.runs_command()
-            || span.outcome == SpanOutcome::Failed
-            || span.task.part == fanwave_core::Part::Judge
-    }) {
-        let (start, end) = (span.placement.started.seconds(), span.ended.map_or(seconds, Micros::seconds));
-        let critical = is_critical[span.task.unit.index()] && span.task.part.items().is_empty();
-        for gpu in span.placement.devices().map(Some).chain((span.placement.gpus == 0).then_some(None)) {
-            let new = || v1::Lane {
-                worker: span.placement.worker.to_string(),
-                gpu,
-                attempts: Vec::new(),
-                load: vec![0.0; if is_large { SLICES } else { 0 }],
-            };
-            let (lane, busy) = lanes.entry((span.placement.worker.clone(), gpu)).or_insert_with(|| (new(), 0.0));
-            *busy += end - start;
-            spread(&mut lane.load, start / seconds, end / seconds);
-            if !is_large
-                || ((span.outcome == SpanOutcome::Failed || (critical && lane.attempts.len() < MARKED / 2))
-                    && lane.attempts.len() < MARKED)
-            {
-                lane.attempts.push(span.view(run, critical));
-            }
+impl Course {
+    pub fn of(engine: &Engine, run: &Run) -> Self {
+        let critical =
+            engine.critical_path(run).units().iter().map(|&unit| (unit, run.deciding_task(unit).id)).collect();
+        Self { run: run.clone(), now: engine.now(), critical }
+    }
+
+    /// Those after which a task went again, and then each task's latest.
+    fn spans(&self) -> impl Iterator<Item = AttemptSpan<'_>> {
+        let earlier = self.run.earlier_attempts().iter().map(AttemptSpan::of_earlier);
+        earlier.chain(self.run.tasks().filter_map(|task| AttemptSpan::of_latest(&self.run, task)))
+    }
+
+    /// Of a unit's batches, those that are running decide its end, and otherwise the last that has completed.
+    fn is_critical(&self, span: &AttemptSpan<'_>) -> bool {
+        let Some(&deciding) = self.critical.get(&span.task.unit) else { return false };
+        match self.run.items(span.task.unit).filter(|_| !span.task.part.items().is_empty()) {
+            Some(items) if items.running > 0 => span.outcome == SpanOutcome::InProgress,
+            Some(_) => span.task == deciding,
+            None => true,
         }
     }
-    let mut lanes: Vec<(v1::Lane, f64)> = lanes.into_values().collect();
-    lanes.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let lanes_left_out = lanes.len().saturating_sub(LANES) as u32;
-    let mut lanes: Vec<v1::Lane> = lanes.into_iter().take(LANES).map(|(lane, _)| lane).collect();
-    lanes.sort_by(|a, b| (&a.worker, a.gpu).cmp(&(&b.worker, b.gpu)));
-    v1::Timeline { seconds, lanes, lanes_left_out }
+
+    pub fn attempts(&self) -> impl Iterator<Item = v1::AttemptView> {
+        self.spans().map(|span| span.view(&self.run, self.is_critical(&span)))
+    }
+
+    pub fn timeline(&self) -> v1::Timeline {
+        let run = &self.run;
+        let seconds = run.elapsed(self.now).seconds().max(1e-3);
+        let is_large = self.spans().nth(BARS).is_some();
+        let mut lanes: HashMap<(Name, Option<u32>), (v1::Lane, f64)> = HashMap::default();
+        for span in self.spans().filter(|span| {
+            span.task.part.runs_command()
+                || span.outcome == SpanOutcome::Failed
+                || span.task.part == fanwave_core::Part::Judge
+        }) {
+            let (start, end) = (span.placement.started.seconds(), span.ended.map_or(seconds, Micros::seconds));
+            let critical = self.is_critical(&span);
+            for gpu in span.placement.devices().map(Some).chain((span.placement.gpus == 0).then_some(None)) {
+                let new = || v1::Lane {
+                    worker: span.placement.worker.to_string(),
+                    gpu,
+                    attempts: Vec::new(),
+                    load: vec![0.0; if is_large { SLICES } else { 0 }],
+                };
+                let (lane, busy) = lanes.entry((span.placement.worker.clone(), gpu)).or_insert_with(|| (new(), 0.0));
+                *busy += end - start;
+                spread(&mut lane.load, start / seconds, end / seconds);
+                if !is_large
+                    || ((span.outcome == SpanOutcome::Failed || (critical && lane.attempts.len() < MARKED / 2))
+                        && lane.attempts.len() < MARKED)
+                {
+                    lane.attempts.push(span.view(run, critical));
+                }
+            }
+        }
+        let mut lanes: Vec<(v1::Lane, f64)> = lanes.into_values().collect();
+        lanes.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let lanes_left_out = lanes.len().saturating_sub(LANES) as u32;
+        let mut lanes: Vec<v1::Lane> = lanes.into_iter().take(LANES).map(|(lane, _)| lane).collect();
+        lanes.sort_by(|a, b| (&a.worker, a.gpu).cmp(&(&b.worker, b.gpu)));
+        v1::Timeline { seconds, lanes, lanes_left_out }
+    }
 }
 
 /// Adds to each slice the share of it that lies between two fractions of the whole.

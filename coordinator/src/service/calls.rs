@@ -12,7 +12,7 @@ use super::{
 };
 use crate::access::Caller;
 use crate::engine::Engine;
-use crate::explain::{self, Progress, live};
+use crate::explain::{self, Progress};
 use crate::run_data::RunData;
 use crate::store::Purpose;
 use crate::{Shared, input, intake, pictures};
@@ -111,7 +111,8 @@ impl Lab for Service {
     }
 
     async fn get_submission(&self, request: Request<v1::RunRef>) -> Reply<v1::Submission> {
-        self.show(Some(request.into_inner()), |_, _, data| Ok(data.submission().clone())).await
+        let id = self.open(Some(request.get_ref())).await?;
+        self.with_run(id, |_, _, data| Ok(data.submission().clone())).await.map(Response::new)
     }
 
     async fn list_runs(&self, request: Request<v1::ListRunsRequest>) -> Reply<v1::Runs> {
@@ -124,7 +125,7 @@ impl Lab for Service {
     }
 
     async fn report(&self, request: Request<v1::ReportRequest>) -> Reply<Self::ReportStream> {
-        let id = self.open(request.get_ref().run.as_ref()).await?;
+        let id = self.open_with_forecast(request.get_ref().run.as_ref()).await?;
         self.pages(|service, pager| reports::report(service, id, request.get_ref().everything, pager))
     }
 
@@ -156,7 +157,7 @@ impl Lab for Service {
     async fn why(&self, request: Request<v1::WhyRequest>) -> Reply<v1::Explanation> {
         let v1::WhyRequest { task, wave } = request.into_inner();
         let task = task.unwrap_or_default();
-        let id = self.open(task.run.as_ref()).await?;
+        let id = self.open_with_forecast(task.run.as_ref()).await?;
         let check_wave = move |run: &Run| match wave {
             Some(wave) if wave as usize >= run.waves().len() => {
                 Err(Status::not_found(format!("the waves are 0 to {}", run.waves().len() - 1)))
@@ -178,40 +179,40 @@ impl Lab for Service {
     }
 
     async fn get_graph(&self, request: Request<v1::RunRef>) -> Reply<v1::Graph> {
-        let graph =
-            |engine: &Engine, run: &Run, _: &RunData| Ok(pictures::graph(run, &pictures::critical_units(engine, run)));
-        self.show(Some(request.into_inner()), graph).await
+        self.show(Some(request.into_inner()), |engine, run, _| Ok(pictures::graph(engine, run))).await
     }
 
     async fn get_timeline(&self, request: Request<v1::RunRef>) -> Reply<v1::Timeline> {
-        let copy = |engine: &Engine, run: &Run, _: &RunData| {
-            Ok((run.clone(), pictures::critical_units(engine, run), engine.now()))
-        };
-        let (run, is_critical, now) = self.with_run(self.open(Some(request.get_ref())).await?, copy).await?;
-        self.blocking(move |_| Ok(pictures::timeline(&run, &is_critical, now))).await.map(Response::new)
+        let id = self.open_with_forecast(Some(request.get_ref())).await?;
+        let course = self.with_run(id, |engine, run, _| Ok(pictures::Course::of(engine, run))).await?;
+        self.blocking(move |_| Ok(course.timeline())).await.map(Response::new)
     }
 
     async fn list_units(&self, request: Request<v1::UnitsRequest>) -> Reply<v1::Units> {
         let asked = request.into_inner();
-        self.show(asked.run.clone(), move |engine, run, data| Ok(pictures::units(engine, run, data, &asked))).await
+        let run = asked.run.clone();
+        self.show(run, move |engine, run, data| pictures::units(engine, run, data, &asked).map_err(Status::not_found))
+            .await
     }
 
     async fn get_unit(&self, request: Request<v1::TaskRef>) -> Reply<v1::UnitDetail> {
+        let is_viewer = caller(&request).is(Role::Viewer);
         let asked = request.into_inner();
         self.show(asked.run.clone(), move |engine, run, data| {
-            Ok(pictures::unit(engine, run, data, &find_task(run, &asked)?))
+            let detail = pictures::unit(engine, run, data, find_task(run, &asked)?.id.unit, asked.item);
+            Ok(if is_viewer { v1::UnitDetail { commands: Vec::new(), ..detail } } else { detail })
         })
         .await
     }
 
     async fn list_attempts(&self, request: Request<v1::RunRef>) -> Reply<Self::ListAttemptsStream> {
-        let id = self.open(Some(request.get_ref())).await?;
+        let id = self.open_with_forecast(Some(request.get_ref())).await?;
         self.pages(|service, pager| reports::attempts(service, id, pager))
     }
 
-    async fn list_items(&self, request: Request<v1::TaskRef>) -> Reply<Self::ListItemsStream> {
+    async fn list_items(&self, request: Request<v1::ItemsRequest>) -> Reply<Self::ListItemsStream> {
         let id = self.open(request.get_ref().run.as_ref()).await?;
-        self.pages(|service, pager| items::list(service, id, request.into_inner().unit, pager))
+        self.pages(|service, pager| items::list(service, id, request.into_inner(), pager))
     }
 
     async fn recall(&self, request: Request<v1::Timings>) -> Reply<v1::Timings> {
@@ -260,8 +261,11 @@ impl Lab for Service {
         Ok(Response::new(v1::Identity { role, version: VERSION.into(), time: crate::clock::wall_time().seconds() }))
     }
 
-    async fn list_workers(&self, _: Request<v1::Nothing>) -> Reply<v1::Workers> {
-        self.ask(|engine| Ok(v1::Workers { workers: live::workers(engine) })).await.map(Response::new)
+    async fn list_workers(&self, request: Request<v1::WorkersRequest>) -> Reply<v1::Workers> {
+        let with_history = request.get_ref().with_history;
+        self.ask(move |engine| Ok(v1::Workers { workers: explain::lab::workers(engine, with_history) }))
+            .await
+            .map(Response::new)
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<v1::Nothing> {

@@ -1,7 +1,10 @@
 //! What has become of each of a unit's items.
 
+use std::sync::Arc;
+
 use fanwave_core::{Part, Run, RunId, Task, TaskId, TaskState};
 use fanwave_plan::{Items, Name, Spend, UnitId};
+use fanwave_proto::v1::items_request::Choice;
 use fanwave_proto::{digest, v1};
 use prost::Message;
 use tonic::Status;
@@ -12,19 +15,58 @@ use crate::product::Results;
 use crate::run_data::RunData;
 
 const PAGE_BYTES: usize = 128 << 10;
+const MOST_CHOSEN: usize = 10_000;
 
-pub async fn list(service: Service, id: RunId, name: String, pager: Pager<v1::ItemsPage>) -> Result<(), Status> {
-    let (unit, total, head) = service.with_run(id, move |_, run, data| head(run, data, &name)).await?;
+pub async fn list(
+    service: Service,
+    id: RunId,
+    asked: v1::ItemsRequest,
+    pager: Pager<v1::ItemsPage>,
+) -> Result<(), Status> {
+    let is_all = asked.choice.is_none();
+    let start = move |_: &Engine, run: &Run, data: &RunData| {
+        let (unit, total, head) = head(run, data, &asked.unit)?;
+        let chosen = asked.choice.map(|choice| choose(run, unit, total, choice)).transpose()?;
+        Ok((unit, total, v1::ItemsPage { chosen: chosen.unwrap_or_default(), ..head }))
+    };
+    let (unit, total, head) = service.with_run(id, start).await?;
+    let chosen: Arc<[u32]> = head.chosen.as_slice().into();
     pager.send(head).await?;
     let mut next = 0;
-    while next < total {
+    loop {
+        let chosen = chosen.clone();
+        let first_from = move |from: u32| match is_all {
+            true => (from < total).then_some(from),
+            false => chosen.get(chosen.partition_point(|&item| item < from)).copied(),
+        };
         let page =
-            move |engine: &Engine, run: &Run, data: &RunData| Ok(page_from(engine, run, data, unit, next..total));
+            move |engine: &Engine, run: &Run, data: &RunData| Ok(page_from(engine, run, data, unit, next, first_from));
         let batches = service.with_run(id, page).await?;
-        next = batches.last().map_or(total, |last| last.first + last.count);
+        let Some(last) = batches.last() else { return Ok(()) };
+        next = last.first + last.count;
         pager.send(v1::ItemsPage { batches, ..Default::default() }).await?;
     }
-    Ok(())
+}
+
+/// In ascending order.
+fn choose(run: &Run, unit: UnitId, total: u32, choice: Choice) -> Result<Vec<u32>, Status> {
+    match choice {
+        Choice::Indices(v1::ItemIndices { mut indices }) => {
+            indices.retain(|&item| item < total);
+            indices.sort_unstable();
+            indices.dedup();
+            indices.truncate(MOST_CHOSEN);
+            Ok(indices)
+        }
+        Choice::InState(v1::ItemsInState { state, skip, limit }) => {
+            let (skip, limit) = (skip as usize, MOST_CHOSEN.min(limit as usize));
+            if state.is_empty() {
+                return Ok((0..total).skip(skip).take(limit).collect());
+            }
+            let state = state.parse().map_err(|_| Status::invalid_argument(format!("{state:?} is no state")))?;
+            Ok(run.items_in(unit, state).skip(skip).take(limit).collect())
+        }
+    }
 }
 
 /// The unit, how many items it has so far, and the first page.
@@ -41,24 +83,27 @@ fn head(run: &Run, data: &RunData, name: &str) -> Result<(UnitId, u32, v1::Items
         glob: run.plan().stream_of(id).and(items).and_then(Items::glob).map(Into::into),
         has_rows: items.is_some_and(Items::has_rows),
         batches: Vec::new(),
+        chosen: Vec::new(),
         has_schema: !unit.settings.schemas.is_empty(),
     };
     Ok((id, run.items(id).map_or(0, |items| items.total), page))
 }
 
+/// `first_from` gives the first item that is wanted at or after an index.
 fn page_from(
     engine: &Engine,
     run: &Run,
     data: &RunData,
     unit: UnitId,
-    mut items: std::ops::Range<u32>,
+    mut next: u32,
+    first_from: impl Fn(u32) -> Option<u32>,
 ) -> Vec<v1::BatchView> {
     let mut page = Vec::new();
     let mut bytes = 0;
     while bytes < PAGE_BYTES
-        && let Some(batch) = items.next().and_then(|item| run.batch_of(unit, item))
+        && let Some(batch) = first_from(next).and_then(|item| run.batch_of(unit, item))
     {
-        items.start = batch.id.part.items().end;
+        next = batch.id.part.items().end;
         let view = view(engine, run, data, &batch);
         bytes += view.encoded_len();
         page.push(view);

@@ -44,14 +44,14 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
         Found::Whole(piece) => Ok(piece),
         Found::Running(piece, connection) => {
             let offset = if request.attempt == piece.attempt { request.offset } else { 0 };
-            let Some(connection) = connection else { return Ok(v1::LogPiece { offset, ..piece }) };
+            let Some(connection) = connection else { return Ok(v1::LogPiece { offset, is_unanswered: true, ..piece }) };
             let answer = service
                 .0
                 .connections
                 .read_log(connection, v1::LogQuery { attempt: piece.attempt, offset, ..Default::default() });
             Ok(match tokio::time::timeout(WORKER_ANSWERS_IN, answer).await {
                 Ok(Ok(log)) => v1::LogPiece { data: log.data, offset: log.offset, ..piece },
-                _ => v1::LogPiece { offset, ..piece },
+                _ => v1::LogPiece { offset, is_unanswered: true, ..piece },
             })
         }
         Found::Batches { piece, incomplete, completed } => {
@@ -104,6 +104,7 @@ fn of_items(run: &Run, data: &RunData, unit: UnitId) -> Found {
     let others = run.incomplete_batches(unit).filter(|batch| batch.state != TaskState::Failed).filter(has_log);
     let piece = v1::LogPiece {
         items: failed.take(BATCHES_OFFERED).map(first_item).collect(),
+        running_item: run.first_running_batch(unit).map(first_item),
         r#final: state.is_final() || run.state() != RunState::InProgress,
         state: state.to_string(),
         ..Default::default()

@@ -7,7 +7,7 @@ use fanwave_proto::v1;
 use tonic::Status;
 
 use super::{Pager, Service};
-use crate::product::BatchProducts;
+use crate::product::{BatchProducts, Results};
 use crate::run_data::RunData;
 use crate::views;
 
@@ -30,14 +30,16 @@ impl Found {
 
     fn into_outputs(self) -> impl Iterator<Item = v1::Output> {
         let parts = self.partial.into_iter().flat_map(|(output, index, batches)| {
-            batches.unpack().filter_map(move |(_, product)| {
-                let results = product.results?;
-                let part = results.outputs().get(index).copied().or(results.stdout().map(Artifact::bytes))?;
-                (part.digest().size > 0).then(|| v1::Output { artifact: Some(part.into()), ..output.clone() })
-            })
+            batches.unpack().filter_map(move |(_, product)| part_of(&output, index, product.results.as_deref()?))
         });
         self.whole.into_iter().chain(parts)
     }
+}
+
+/// What one batch has made of the output at `index`, unless that is nothing.
+fn part_of(output: &v1::Output, index: usize, results: &Results) -> Option<v1::Output> {
+    let part = results.outputs().get(index).copied().or(results.stdout().map(Artifact::bytes))?;
+    (part.digest().size > 0).then(|| v1::Output { artifact: Some(part.into()), ..output.clone() })
 }
 
 pub async fn list(
@@ -46,8 +48,10 @@ pub async fn list(
     asked: v1::OutputsRequest,
     pager: Pager<v1::Outputs>,
 ) -> Result<(), Status> {
-    let find = move |_: &_, run: &Run, data: &RunData| {
-        if asked.name.is_empty() { Ok(results(run, data, asked.partial)) } else { named(run, data, &asked) }
+    let find = move |_: &_, run: &Run, data: &RunData| match asked.item {
+        Some(item) => of_item(run, data, &asked.name, item),
+        None if asked.name.is_empty() => Ok(results(run, data, asked.partial)),
+        None => named(run, data, &asked),
     };
     let found = service.with_run(id, find).await?;
     pager.send(v1::Outputs { outputs: Vec::new(), unfinished: found.unfinished }).await?;
@@ -96,9 +100,28 @@ fn results(run: &Run, data: &RunData, with_partial: bool) -> Found {
     found
 }
 
+fn of_item(run: &Run, data: &RunData, name: &str, item: u32) -> Result<Found, Status> {
+    let unit = run.plan().find(name).map_err(Status::not_found)?;
+    let results = run.batch_of(unit, item).and_then(|batch| data.products().get(batch.id)?.results);
+    let part = |index: u32| {
+        let output = v1::Output { is_part: true, ..views::output_name(run, unit, index) };
+        part_of(&output, index as usize, results.as_deref()?)
+    };
+    Ok(Found { whole: all_outputs(run.plan(), unit).filter_map(part).collect(), ..Found::default() })
+}
+
+fn all_outputs(plan: &Plan, unit: UnitId) -> std::ops::Range<u32> {
+    0..plan[unit].outputs.len() as u32 + u32::from(plan[unit].keeps_stdout())
+}
+
 /// The output with this name or around this path, or else all that the unit with this id has made.
 fn named(run: &Run, data: &RunData, asked: &v1::OutputsRequest) -> Result<Found, Status> {
-    let (unit, indices, within) = locate(run.plan(), &asked.name)?;
+    let (unit, indices, within) = if asked.is_unit {
+        let unit = run.plan().find(&asked.name).map_err(Status::not_found)?;
+        (unit, all_outputs(run.plan(), unit), String::new())
+    } else {
+        locate(run.plan(), &asked.name)?
+    };
     let mut found = Found::default();
     for index in indices {
         if asked.partial
@@ -136,7 +159,7 @@ fn locate(plan: &Plan, name: &str) -> Result<(UnitId, std::ops::Range<u32>, Stri
         return Ok((unit, index..index + 1, String::new()));
     }
     if let Ok(unit) = plan.find(name) {
-        return Ok((unit, 0..plan[unit].outputs.len() as u32 + u32::from(plan[unit].keeps_stdout()), String::new()));
+        return Ok((unit, all_outputs(plan, unit), String::new()));
     }
     let around = outputs().filter_map(|(unit, index, output)| Some((unit, index, names::inside(&path, output)?)));
     if let Some((unit, index, within)) =

@@ -1,22 +1,24 @@
 //! The answers that come in pages.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use fanwave_core::{AttemptId, Booking, GpuBooking, Part, Run, RunId, Start, TaskState, UnitState, WorkerId};
+use fanwave_core::{AttemptId, Booking, GpuBooking, Part, Run, RunId, RunState, Start, TaskState, UnitState, WorkerId};
 use fanwave_plan::UnitId;
 use fanwave_proto::v1;
+use tokio::task::JoinHandle;
 use tonic::Status;
 
 use super::{Pager, Service, find_own_task};
 use crate::engine::Engine;
-use crate::explain::live;
+use crate::explain::live::{self, UnitViews};
 use crate::run_data::RunData;
 use crate::{pictures, views};
 
 const PAGE: usize = 2000;
 const SMALL_RUN: usize = 200;
 const UPDATE_EVERY: Duration = Duration::from_millis(100);
+const BRIEF: Duration = Duration::from_secs(1);
 
 /// A short report has this many units of each state, and this many from each end of a path.
 const SHOWN: usize = 20;
@@ -45,18 +47,26 @@ pub async fn watch(
 ) -> Result<(), Status> {
     let mut seen = request.seen as usize;
     let mut ending = service.with_run(id, move |engine, _, _| Ok(engine.ending(id).expect("it is in memory"))).await?;
+    let age = service.with_run(id, |engine, run, _| Ok(Duration::from(run.elapsed(engine.now())))).await?;
+    let forecasts_from = Instant::now() + BRIEF.saturating_sub(age);
+    if age > BRIEF {
+        service.forecast().await;
+    }
+    let mut forecasting: Option<JoinHandle<()>> = None;
     loop {
+        // Results do not wait for a forecast, and a brief run needs none.
+        if forecasts_from < Instant::now() && forecasting.as_ref().is_none_or(JoinHandle::is_finished) {
+            forecasting = Some(service.start_forecast());
+        }
         let next_update = move |engine: &Engine, run: &Run, data: &RunData| {
             let durable = engine.durable(id);
             let unseen = run.settled().get(seen..durable.settled).unwrap_or_default();
             let has_every_unit = run.plan().units.len() <= SMALL_RUN;
             let is_plain =
                 |unit| run.unit_state(unit) == UnitState::Completed && views::results(run, data, unit).next().is_none();
-            let (settled, taken) = page_of(
-                unseen
-                    .iter()
-                    .map(|&unit| (has_every_unit || !is_plain(unit)).then(|| live::unit(engine, run, data, unit))),
-            );
+            let mut unit_views = UnitViews::new(engine, run, data);
+            let (settled, taken) =
+                page_of(unseen.iter().map(|&unit| (has_every_unit || !is_plain(unit)).then(|| unit_views.of(unit))));
 
             // The summary tells of the end, so it waits for the last page.
             let summary = (taken == unseen.len()).then(|| live::summary(engine, run, data));
@@ -79,12 +89,16 @@ pub async fn watch(
 
 pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<v1::ReportPage>) -> Result<(), Status> {
     let outline = move |engine: &Engine, run: &Run, data: &RunData| {
-        let (actual, length) = engine.core().critical_path(run, engine.now());
+        let actual = engine.critical_path(run);
+        let front = run.front_of(&actual).filter(|_| run.state() == RunState::InProgress);
         let head =
             |units: &[UnitId], seconds| Some(v1::Path { units: Vec::new(), seconds, length: units.len() as u32 });
         let first = v1::ReportPage {
-            summary: Some(live::summary(engine, run, data)),
-            critical_path: head(&actual, Some(length.seconds())),
+            summary: Some(v1::RunSummary {
+                front: front.map(|unit| run.plan()[unit].id.to_string()),
+                ..live::summary(engine, run, data)
+            }),
+            critical_path: head(actual.units(), Some(actual.length().seconds())),
             planned_path: head(&data.planned().units, views::planned_seconds(data.planned())),
             units: Vec::new(),
         };
@@ -92,14 +106,15 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
             length if everything || length <= 2 * SHOWN => path.to_vec(),
             length => [&path[..SHOWN], &path[length - SHOWN..]].concat(),
         };
-        let units = if everything { run.plan().order().to_vec() } else { of_interest(run) };
+        let units = if everything { run.plan().order().to_vec() } else { of_interest(run, front) };
         let names = |path: &[UnitId]| views::names(run.plan(), &shown(path));
-        Ok((first, names(&actual), names(&data.planned().units), units))
+        Ok((first, names(actual.units()), names(&data.planned().units), units))
     };
     let (mut first, actual, planned, units) = service.with_run(id, outline).await?;
     if let Some(summary) = &mut first.summary {
-        summary.actions = service.blocking(move |shared| shared.journal.actions(id)).await?;
-        summary.pinned = crate::actions::is_pinned(&summary.actions);
+        let actions = service.blocking(move |shared| shared.journal.actions(id)).await?;
+        crate::actions::add_to(summary, &actions);
+        summary.actions = actions;
     }
     pager.send(first).await?;
     let path = |names: &[String]| Some(v1::Path { units: names.into(), ..Default::default() });
@@ -114,7 +129,8 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
     while sent < all.len() {
         let all = all.clone();
         let next_page = move |engine: &Engine, run: &Run, data: &RunData| {
-            Ok(page_of(all[sent..].iter().map(|&unit| Some(live::unit(engine, run, data, unit)))))
+            let mut unit_views = UnitViews::new(engine, run, data);
+            Ok(page_of(all[sent..].iter().map(|&unit| Some(unit_views.of(unit)))))
         };
         let (units, taken) = service.with_run(id, next_page).await?;
         sent += taken;
@@ -123,8 +139,8 @@ pub async fn report(service: Service, id: RunId, everything: bool, pager: Pager<
     Ok(())
 }
 
-/// The first few units in each state, or all the units of a small run.
-fn of_interest(run: &Run) -> Vec<UnitId> {
+/// The first few units in each state and the `front` of the critical path, or all the units of a small run.
+fn of_interest(run: &Run, front: Option<UnitId>) -> Vec<UnitId> {
     if run.plan().units.len() <= 2 * SHOWN {
         return run.plan().order().to_vec();
     }
@@ -140,6 +156,7 @@ fn of_interest(run: &Run) -> Vec<UnitId> {
         run.all_items().filter(|(unit, items)| items.failed > 0 && run.unit_state(*unit) == UnitState::Completed);
     let mut units: Vec<UnitId> =
         states.into_iter().flat_map(first_in).chain(lenient.map(|(unit, _)| unit).take(SHOWN)).collect();
+    units.extend(front.filter(|front| !units.contains(front)));
     units.sort_by_key(|&unit| run.plan()[unit].wave);
     units
 }
@@ -188,11 +205,9 @@ pub async fn describe(
 }
 
 pub async fn attempts(service: Service, id: RunId, pager: Pager<v1::Attempts>) -> Result<(), Status> {
-    let copy = |engine: &Engine, run: &Run, _: &RunData| Ok((run.clone(), pictures::critical_units(engine, run)));
-    let (run, is_critical) = service.with_run(id, copy).await?;
+    let course = service.with_run(id, |engine, run, _| Ok(pictures::Course::of(engine, run))).await?;
     let send_all = move |_: &_| {
-        let mut views =
-            pictures::attempt_spans(&run).map(|span| span.view(&run, is_critical[span.unit().index()])).peekable();
+        let mut views = course.attempts().peekable();
         while views.peek().is_some()
             && pager.send_blocking(v1::Attempts { attempts: views.by_ref().take(PAGE).collect() })
         {}

@@ -18,6 +18,7 @@ use crate::{Shared, listing};
 pub async fn list(service: &Service, asked: v1::ListRunsRequest) -> Result<v1::Runs, Status> {
     let to_match = asked.clone();
     let stored = service.blocking(move |shared| listing::candidates(&shared.journal, &to_match)).await?;
+    service.forecast().await;
     let bring_up_to_date = move |engine: &mut Engine| {
         let summary = |stored: v1::RunSummary| {
             let id = stored.run.parse().ok().filter(|_| listing::is_live(&stored));

@@ -61,6 +61,10 @@ impl Lab {
         }
     }
 
+    pub fn engine_mut(&mut self) -> Option<&mut Engine> {
+        self.process.as_mut().map(|process| &mut process.engine)
+    }
+
     pub fn is_done(&self) -> bool {
         self.process.as_ref().is_some_and(|own| own.engine.core().live_runs().is_empty() && own.unsynced.is_empty())
     }
@@ -277,6 +281,7 @@ impl Lab {
             let replayed = self.disk.load(id, false);
             assert_ne!(replayed.run().state(), RunState::InProgress, "no acknowledged run is lost");
             let story = story_of(replayed.run(), replayed.data());
+            super::answers::check_times(replayed.run(), &context.oracle);
             let resumed = self.disk.load(id, true);
             assert_eq!(story_of(resumed.run(), resumed.data()), story, "a snapshot stands for its lines");
             if let Some((run, data)) = self.process.as_ref().and_then(|process| process.engine.run(id)) {

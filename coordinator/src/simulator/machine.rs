@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use fanwave_blobs::{Artifact, Content, Digest, Stamps};
-use fanwave_core::{AttemptId, Config, WorkerSpec};
+use fanwave_core::{AttemptId, Claim, Config, WorkerSpec};
 use fanwave_plan::Micros;
 use fanwave_proto::v1::assignment::Work;
 use fanwave_proto::v1::completed::Results;
@@ -86,7 +86,7 @@ impl Machine {
         }
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         name_of(self.index)
     }
 
@@ -117,6 +117,11 @@ impl Machine {
 
     pub fn is_empty(&self) -> bool {
         self.held.is_empty() && !self.shelf().has_pins()
+    }
+
+    /// The attempts that have not ended, each with whether it has been told to stop.
+    pub fn at_work(&self) -> impl Iterator<Item = (Claim, bool)> {
+        self.held.values().filter(|held| held.result.is_none()).map(|held| (held.claim(), held.is_stopped))
     }
 
     pub fn lab(&self) -> usize {
@@ -275,6 +280,7 @@ impl Machine {
             self.held.iter_mut().filter(|(_, held)| held.result.is_none() && held.ends <= now && held.absent.is_empty())
         {
             let (outcome, kept) = held.outcome(context);
+            context.oracle.ended(&held.claim(), now - held.started);
             kept.into_iter().for_each(|blob| shelf.add(blob, true));
             let (outcome, kept) = (Some(outcome), digest::encode_all(kept.as_slice()));
             let result =
@@ -329,6 +335,10 @@ impl Machine {
 }
 
 impl Held {
+    fn claim(&self) -> Claim {
+        convert::claim(self.assignment.attempt.clone().expect("it has one"), 0)
+    }
+
     /// With the large blob that it keeps, if it makes one.
     fn outcome(&self, context: &mut Context) -> (Outcome, Option<Digest>) {
         let is_large = self.assignment.may_keep

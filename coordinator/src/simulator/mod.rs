@@ -4,6 +4,7 @@
 //! jumps. Then the storm ends, and every run must end too.
 //! `FANWAVE_SEEDS=0..10000` chooses the seeds.
 
+mod answers;
 mod disk;
 mod lab;
 mod machine;
@@ -22,6 +23,7 @@ use network::Network;
 use oracle::{Coverage, Oracle};
 
 const STORM_STEPS: usize = 1500;
+const STEPS_PER_LOOK: usize = 40;
 const CALM_STEPS: usize = 200_000;
 const LEASE: Micros = Micros::from_secs(8);
 
@@ -134,9 +136,12 @@ impl World {
 
 fn simulate(seed: u64) -> Coverage {
     let mut world = World::new(seed);
-    for _ in 0..STORM_STEPS {
+    for step in 0..STORM_STEPS {
         world.misbehave();
         world.step();
+        if step % STEPS_PER_LOOK == 0 {
+            world.check_answers();
+        }
     }
     world.context.is_stormy = false;
     world.machines.iter_mut().for_each(Machine::go_home);

@@ -67,6 +67,11 @@ impl Network {
         self.links.get(&id).is_some_and(|link| !link.is_closed)
     }
 
+    /// Whether it is open, and all that either end has sent has arrived.
+    pub fn is_quiet(&self, id: ConnectionId) -> bool {
+        self.links.get(&id).is_some_and(|link| !link.is_closed && link.up.is_empty() && link.down.is_empty())
+    }
+
     pub fn send_up(&mut self, id: ConnectionId, message: Up) {
         if let Some(link) = self.links.get_mut(&id).filter(|link| !link.is_closed) {
             link.up.push_back(message);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use fanwave_blobs::Digest;
-use fanwave_core::{AttemptId, Ending, Part, Record, RunId, TaskId};
-use fanwave_plan::{Plan, UnitId};
+use fanwave_core::{AttemptId, Claim, Ending, Part, Record, RunId, TaskId};
+use fanwave_plan::{Micros, Plan, UnitId};
 use fanwave_proto::v1::assignment::Work;
 use fanwave_proto::v1::input::Kind;
 use fanwave_proto::{digest, v1};
@@ -125,6 +125,7 @@ impl fmt::Display for Coverage {
 pub struct Oracle {
     executions: Vec<Facts>,
     begun_once: HashMap<(RunId, TaskId), AttemptId>,
+    times: HashMap<(RunId, AttemptId), Micros>,
     coverage: Coverage,
 }
 
@@ -201,6 +202,16 @@ impl Oracle {
             inputs,
         });
         Execution(self.executions.len() as u64)
+    }
+
+    /// A store that has been put back may give an id twice, and then the longer time stands.
+    pub fn ended(&mut self, attempt: &Claim, took: Micros) {
+        let known = self.times.entry((attempt.run, attempt.attempt)).or_default();
+        *known = took.max(*known);
+    }
+
+    pub fn time_of(&self, run: RunId, attempt: AttemptId) -> Option<Micros> {
+        self.times.get(&(run, attempt)).copied()
     }
 
     /// Nothing can keep a store that has been put back from repeating a start that it knows nothing of.

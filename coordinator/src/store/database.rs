@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -35,6 +35,10 @@ pub fn is_disk_full(error: &anyhow::Error) -> bool {
 impl Database {
     pub fn new(path: PathBuf, migrations: &'static [&'static str]) -> Self {
         Self { path, migrations, writer: Mutex::default(), reader: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {

@@ -1,6 +1,7 @@
 //! Runs, with their plans, entries and snapshots, and the workers.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -119,6 +120,12 @@ pub struct Journal(Database);
 impl Journal {
     pub fn new(path: PathBuf) -> Self {
         Self(Database::new(path, MIGRATIONS))
+    }
+
+    /// For a step that spans transactions or journals. Closing the database's own file would drop SQLite's locks.
+    pub(crate) fn lock_folder(&self) -> std::io::Result<File> {
+        let folder = File::open(self.0.path().parent().expect("a journal is in a folder"))?;
+        folder.lock().map(|()| folder)
     }
 
     /// Records a boot, and returns the first attempt id that it gives.

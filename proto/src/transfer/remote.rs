@@ -63,6 +63,23 @@ pub struct Remote {
     /// How long a coordinator that is away is waited for.
     pub patience: Duration,
     pub tally: Arc<Tally>,
+    pub outage: Arc<Outage>,
+}
+
+/// How long calls have waited for a coordinator that was away.
+#[derive(Default)]
+pub struct Outage {
+    micros: AtomicU64,
+}
+
+impl Outage {
+    pub fn time(&self) -> Duration {
+        Duration::from_micros(self.micros.load(Ordering::Relaxed))
+    }
+
+    fn add(&self, time: Duration) {
+        self.micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+    }
 }
 
 impl Remote {
@@ -75,6 +92,7 @@ impl Remote {
             cancel: CancellationToken::new(),
             patience,
             tally: Arc::default(),
+            outage: Arc::default(),
         }
     }
 
@@ -106,6 +124,8 @@ impl Remote {
                         return Err(error);
                     }
                     std::thread::sleep(PAUSE);
+                    // A try that lasted longer was at work for the rest of that time.
+                    self.outage.add(started.elapsed().min(GOT_THROUGH));
                 }
                 done => return done,
             }

@@ -264,7 +264,7 @@ impl<'a> Attempt<'a> {
             metrics: progress.metrics(),
             item: self.item.take(),
             built: self.built.get(),
-            took: self.start.get().elapsed(),
+            took: self.start.get().elapsed().saturating_sub(self.coordinator.store().outage.time()),
             phases: Some(self.phases.get()),
             notes: self.notes.take(),
             ..Report::new(self.assignment.attempt, outcome)

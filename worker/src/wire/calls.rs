@@ -31,7 +31,10 @@ impl Coordinator {
     /// Its calls and transfers end when `cancel` is cancelled.
     pub fn new(remote: &Remote, attempt: u64, session: u64, cancel: CancellationToken) -> Self {
         let attempt = v1::AttemptRef { attempt, session };
-        Self { remote: Remote { attempt: Some(attempt), cancel, ..remote.clone() }, attempt }
+        Self {
+            remote: Remote { attempt: Some(attempt), cancel, outage: Default::default(), ..remote.clone() },
+            attempt,
+        }
     }
 
     /// Its blobs.

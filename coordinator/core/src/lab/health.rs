@@ -13,6 +13,7 @@ const FOR_A_WHILE: Micros = Micros::from_secs(300);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Likeness(pub RunId, pub u64);
 
+#[derive(Clone)]
 pub(crate) struct Strike {
     pub task: TaskId,
     pub likeness: Likeness,
@@ -21,7 +22,7 @@ pub(crate) struct Strike {
     pub succeeded_on: Option<WorkerId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 enum Standing {
     #[default]
     Sound,
@@ -37,7 +38,7 @@ enum Standing {
 }
 
 /// How a worker's latest attempts have gone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Health {
     standing: Standing,
     /// Its quick failures since its last success.

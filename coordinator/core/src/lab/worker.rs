@@ -109,6 +109,9 @@ pub struct WorkerRecord {
     pub drained: bool,
     /// It may hold attempts, so a restarted coordinator must hear from it before placing them again.
     pub leased: bool,
+    /// Of an offline worker, unless it was lost while the coordinator was down.
+    #[serde(default)]
+    pub last_seen: Option<Micros>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -156,6 +159,7 @@ pub(crate) enum Aversion {
     SetAside,
 }
 
+#[derive(Clone)]
 pub struct Worker {
     pub(crate) record: WorkerRecord,
     pub(crate) presence: Presence,
@@ -212,6 +216,14 @@ impl Worker {
         self.heard_at
     }
 
+    /// Absent if it has not been heard since before a restart, and nothing was stored.
+    pub fn last_seen(&self) -> Option<Micros> {
+        match self.presence {
+            Presence::Awaited | Presence::Offline => self.record.last_seen,
+            Presence::Joining | Presence::Online | Presence::Silent => Some(self.heard_at),
+        }
+    }
+
     pub fn is_drained(&self) -> bool {
         self.record.drained
     }
@@ -235,6 +247,16 @@ impl Worker {
 
     pub fn free_vram_bytes(&self, device: usize) -> u64 {
         self.usage.free_vram_bytes(self.spec(), &self.load, device)
+    }
+
+    pub fn outside_vram_bytes(&self, device: usize) -> u64 {
+        self.load.outside_vram_bytes.get(device).copied().unwrap_or(0)
+    }
+
+    /// What fanwave has booked of it. A device that is booked whole has nothing free.
+    pub fn booked_vram_bytes(&self, device: usize) -> u64 {
+        let taken = self.free_vram_bytes(device) + self.outside_vram_bytes(device);
+        self.spec().gpus[device].vram_bytes.saturating_sub(taken)
     }
 
     pub fn is_connected(&self) -> bool {
@@ -285,6 +307,21 @@ impl Worker {
 
     pub(crate) fn fit(&self, needs: &Needs) -> Result<Devices, Shortage> {
         self.usage.fit(self.spec(), &self.load, needs)
+    }
+
+    /// How many tasks with these needs it would hold if fanwave had nothing else here, and what it then runs out of.
+    pub(crate) fn places_for(&self, needs: &Needs) -> (u64, Shortage) {
+        let (has, each) = (self.spec().total - self.load.outside, needs.resources);
+        let fit = |has: u64, each: u64| has.checked_div(each).unwrap_or(u64::MAX);
+        let runner = needs.runner.as_ref().and_then(|name| self.spec().runner(name));
+        let places = [
+            (self.spec().places_on_gpus(needs.gpu), Shortage::Gpu),
+            (runner.map_or(u64::MAX, |runner| runner.parallel.into()), Shortage::Runner),
+            (fit(has.millicores, each.millicores), Shortage::Cpu),
+            (fit(has.ram_bytes, each.ram_bytes), Shortage::Ram),
+            (fit(has.disk_bytes, each.disk_bytes), Shortage::Disk),
+        ];
+        places.into_iter().min_by_key(|(places, _)| *places).expect("there are five")
     }
 
     pub(crate) fn booking_for(&self, needs: &Needs) -> Option<Booking> {

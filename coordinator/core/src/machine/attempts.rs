@@ -12,6 +12,9 @@ use crate::{
     Start, TaskId, TaskState, WorkerId,
 };
 
+/// A report that comes this long after its attempt has ended was held up by an outage, which is no part of its time.
+const HELD_UP: Micros = Micros::from_secs(1);
+
 /// How an attempt came to its end.
 pub(super) enum End {
     Reported(Outcome, Spend),
@@ -123,7 +126,10 @@ impl Core {
 
     pub(super) fn finished(&mut self, worker: WorkerId, id: AttemptId, report: Report) {
         self.lab[worker].heard_at = self.now;
-        self.accept(worker, id, report, self.now);
+        let is_timed = report.took > Micros::ZERO && !report.has_built;
+        let by_its_worker = self.running.on(worker, id).map(|attempt| attempt.started + report.took);
+        let ended = by_its_worker.filter(|&ended| is_timed && ended + HELD_UP < self.now).unwrap_or(self.now);
+        self.accept(worker, id, report, ended);
     }
 
     /// Takes a report from `worker`, which may be a repeat, or stale, or not its own to make.
@@ -189,14 +195,14 @@ impl Core {
         let run = self.position(run).expect("a run outlives its attempts");
         let booked = self.lab[worker].attempts().find(|(booked, _)| *booked == id);
         self.live[run].queues_mut().note_unbooked(booked.map_or(0, |(_, booking)| booking.resources.millicores));
-        self.live[run].forget_early_attempt(task);
+        self.live[run].forget_attempt(task);
         self.outbox.push(Effect::Stop(worker, id));
     }
 
     /// Records the end of a running task's attempt.
     pub(super) fn conclude(&mut self, run: usize, task: TaskId, end: End, at: Micros) {
         if self.live[run].is_early(task) {
-            return self.live[run].forget_early_attempt(task);
+            return self.live[run].forget_attempt(task);
         }
         if let Some(moves) = self.moves.tally.take((self.live[run].id(), task)) {
             self.record(run, at, Record::Moved { unit: task.unit, moves });

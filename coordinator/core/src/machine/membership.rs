@@ -28,6 +28,7 @@ impl Core {
         worker.presence = Presence::Joining;
         worker.record.home = home;
         worker.record.leased = true;
+        worker.record.last_seen = None;
         worker.set_spec(spec);
         if !same_process {
             worker.health = Default::default();
@@ -53,7 +54,7 @@ impl Core {
 
     fn identify(&mut self, spec: &WorkerSpec, home: u64, session: u64, dial: u64) -> Result<WorkerId, Refused> {
         let Some(id) = self.lab.id_of(&spec.name) else {
-            let record = WorkerRecord { spec: spec.clone(), home, drained: false, leased: false };
+            let record = WorkerRecord { spec: spec.clone(), home, drained: false, leased: false, last_seen: None };
             return Ok(self.lab.add(Worker::new(record, Presence::Offline, self.now)));
         };
         let known = &self.lab[id];
@@ -131,6 +132,7 @@ impl Core {
             self.want_all_that_is_not_safe();
         }
         let worker = &mut self.lab[id];
+        worker.record.last_seen = worker.last_seen();
         worker.presence = Presence::Offline;
         worker.record.leased = false;
         worker.reservation = None;

@@ -4,6 +4,7 @@ mod attempts;
 mod backups;
 mod blame;
 mod borrowing;
+mod copy;
 mod ending;
 mod groups;
 mod holdings;
@@ -30,6 +31,7 @@ use foldhash::HashMap;
 pub use holdings::Whereabouts;
 pub use routing::{Direction, Fetcher, Wish};
 pub use running::Attempt;
+pub use why::Scarcity;
 
 use crate::moves::Moves;
 use crate::{
@@ -74,6 +76,8 @@ pub struct Core {
     running: running::Running,
     /// Attempts of an earlier boot that wait for their run's recovery.
     claimed: BTreeMap<(AttemptId, WorkerId), recovery::Claimed>,
+    /// The claimed tasks that count as running meanwhile.
+    presumed: Vec<(RunId, TaskId)>,
     produced: produced::Produced,
     moves: Moves,
     prefetches: prefetch::Prefetches,
@@ -97,6 +101,7 @@ impl Core {
             finished: HashMap::default(),
             running: running::Running::new(first_attempt),
             claimed: BTreeMap::new(),
+            presumed: Vec::new(),
             produced: Default::default(),
             moves: Moves::default(),
             prefetches: Default::default(),

@@ -11,6 +11,7 @@ use crate::{AttemptId, Booking, RunId, WorkerId};
 const SHORTEST_TURN: Micros = Micros::from_secs(2);
 const STARTS_PER_TURN: f64 = 5.0;
 
+#[derive(Clone)]
 pub(super) struct Process {
     pub worker: WorkerId,
     pub run: RunId,
@@ -47,9 +48,11 @@ impl Process {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Processes {
     all: BTreeMap<AttemptId, Process>,
+    /// The process of each attempt that has one.
+    serving: BTreeMap<AttemptId, AttemptId>,
     /// Those with no attempt, and those with one.
     idle: BTreeSet<AttemptId>,
     unfollowed: BTreeSet<AttemptId>,
@@ -58,6 +61,10 @@ pub(super) struct Processes {
 impl Processes {
     pub fn get(&self, id: AttemptId) -> Option<&Process> {
         self.all.get(&id)
+    }
+
+    pub fn serving(&self, attempt: AttemptId) -> Option<AttemptId> {
+        self.serving.get(&attempt).copied()
     }
 
     pub fn len(&self) -> usize {
@@ -94,6 +101,7 @@ impl Processes {
             process.since = now;
         }
         process.attempts.push(attempt);
+        self.serving.insert(attempt, id);
         self.sort(id);
     }
 
@@ -102,6 +110,7 @@ impl Processes {
         let process = self.all.get_mut(&id)?;
         let position = process.attempts.iter().position(|own| *own == attempt)?;
         process.attempts.remove(position);
+        self.serving.remove(&attempt);
         process.first_task_took.get_or_insert(now - process.since);
         if process.attempts.is_empty() {
             process.since = now;

@@ -130,6 +130,7 @@ impl Core {
             return true;
         }
         self.give_back_booking(run, worker, id);
+        self.running.get_mut(id).expect("it has not ended").has_reported = true;
         self.outbox.push(Effect::Produced { run: self.live[run].id(), task, worker, attempt: id });
         let mut secured_from = self.now;
         if let End::Reported(Outcome::Completed(result), _) = &end {

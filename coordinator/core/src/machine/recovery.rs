@@ -10,8 +10,8 @@ use super::attempts::End;
 use super::{Attempt, Core, Deferred};
 use crate::lab::Booked;
 use crate::{
-    AttemptId, Claim, Effect, ModelUse, Placement, Presence, Record, Run, RunState, TaskState, Wait, Worker, WorkerId,
-    WorkerRecord,
+    AttemptId, Claim, Effect, ModelUse, Placement, Presence, Record, Run, RunId, RunState, TaskId, TaskState, Wait,
+    Worker, WorkerId, WorkerRecord,
 };
 
 pub(super) struct Claimed {
@@ -85,8 +85,9 @@ impl Core {
     pub(super) fn recover(&mut self, run: usize) {
         let id = self.live[run].id();
         let matters = |worker: &Worker| worker.spec().shared || worker.spec().submitter_of == Some(id);
+        self.take_back_presumed(run);
         if self.lab.iter().any(|(_, worker)| worker.presence == Presence::Awaited && matters(worker)) {
-            return;
+            return self.presume_claims(run);
         }
         let claims = self.claimed.iter().filter(|(_, claimed)| claimed.claim.run == id);
         for key in claims.map(|(key, _)| *key).collect::<Vec<_>>() {
@@ -111,6 +112,44 @@ impl Core {
         lost.into_iter().for_each(|task| self.conclude(run, task, End::WorkerLost, self.now));
         self.live[run].set_recovering(false);
         self.stop_if_held(run);
+    }
+
+    /// Lets the claimed tasks count as running, which they are, so that people see them so. Nothing is recorded.
+    fn presume_claims(&mut self, run: usize) {
+        let id = self.live[run].id();
+        let claims = self.claimed.iter().filter(|(_, claimed)| claimed.claim.run == id);
+        let claims: Vec<_> =
+            claims.map(|((_, worker), claimed)| (*worker, claimed.started, claimed.claim.clone())).collect();
+        claims.iter().for_each(|(.., claim)| _ = self.live[run].open_through(claim.task));
+        self.admit_tasks(run);
+        for (worker, started, claim) in claims {
+            let live = &self.live[run];
+            let is_queued = live.state_of(claim.task) == Some(TaskState::Ready(Wait::Room));
+            if is_queued && !live.starts_once(claim.task) && self.is_current(live, worker, &claim) {
+                let placement = self.placement_of(&claim, worker, started - live.submitted_at());
+                self.live[run].start(claim.task, placement);
+                self.presumed.push((id, claim.task));
+            }
+        }
+    }
+
+    pub(super) fn take_back_presumed(&mut self, run: usize) {
+        let run = &mut self.live[run];
+        let id = run.id();
+        self.presumed.extract_if(.., |(of, _)| *of == id).for_each(|(_, task)| run.forget_attempt(task));
+    }
+
+    /// The tasks that workers have claimed for a run that is recovering, and are still at work on.
+    pub(super) fn claimed_tasks<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = TaskId> {
+        let claims = self.claimed.values().map(|claimed| &claimed.claim);
+        let own = claims.filter(|claim| claim.run == run.id() && claim.report.is_none());
+        own.filter(|claim| run.state_of(claim.task) == Some(TaskState::Running(claim.attempt))).map(|claim| claim.task)
+    }
+
+    /// Whose an attempt is that a worker has booked, unless it is no longer wanted.
+    pub fn task_of_booking(&self, worker: WorkerId, id: AttemptId) -> Option<(RunId, TaskId)> {
+        let claimed = self.claimed.get(&(id, worker)).map(|claimed| (claimed.claim.run, claimed.claim.task));
+        self.running.on(worker, id).map(|attempt| (attempt.run, attempt.task)).or(claimed)
     }
 
     /// Whether the run as it stands would give this very task, with these inputs, to a worker.
@@ -144,6 +183,8 @@ impl Core {
             if !live.wants(task) {
                 self.live[run].withdraw(task);
             }
+            // The journal has the time of its booking, which may have been long before.
+            self.live[run].note_begun(task, placement.started);
         } else if live.starts_once(task) {
             if live.awaits_approval(task.unit) {
                 self.record(run, self.now, Record::Approved { unit: task.unit });

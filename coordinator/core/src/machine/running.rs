@@ -21,6 +21,8 @@ pub struct Attempt {
     pub(super) has_prefetched: bool,
     /// It has asked where a large input is.
     pub(super) has_fetched: bool,
+    /// Its end waits for outputs to be safe.
+    pub(super) has_reported: bool,
     metrics: Metrics,
     is_building: bool,
     /// When it first reported progress, and how much. A task that goes on from a checkpoint starts above 0.
@@ -40,6 +42,7 @@ impl Attempt {
             stopping: false,
             has_prefetched: false,
             has_fetched: false,
+            has_reported: false,
             metrics: Metrics::default(),
             is_building: false,
             first_progress: None,
@@ -55,8 +58,16 @@ impl Attempt {
         self.is_building
     }
 
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
+    pub(crate) fn has_reported(&self) -> bool {
+        self.has_reported
+    }
+
     /// By the progress that it has reported.
-    pub(super) fn expected_end(&self) -> Option<Micros> {
+    pub(crate) fn expected_end(&self) -> Option<Micros> {
         self.expected_end
     }
 
@@ -75,6 +86,7 @@ impl Attempt {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Running {
     attempts: HashMap<AttemptId, Attempt>,
     first_id: AttemptId,
@@ -125,6 +137,10 @@ impl Running {
         let is_same =
             |attempt: &&Attempt| (attempt.run, attempt.task, attempt.basis) == (claim.run, claim.task, claim.basis);
         self.on(worker, claim.attempt).filter(is_same)
+    }
+
+    pub fn mark_all_sent(&mut self) {
+        self.attempts.values_mut().for_each(|attempt| attempt.sent = true);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (AttemptId, &Attempt)> {

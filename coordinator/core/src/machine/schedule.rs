@@ -45,6 +45,11 @@ impl Passes {
         self.follows_tick = true;
     }
 
+    /// For a copy of the core. Reservations name the pass that made them, so the count goes on.
+    pub fn resumed(&self) -> Self {
+        Self { count: self.count, is_due: true, ..Self::default() }
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }

@@ -30,6 +30,7 @@ impl Core {
 
     pub(super) fn cancel_item(&mut self, id: RunId, unit: UnitId, item: u32) -> Result<(), Refused> {
         let run = self.in_progress(id)?;
+        self.take_back_presumed(run);
         let live = &mut self.live[run];
         let name = format!("{}[{item}]", live.plan()[unit].id);
         let Some(batch) = live.batch_of(unit, item).filter(|batch| batch.state.is_open() && live.wants(batch.id))

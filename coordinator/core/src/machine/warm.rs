@@ -7,7 +7,7 @@ use super::Core;
 use super::processes::Process;
 use crate::lab::Candidates;
 use crate::place::{Ask, Choice, Placer};
-use crate::{AttemptId, Booking, Effect, Part, Run, Shortage, Start, TaskId, WorkerId};
+use crate::{AttemptId, Booking, Effect, Part, Run, RunId, Shortage, Start, TaskId, WorkerId};
 
 /// An idle process leaves after this long, unless items are on their way to it.
 const IDLE_LIMIT: Micros = Micros::from_secs(60);
@@ -24,6 +24,21 @@ pub(super) fn start_of(unit: UnitId) -> TaskId {
 }
 
 impl Core {
+    pub(crate) fn process_of(&self, attempt: AttemptId) -> Option<AttemptId> {
+        self.processes.serving(attempt)
+    }
+
+    /// Whether the attempt waits for its warm process to finish the one before.
+    pub fn is_lined_up(&self, attempt: AttemptId) -> bool {
+        let process = self.process_of(attempt).and_then(|id| self.processes.get(id));
+        process.is_some_and(|process| process.in_hand() != Some(attempt))
+    }
+
+    /// They book nothing, and still hold their memory and their devices.
+    pub fn idle_processes(&self, worker: WorkerId) -> impl Iterator<Item = (RunId, UnitId, &Booking)> {
+        self.processes.idle_on(worker).map(|(_, process)| (process.run, process.unit, &process.booking))
+    }
+
     /// A place with an idle process of the task's unit, if there is one.
     pub(super) fn choose_idle_process(
         &self,

@@ -1,13 +1,25 @@
 //! Questions about a live run that take the lab to answer: why a task has not started, by the same
-//! test that would place it, and how long the run still needs.
+//! test that would place it, and what holds the run up.
 
-use fanwave_plan::{Micros, UnitId};
+use std::collections::BTreeSet;
+
+use fanwave_plan::{Micros, Name, UnitId};
 
 use super::Core;
 use super::schedule::ask_of;
 use crate::place::Placer;
 use crate::run::Underway;
-use crate::{Bound, Obstacle, Run, TaskId, Worker, WorkerId};
+use crate::{Chain, Obstacle, Part, Presence, Run, RunId, Shortage, TaskId, Worker, WorkerId};
+
+pub struct Scarcity {
+    pub shortage: Shortage,
+    /// The one worker that the unit may run on.
+    pub pin: Option<Name>,
+    /// The workers that could take it, and take no work just now.
+    pub away: Vec<WorkerId>,
+    /// The other runs that hold room where it could run.
+    pub rivals: Vec<RunId>,
+}
 
 impl Core {
     /// Each worker's answer to a task now: `None` where it would be taken when its turn came.
@@ -52,14 +64,40 @@ impl Core {
         self.attempts_of(run.id()).map(|(_, attempt)| underway(attempt)).collect()
     }
 
-    /// The least time that a live run still needs, by the current estimates.
-    pub fn time_left(&self, run: &Run, now: Micros) -> Option<Bound> {
-        run.time_left(&self.ages(run, now), self.lab.total())
+    /// The tasks of a run that are being worked on. A list or a join is not counted, being fanwave's own.
+    pub fn tasks_at_work<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = TaskId> {
+        let attempts =
+            self.attempts_of(run.id()).filter(|(id, attempt)| !attempt.has_reported && !self.is_lined_up(*id));
+        let tasks = attempts.map(|(_, attempt)| attempt.task).chain(self.claimed_tasks(run));
+        tasks.filter(|task| !matches!(task.part, Part::List | Part::Join))
     }
 
-    /// The critical path as it stands: what has run, then the longest chain that is left. Gives
-    /// its length as well.
-    pub fn critical_path(&self, run: &Run, now: Micros) -> (Vec<UnitId>, Micros) {
-        run.critical_path(&self.ages(run, now), self.lab.total(), now)
+    /// A time that no schedule of a live run can beat, by the current estimates.
+    pub(crate) fn least_time_left(&self, run: &Run, now: Micros) -> Option<Micros> {
+        run.least_time_left(&self.ages(run, now), self.lab.total())
+    }
+
+    /// The critical path of a run that has ended, or of a live one that has no forecast.
+    pub fn longest_path(&self, run: &Run, now: Micros) -> Chain {
+        run.longest_path(&self.ages(run, now), self.lab.total(), now)
+    }
+
+    /// What keeps more of a unit's tasks from running at once.
+    pub fn scarcity(&self, run: &Run, unit: UnitId) -> Scarcity {
+        let demand = run.demand_of_unit(unit);
+        let able = self.lab.iter().filter(|(_, worker)| run.could_run_on(unit, worker.spec()));
+        let (at_hand, away): (Vec<_>, Vec<_>) = able
+            .filter(|(_, worker)| worker.presence() != Presence::Offline)
+            .partition(|(_, worker)| worker.is_sound());
+        let roomiest =
+            at_hand.iter().map(|(_, worker)| worker.places_for(&demand.needs)).max_by_key(|(places, _)| *places);
+        let booked = at_hand.iter().flat_map(|(_, worker)| worker.attempts());
+        let holders: BTreeSet<RunId> = booked.filter_map(|(id, _)| Some(self.attempt(id)?.run)).collect();
+        Scarcity {
+            shortage: roomiest.map_or(Shortage::Cpu, |(_, shortage)| shortage),
+            pin: demand.pin.clone(),
+            away: away.into_iter().map(|(id, _)| id).collect(),
+            rivals: holders.into_iter().filter(|&other| other != run.id()).collect(),
+        }
     }
 }

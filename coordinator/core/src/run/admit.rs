@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use fanwave_plan::{Environment, Name, Needs, UnitId};
+use fanwave_plan::{Environment, Micros, Name, Needs, UnitId};
 use foldhash::HashMap;
 
 use super::holds::Gate;
@@ -146,14 +146,19 @@ impl Run {
         if !self.holds.has_invalidators() {
             return None;
         }
+        self.gates(id).find(|&gate| self.holds.is_shut(gate))
+    }
+
+    /// The gates that a unit has to pass, whether or not they are still shut.
+    pub(super) fn gates(&self, id: UnitId) -> impl Iterator<Item = Gate> {
         let unit = &self.plan[id];
         // An irreversible unit waits for every invalidator, unless one of them waits for it.
-        let waits_for_all = |within: UnitId| unit.settings.irreversible && !self.graph.is_urgent(within);
+        let waits_for_all = move |within: UnitId| unit.settings.irreversible && !self.graph.is_urgent(within);
         let wave = if waits_for_all(id) { u32::MAX } else { unit.wave };
         let own = (!unit.settings.is_invalidator).then_some(Gate { parent: unit.parent(), wave });
-        let outer = self.plan.ancestors(id).filter(|&ancestor| waits_for_all(ancestor));
+        let outer = self.plan.ancestors(id).filter(move |&ancestor| waits_for_all(ancestor));
         let outer = outer.map(|ancestor| Gate { parent: self.plan[ancestor].parent(), wave: u32::MAX });
-        own.into_iter().chain(outer).find(|&gate| self.holds.is_shut(gate))
+        own.into_iter().chain(outer)
     }
 
     pub fn may_reuse(&self, task: TaskId) -> bool {
@@ -183,9 +188,20 @@ impl Run {
     }
 
     /// For a forecast.
-    pub(crate) fn approve_all(&mut self) {
-        for unit in self.plan.ids().filter(|&unit| self.plan[unit].settings.irreversible) {
-            self.holds.approve(unit);
+    pub(crate) fn approve_all(&mut self, at: Micros) {
+        for unit in self.plan.ids() {
+            if self.takes_approval(unit) && !self.holds.is_approved(unit) {
+                self.approve(unit, at);
+            }
+        }
+    }
+
+    /// For a copy of a run, which will never get the answers that the run waits for.
+    pub(crate) fn ask_again(&mut self) {
+        self.questions.ask_again();
+        if self.tasks.lookups() > 0 {
+            let waiting = self.tasks.iter().filter(|task| task.state == TaskState::Ready(Wait::Lookup));
+            waiting.map(|task| task.id).collect::<Vec<_>>().into_iter().for_each(|task| self.note_miss(task));
         }
     }
 

@@ -84,8 +84,8 @@ impl Run {
         }
     }
 
-    /// An early task's attempt has ended, and leaves no trace.
-    pub(crate) fn forget_early_attempt(&mut self, task: TaskId) {
+    /// Takes back a start that the journal knows nothing of.
+    pub(crate) fn forget_attempt(&mut self, task: TaskId) {
         self.tasks.forget_placement(task);
         self.set_task(task, if self.wants(task) { TaskState::Ready(Wait::Admission) } else { TaskState::Cancelled });
     }

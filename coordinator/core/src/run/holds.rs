@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::TaskId;
 
+/// It keeps the search for a critical path linear, in a plan with an invalidator in each of thousands of waves.
+const WAVES_COMPARED: usize = 64;
+
 /// The invalidators of one plan, up to and including those of a wave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Gate {
@@ -23,6 +26,9 @@ pub(super) struct Holds {
     unchecked: Vec<TaskId>,
     /// The invalidators of each wave that have yet to complete.
     invalidators: BTreeMap<Gate, BTreeSet<UnitId>>,
+    /// Of each wave's, the last that has completed.
+    #[serde(default)]
+    passed: BTreeMap<Gate, UnitId>,
     #[serde(skip)]
     gated: BTreeMap<Gate, Vec<TaskId>>,
     approved: HashSet<UnitId>,
@@ -56,6 +62,12 @@ impl Holds {
         self.invalidators.range(Gate { wave: 0, ..gate }..=gate).flat_map(|(_, units)| units).copied()
     }
 
+    /// Those among which is the last to open a gate: one that keeps it shut, and the last of each of its latest waves.
+    pub fn last_invalidators_at(&self, gate: Gate) -> impl Iterator<Item = UnitId> {
+        let passed = self.passed.range(Gate { wave: 0, ..gate }..=gate).rev().take(WAVES_COMPARED);
+        passed.map(|(_, unit)| *unit).chain(self.invalidators_at(gate).take(1))
+    }
+
     pub fn is_shut(&self, gate: Gate) -> bool {
         self.invalidators_at(gate).next().is_some()
     }
@@ -72,6 +84,7 @@ impl Holds {
     pub fn pass(&mut self, unit: UnitId, own: Gate) -> Vec<TaskId> {
         let left = self.invalidators.get_mut(&own).expect("each invalidator completes once");
         left.remove(&unit);
+        self.passed.insert(own, unit);
         if !left.is_empty() {
             return Vec::new();
         }

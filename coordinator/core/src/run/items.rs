@@ -2,6 +2,7 @@
 //! after them are a count, and those that have completed are packed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use fanwave_plan::{Micros, UnitId};
 use serde::{Deserialize, Serialize};
@@ -89,11 +90,27 @@ pub(super) struct Items {
     unopened: BTreeSet<UnitId>,
     to_fill: BTreeSet<UnitId>,
     completed: PackedBatches,
+    /// Every unit that has items or will have.
+    #[serde(skip)]
+    split: Vec<UnitId>,
 }
 
 impl Items {
     fn of(&mut self, unit: UnitId) -> &mut OfUnit {
         self.units.get_mut(&unit).expect("the unit has a list")
+    }
+
+    pub fn note_split(&mut self, unit: UnitId) {
+        self.split.push(unit);
+    }
+
+    pub fn split_units(&self) -> &[UnitId] {
+        &self.split
+    }
+
+    /// Those whose batches have not been opened.
+    pub fn unopened_items(&self, unit: UnitId) -> Range<u32> {
+        self.units.get(&unit).map_or(0..0, |own| own.next..own.progress.total)
     }
 
     pub fn add(&mut self, unit: UnitId, batch_size: u32) {

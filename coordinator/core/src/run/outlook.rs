@@ -1,10 +1,10 @@
-//! How much of a run is left, and which chain of units decides its end.
+//! How much of a run is left, by its longest chains and by its work.
 
 use fanwave_plan::{GpuNeed, Micros, UnitId};
 use foldhash::HashMap;
 
 use super::ranks::Work;
-use super::{Bound, Run, RunState, TaskState, UnitState};
+use super::{Bound, Run, RunState, UnitState};
 use crate::lab::LabSize;
 use crate::{Estimate, Part, TaskId, WorkerSpec};
 
@@ -129,32 +129,6 @@ impl Run {
         self.ranks.work_left().bound(chain, WorkerSpec::sum(lab.iter()))
     }
 
-    /// The chain that the run waited for: from the unit that ended last, back through the
-    /// dependency of each that ended last.
-    pub fn actual_path(&self) -> Vec<UnitId> {
-        self.settled().last().map_or_else(Vec::new, |&last| self.path_to(last))
-    }
-
-    fn path_to(&self, last: UnitId) -> Vec<UnitId> {
-        let latest_dep =
-            |unit: &UnitId| self.plan[*unit].deps.iter().copied().max_by_key(|&dep| self.last_task(dep).ended);
-        let mut path: Vec<_> = std::iter::successors(Some(last), latest_dep).collect();
-        path.reverse();
-        path
-    }
-
-    /// How long the units of a path ran, without their waits. Where streamed ones overlap, that counts once.
-    pub fn time_on(&self, path: &[UnitId]) -> Micros {
-        let (mut total, mut counted_until) = (Micros::ZERO, Micros::ZERO);
-        for &unit in path {
-            let Some(started) = self.unit_started(unit) else { continue };
-            let ended = self.last_task(unit).ended;
-            total += ended - started.max(counted_until).min(ended);
-            counted_until = counted_until.max(ended);
-        }
-        total
-    }
-
     /// The ready or running unit with the longest chain left, and that chain's length.
     pub(crate) fn front(&self, running: &[Underway], lab: LabSize) -> Option<(Micros, UnitId)> {
         if self.state() != RunState::InProgress {
@@ -177,7 +151,7 @@ impl Run {
         running.chain(waiting.filter(|unit| !most_left.contains_key(unit)).map(|unit| (tail(unit), unit))).max()
     }
 
-    pub(crate) fn time_left(&self, running: &[Underway], lab: LabSize) -> Option<Bound> {
+    pub(crate) fn least_time_left(&self, running: &[Underway], lab: LabSize) -> Option<Micros> {
         let (chain, _) = self.front(running, lab)?;
         let mut work = self.ranks.work_left();
         for underway in running {
@@ -188,22 +162,6 @@ impl Run {
         let is_known =
             |underway: &Underway| underway.left.is_some() || self.estimates.per_task(underway.task.unit).known;
         let has_grounds = self.counts()[UnitState::Completed] > 0 || running.iter().any(is_known);
-        has_grounds.then(|| work.bound(chain, lab))
-    }
-
-    pub(crate) fn critical_path(&self, running: &[Underway], lab: LabSize, now: Micros) -> (Vec<UnitId>, Micros) {
-        let Some((left, front)) = self.front(running, lab) else {
-            let path = self.actual_path();
-            let length = self.time_on(&path);
-            return (path, length);
-        };
-        let mut path = self.path_to(front);
-        let is_running = matches!(self.last_task(front).state, TaskState::Running(_)) || self.items(front).is_some();
-        let started = self.unit_started(front).filter(|_| is_running);
-        let so_far = started.map_or(Micros::ZERO, |started| self.elapsed(now) - started);
-        let length = self.time_on(&path[..path.len() - 1]) + so_far + left;
-        let next = |unit: &UnitId| self.plan.readers(*unit).iter().copied().max_by_key(|&reader| self.tail(reader));
-        path.extend(std::iter::successors(next(&front), next));
-        (path, length)
+        has_grounds.then(|| work.bound(chain, lab).time)
     }
 }

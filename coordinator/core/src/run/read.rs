@@ -14,14 +14,12 @@ use crate::{
     Checkpoint, Estimates, Failure, FailureKind, Mismatch, ModelUse, Offer, Part, RunId, RunOptions, TaskId, WorkerSpec,
 };
 
-/// How many of the units that one waits for are named.
-const NAMED: usize = 5;
-
 /// What one task waits for.
 #[derive(Debug, PartialEq)]
 pub enum Waiting {
     Dependencies(Vec<UnitId>),
-    Invalidators(Vec<UnitId>),
+    /// The first of those that have yet to pass.
+    Invalidator(UnitId),
     /// This unit, which streams from it, is far behind.
     Reader(UnitId),
     Approval,
@@ -80,7 +78,7 @@ impl Run {
         self.status.is_recovering()
     }
 
-    pub(crate) fn is_stopping(&self) -> bool {
+    pub fn is_stopping(&self) -> bool {
         self.status.is_stopping()
     }
 
@@ -175,6 +173,11 @@ impl Run {
         &self.demand_of_unit(unit).needs
     }
 
+    /// The one worker that it may run on.
+    pub fn pin_of(&self, unit: UnitId) -> Option<&str> {
+        self.demand_of_unit(unit).pin.as_deref()
+    }
+
     /// Whichever runner is picked for it.
     pub fn needs_without_runner(&self, unit: UnitId) -> &Needs {
         &self.demand(self.demands.of_unit(unit)).needs
@@ -233,6 +236,10 @@ impl Run {
         self.items.completed().of_unit(unit)
     }
 
+    pub fn first_running_batch(&self, unit: UnitId) -> Option<&Task> {
+        self.incomplete_batches(unit).find(|batch| matches!(batch.state, TaskState::Running(_)))
+    }
+
     pub fn last_completed_batch(&self, unit: UnitId) -> Option<Task> {
         self.task(TaskId::new(unit, self.items.last_completed(unit)?))
     }
@@ -243,6 +250,17 @@ impl Run {
             return Some(Task::new(batch, state, self.items.listed_at(unit)));
         }
         self.tasks.batch_of(unit, item).cloned().or_else(|| self.items.completed().batch_of(unit, item))
+    }
+
+    /// The unit's items that are in this state, in order.
+    pub fn items_in(&self, unit: UnitId, state: UnitState) -> impl Iterator<Item = u32> {
+        let completed = (state == UnitState::Completed).then(|| self.completed_batches(unit));
+        let held = self.incomplete_batches(unit).filter(move |batch| batch.state.of_items() == state);
+        let unopened = Some(self.items.unopened_items(unit)).filter(|items| {
+            self.batch_of(unit, items.start).is_some_and(|batch| !items.is_empty() && batch.state.of_items() == state)
+        });
+        let batches = completed.into_iter().flatten().map(|batch| batch.id).chain(held.map(|batch| batch.id));
+        batches.map(|batch| batch.part.items()).chain(unopened).flatten()
     }
 
     pub fn failed_items(&self, unit: UnitId) -> impl Iterator<Item = Range<u32>> {
@@ -376,6 +394,11 @@ impl Run {
         queued.map_or(self.unit_demand(id.unit), Task::queued_demand)
     }
 
+    /// Whether two queued tasks ask the same of a worker.
+    pub fn ask_the_same(&self, one: TaskId, other: TaskId) -> bool {
+        self.demand_of(one) == self.demand_of(other)
+    }
+
     /// These may be more than its unit's, after it has run out of memory.
     pub fn needs_of_task(&self, task: TaskId) -> &Needs {
         &self.demand(self.demand_of(task)).needs
@@ -421,20 +444,20 @@ impl Run {
         let is_incomplete = |&unit: &UnitId| self.unit_state(unit) != UnitState::Completed;
         Some(match task.state {
             TaskState::Blocked if self.unit_state(unit) == UnitState::Blocked => {
-                Waiting::Dependencies(self.incomplete_deps(unit).take(NAMED).collect())
+                Waiting::Dependencies(self.incomplete_deps(unit).collect())
             }
             TaskState::Blocked | TaskState::Ready(Wait::Admission) if let Some(reader) = self.lagging_reader(unit) => {
                 Waiting::Reader(reader)
             }
             TaskState::Blocked if self.is_growing(unit) => Waiting::Dependencies(self.incomplete_deps(unit).collect()),
             TaskState::Blocked if task.id.part == Part::Finish => {
-                Waiting::Dependencies(self.children(unit).filter(is_incomplete).take(NAMED).collect())
+                Waiting::Dependencies(self.children(unit).filter(is_incomplete).collect())
             }
             TaskState::Completed if self.is_in_review(unit) => Waiting::Review(self.plan.reviewer_of(unit)?),
             TaskState::Ready(_) if let Some(question) = self.question_of(task.id) => Waiting::Answer(question.into()),
             TaskState::Ready(_) if self.is_recovering() => Waiting::Recovery,
             TaskState::Ready(Wait::Invalidators) => {
-                Waiting::Invalidators(self.holds.invalidators_at(self.gate(unit)?).take(NAMED).collect())
+                Waiting::Invalidator(self.holds.invalidators_at(self.gate(unit)?).next()?)
             }
             TaskState::Ready(Wait::Approval) => Waiting::Approval,
             TaskState::Ready(Wait::Admission) if task.id.part.runs_command() && self.awaits_approval(unit) => {

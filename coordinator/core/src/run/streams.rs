@@ -36,6 +36,10 @@ impl Questions {
         self.to_warm_up.insert(unit);
     }
 
+    pub fn ask_again(&mut self) {
+        self.due.append(&mut self.asked);
+    }
+
     pub fn are_open(&self) -> bool {
         !self.due.is_empty() || !self.asked.is_empty()
     }

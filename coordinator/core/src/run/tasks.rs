@@ -7,6 +7,7 @@ use std::ops::{Index, Range};
 use fanwave_plan::{Micros, UnitId};
 use serde::{Deserialize, Serialize};
 
+use super::UnitState;
 use crate::resolve::DemandId;
 use crate::{AttemptId, Part, Placement, TaskId};
 
@@ -32,6 +33,17 @@ pub enum Wait {
 }
 
 impl TaskState {
+    /// The state of a batch's items.
+    pub fn of_items(self) -> UnitState {
+        match self {
+            Self::Blocked | Self::Ready(_) => UnitState::Pending,
+            Self::Running(_) => UnitState::InProgress,
+            Self::Completed => UnitState::Completed,
+            Self::Failed => UnitState::Failed,
+            Self::Cancelled => UnitState::Cancelled,
+        }
+    }
+
     pub(crate) fn is_open(self) -> bool {
         matches!(self, Self::Ready(_) | Self::Running(_))
     }

@@ -51,19 +51,6 @@ fn max_failures_stops_the_rest() {
 }
 
 #[test]
-fn the_time_left_falls_as_items_end() {
-    let mut story = Story::on([worker("w", 1, 8)]);
-    let run = story.submit(json!([{"id": "each", "items": {"range": [1, 10]}, "needs": {"minutes": 0.1}}]));
-    story.end("each:list", Outcome::Completed(Yield { fingerprint: 0, items: 10 }));
-    for left in (1..=10).rev() {
-        let bound = story.core.time_left(story.run(run), story.now).unwrap();
-        assert_eq!(bound.time.seconds().round(), f64::from(6 * left));
-        story.wait(6, &[]);
-        story.complete(&story.oldest().unwrap());
-    }
-}
-
-#[test]
 fn only_some_batches_wait_as_tasks_and_each_item_still_runs_once_in_order() {
     for count in [511, 512, 513, 1300] {
         let mut story = Story::on([worker("w", 3, 8)]);

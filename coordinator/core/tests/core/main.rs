@@ -3,6 +3,7 @@
 mod items;
 mod moves;
 mod order;
+mod outlook;
 mod placement;
 mod properties;
 mod recovery;

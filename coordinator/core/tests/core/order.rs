@@ -1,5 +1,4 @@
 use fanwave_core::*;
-use fanwave_plan::Micros;
 use serde_json::json;
 
 use crate::story::*;
@@ -101,17 +100,6 @@ fn measured_times_reorder_units_whose_minutes_are_not_stated() {
     story.started();
     story.complete("slow1");
     assert_eq!(story.started(), ["slow2@w"]);
-}
-
-#[test]
-fn the_time_left_follows_the_critical_path() {
-    let mut story = Story::on([worker("w", 4, 8)]);
-    let run = story.submit(json!([{"id": "a", "needs": {"minutes": 1}}, {"id": "b", "deps": ["a"], "needs": {"minutes": 2}}, {"id": "c", "needs": {"minutes": 1}}]));
-    story.wait(20, &[]);
-    let left = story.core.time_left(story.run(run), story.now).unwrap();
-    assert_eq!((left.time, left.limit), (Micros::from_secs(160), Limit::CriticalPath));
-    let (path, length) = story.core.critical_path(story.run(run), story.now);
-    assert_eq!((path.iter().map(|unit| unit.0).collect::<Vec<_>>(), length), (vec![0, 1], Micros::from_secs(180)));
 }
 
 #[test]

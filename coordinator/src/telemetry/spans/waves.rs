@@ -59,11 +59,11 @@ impl Tracer {
         self.progress(run, data, run.submitted_at() + at);
         let followed = self.runs.remove(&run.id()).expect("it is followed");
         let path = run.actual_path();
-        self.send(self.whole_run(run, &path, at));
+        self.send(self.whole_run(run, path.units(), at));
         for wave in 0..run.waves().len().min(self.limit.waves()) {
             self.whole_wave(run, wave as u32, at).into_iter().for_each(|span| self.send(span));
         }
-        self.send_rest_of_path(run, &path, followed);
+        self.send_rest_of_path(run, path.units(), followed);
     }
 
     fn whole_run(&self, run: &Run, path: &[UnitId], at: Micros) -> SpanData {
@@ -95,7 +95,7 @@ impl Tracer {
     /// What turned out to be critical, if it was thinned out: each unit's task, or its last batch to end.
     fn send_rest_of_path(&self, run: &Run, path: &[UnitId], mut followed: Followed) {
         for &unit in path {
-            let task = run.last_completed_batch(unit).unwrap_or_else(|| run.last_task(unit).clone());
+            let task = run.deciding_task(unit);
             let Some(placement) = &task.placement else { continue };
             let may_have_been_sent = followed.sent.contains(&placement.attempt) || task.ended < followed.since;
             if may_have_been_sent || task.state != TaskState::Completed {

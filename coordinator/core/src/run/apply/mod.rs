@@ -347,7 +347,7 @@ impl Run {
         self.tasks.pop_unwanted()
     }
 
-    fn approve(&mut self, unit: UnitId, at: Micros) {
+    pub(super) fn approve(&mut self, unit: UnitId, at: Micros) {
         self.holds.approve(unit);
         if self.has_sub_plan(unit) && self.last_task(unit).state == TaskState::Ready(Wait::Approval) {
             return self.open_sub_plan(unit, at);

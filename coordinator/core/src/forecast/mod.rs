@@ -1,16 +1,18 @@
 //! The real core, driven in virtual time by workers on which every estimate comes true.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+mod doubt;
+mod live;
+mod virtual_lab;
 
 use fanwave_blobs::Digest;
 use fanwave_plan::{Micros, UnitId};
 use foldhash::{HashMap, HashSet};
 
-use crate::{
-    AttemptId, Bound, Config, Core, Division, Effect, Event, Hello, Holding, Outcome, Part, Report, Reuse, Run, Start,
-    TaskId, Undivided, WorkerId, WorkerSpec, Yield,
-};
+pub use doubt::Doubt;
+pub use live::{Present, Prospect, Prospects};
+
+use crate::{AttemptId, Bound, Config, Core, Event, Hello, Run, Start, WorkerId, WorkerSpec};
+use virtual_lab::VirtualLab;
 
 /// About how long it takes from placing a task to hearing of its end, beyond its own time.
 const START: Micros = Micros::from_millis(2);
@@ -85,53 +87,15 @@ pub fn simulate(run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(UnitId) -> M
 fn drive(mut run: Run, lab: &[WorkerSpec], mut takes: impl FnMut(&Run, &Start, Micros) -> Micros) -> Forecast {
     let bound = run.lower_bound(lab);
     let id = run.id();
-    run.approve_all();
+    run.approve_all(Micros::ZERO);
     run.set_submitted_at(Micros::ZERO);
-    let mut core = idle_core(lab);
-    let mut events = vec![Event::Submitted(Box::new(run))];
-    let (mut now, mut running, mut effects) = (Micros::ZERO, BinaryHeap::new(), Vec::new());
-    // When each warm process will have done the tasks that it has been given.
-    let mut free_at: HashMap<AttemptId, Micros> = HashMap::default();
-    while !events.is_empty() {
-        events.drain(..).for_each(|event| core.handle(now, event).expect("only people's requests are refused"));
-        core.schedule(now);
-        core.take_effects(&mut effects);
-        for effect in effects.drain(..) {
-            match effect {
-                Effect::Start(start) => {
-                    let run = core.run(id).expect("it is live");
-                    let took = takes(run, &start, now);
-                    let fetched: Vec<_> =
-                        run.large_sources(start.task.unit).iter().map(|&blob| (blob, Holding::Cached)).collect();
-                    events.extend((!fetched.is_empty()).then_some(Event::Holds(start.worker, fetched)));
-                    let mut end = now + took;
-                    if let Some(free_at) = start.booking.process.map(|process| free_at.entry(process).or_default()) {
-                        end = now.max(*free_at) + took;
-                        *free_at = end;
-                    }
-                    running.push(Reverse((end, start.attempt, start.worker, start.task, took)));
-                }
-                Effect::LookUp(run, task) => events.push(Event::LookedUp(run, task, Reuse::Miss)),
-                Effect::Divide(run, unit, items) => {
-                    events.push(Event::Divided(run, unit, divide(core.run(id).expect("it is live"), unit, &items)))
-                }
-                Effect::Sync => events.push(Event::Synced(u64::MAX)),
-                _ => {}
-            }
-        }
-        // One end at a time, as a live coordinator sees them.
-        if let Some(Reverse((end, attempt, worker, TaskId { unit, part }, took))) =
-            events.is_empty().then(|| running.pop()).flatten()
-        {
-            let outcome = Outcome::Completed(Yield {
-                fingerprint: 0,
-                items: if part == Part::List { expected_items(core.run(id).expect("it is live"), unit) } else { 0 },
-            });
-            events.push(Event::Finished(worker, attempt, Report::new(outcome, took)));
-            now = end;
-        }
+    let mut lab = VirtualLab::new(idle_core(lab), Micros::ZERO);
+    lab.tell(Event::Submitted(Box::new(run)));
+    lab.start_all(&mut takes);
+    while lab.end_next().is_some() {
+        lab.start_all(&mut takes);
     }
-    Forecast { run: core.into_run(id), finish: now, bound }
+    Forecast { finish: lab.now(), run: lab.into_core().into_run(id), bound }
 }
 
 fn idle_core(lab: &[WorkerSpec]) -> Core {
@@ -143,24 +107,4 @@ fn idle_core(lab: &[WorkerSpec]) -> Core {
         core.handle(Micros::ZERO, Event::Hello(Box::new(hello))).ok();
     }
     core
-}
-
-fn expected_items(run: &Run, unit: UnitId) -> u32 {
-    let settings = &run.plan()[unit].settings;
-    settings.item_count.map_or(run.estimates().tasks(unit).saturating_mul(settings.batch), |count| count as u32)
-}
-
-/// Each of a source's items gives one file, or its share of the streamed unit's `item_count`.
-fn divide(run: &Run, unit: UnitId, items: &Undivided) -> Division {
-    let (Undivided::Stream(backlog), Some(stream)) = (items, run.plan().stream_of(unit)) else {
-        return Division::Starts(Vec::new());
-    };
-    let of_source = u64::from(expected_items(run, stream.source)).max(1);
-    let files_before =
-        |item: u32| u64::from(item) * run.plan()[unit].settings.item_count.unwrap_or(of_source) / of_source;
-    let marks_of = |first| {
-        let items = run.batch_of(stream.source, first).map_or(0..0, |batch| batch.id.part.items());
-        Ok(vec![0; (files_before(items.end) - files_before(items.start)) as usize])
-    };
-    Division::Arrived(backlog.divide(marks_of, None))
 }

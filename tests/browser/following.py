@@ -1,37 +1,19 @@
-"""Follows the test's run in Chromium: browser.py URL PROGRAM, in the run's folder."""
+"""Follows the test's run through a failure, its log and a retry, and then reads its report."""
 
 import pathlib
-import shutil
-import subprocess
-import sys
 
-from playwright.sync_api import expect, sync_playwright
+from visit import MARKUP, URL, expect, fanwave, have_the_test, visit
 
-url, program = sys.argv[1:]
-MARKUP = "<img src=x onerror=alert(1)>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"]
-expect.set_options(timeout=60_000)
-
-with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-    page = browser.new_page()
-    faults, addresses = [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog.message) if dialog.type == "alert" else dialog.accept("-3"))
+with visit() as browser:
+    page, main, link, button = browser.page, browser.main, browser.link, browser.button
+    addresses = []
     page.on("request", lambda request: addresses.append(request.url))
-    main = page.locator("main")
 
-    def link(name):
-        return page.get_by_role("link", name=name).first
-
-    def button(name):
-        return page.get_by_role("button", name=name, exact=True)
-
-    page.goto(url + "#find=absent")
+    page.goto(URL + "#find=absent")
     expect(main).to_contain_text("No run matches")
     page.get_by_label("Find by name").fill("MAP")
     expect(main).to_contain_text("map.json")
-    page.goto(url + "#state=in-progress")
+    page.goto(URL + "#state=in-progress")
     expect(page.get_by_label("Find by name")).to_have_value("")
     expect(page.get_by_label("State")).to_have_value("in-progress")
     main.get_by_role("link").first.click()
@@ -56,13 +38,13 @@ with sync_playwright() as playwright:
     expect(main).to_contain_text("exit code 1")
     expect(page.get_by_role("button", name="Retry")).to_be_visible()
     failed_page = page.url
-    subprocess.run([program, "report", "last", "--out", "report.html"], check=True)
+    fanwave("report", "last", "--out", "report.html")
 
     link("draw").click()
     thumbnail = page.get_by_alt_text("<b>.svg")
     expect(thumbnail).to_have_js_property("naturalWidth", 9)
-    alone = browser.new_page()
-    alone.goto(url + thumbnail.get_attribute("src"))
+    alone = browser.browser.new_page()
+    alone.goto(URL + thumbnail.get_attribute("src"))
     assert 'id="ran"' not in alone.content() and "<svg" in alone.content()
 
     page.goto(failed_page)
@@ -73,18 +55,18 @@ with sync_playwright() as playwright:
     page.get_by_role("button", name="Approve").click()
     expect(main.locator(".badge").first).to_have_text("completed")
     link("Lab").click()
-    expect(main).to_contain_text("2 of 2")
+    expect(main).to_contain_text("2 of 2 free")
     button("Drain").click()
-    expect(main.locator(".badge").first).to_have_text("drained")
+    browser.shows("w", "drained")
     button("Resume").click()
-    expect(main.locator(".badge").first).to_have_text("online")
+    browser.shows("w", "online")
     page.get_by_role("button", name="Dark").click()
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
-    pathlib.Path("cut").touch()
+    have_the_test("kill")
     expect(page.get_by_role("alert")).to_contain_text("connection is lost")
-    assert all(address.startswith(url) for address in addresses), addresses
+    assert all(address.startswith(URL) for address in addresses), addresses
 
     addresses.clear()
     page.goto(pathlib.Path("report.html").absolute().as_uri())
@@ -94,5 +76,3 @@ with sync_playwright() as playwright:
     link("draw").click()
     expect(thumbnail).to_have_js_property("naturalWidth", 9)
     assert all(address.startswith(("file:", "data:")) for address in addresses), addresses
-    assert not faults and page.locator("img[src=x]").count() == 0, faults
-print("all good")

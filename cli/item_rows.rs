@@ -9,13 +9,14 @@ use fanwave_blobs::{Digest, Layered, Layout, Manifest, Parcel, Source, StoredFil
 use fanwave_core::UnitState;
 use fanwave_plan::{ItemGlob, ItemRow};
 use fanwave_proto::matching_files;
+use fanwave_proto::v1::items_request::Choice;
 use fanwave_proto::{digest, v1};
 use serde::Serialize;
 use serde::ser::SerializeMap;
 use serde_json::value::RawValue;
 
-use crate::args::TaskName;
 use crate::lab::Handle;
+use crate::recent::Recent;
 
 /// A larger output is not shown, unless it has a schema.
 const RESULT_BYTES: u64 = 16 << 10;
@@ -23,12 +24,61 @@ const ANSWER_BYTES: u64 = 1 << 20;
 /// How many batches' blobs are fetched together.
 const BATCHES_AT_ONCE: usize = 2000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Wanted {
-    /// Absent for items in any state.
-    pub state: Option<UnitState>,
-    pub results: bool,
+    /// What the lab picks. Absent for all.
+    choice: Option<Choice>,
+    state: Option<UnitState>,
+    results: bool,
 }
+
+impl Wanted {
+    /// With no state, all the items.
+    pub fn in_state(state: Option<UnitState>) -> Self {
+        Self { state, ..Self::default() }
+    }
+
+    pub fn chosen(choice: Choice) -> Self {
+        Self { choice: Some(choice), ..Self::default() }
+    }
+
+    pub fn these(indices: Vec<u32>) -> Self {
+        Self::chosen(Choice::Indices(v1::ItemIndices { indices }))
+    }
+
+    pub fn with_results(self) -> Self {
+        Self { results: true, ..self }
+    }
+}
+
+/// A unit's items, as its list task has found them.
+pub struct ItemList {
+    text: String,
+    /// Where each starts, and where one more would.
+    starts: Vec<usize>,
+}
+
+impl ItemList {
+    fn new(text: String) -> Self {
+        let ends = text.split_terminator('\0').scan(0, |end, item| {
+            *end += item.len() + 1;
+            Some(*end)
+        });
+        Self { starts: [0].into_iter().chain(ends).collect(), text }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.from(0)
+    }
+
+    fn from(&self, first: u32) -> impl Iterator<Item = &str> {
+        let starts = self.starts.get(first as usize..).unwrap_or_default();
+        starts.array_windows().map(|&[start, next]| &self.text[start..next - 1])
+    }
+}
+
+/// By their digests.
+pub type Lists = Recent<Digest, Arc<ItemList>>;
 
 pub struct Row {
     index: u32,
@@ -53,6 +103,17 @@ impl Row {
     /// `None` unless the item is a row.
     pub fn fields(&self) -> Option<ItemRow<'_>> {
         self.is_object.then(|| ItemRow::parse(&self.item))?
+    }
+
+    /// Empty unless the item is a row.
+    pub fn field_texts(&self) -> Vec<(String, String)> {
+        texts_of(self.fields())
+    }
+
+    /// Its value, as a person reads it.
+    pub fn label(&self) -> String {
+        let fields: Vec<_> = self.field_texts().into_iter().map(|(name, value)| format!("{name}={value}")).collect();
+        if fields.is_empty() { self.item.clone() } else { fields.join(" ") }
     }
 
     pub fn batch(&self) -> &v1::BatchView {
@@ -107,32 +168,84 @@ impl Serialize for Row {
     }
 }
 
-pub async fn read(run: &Handle, unit: &str, wanted: Wanted) -> anyhow::Result<Vec<Row>> {
-    let asked = run.task(&TaskName { unit: unit.into(), item: None });
-    let mut pages = run.client().list_items(asked).await?.into_inner();
-    let head = pages.message().await?.context("the lab listed nothing")?;
-    let mut batches = Vec::new();
-    while let Some(page) = pages.message().await? {
-        let is_wanted = |batch: &v1::BatchView| wanted.state.is_none_or(|state| batch.state.parse() == Ok(state));
-        batches.extend(page.batches.into_iter().filter(is_wanted).map(Arc::new));
+pub fn texts_of(fields: Option<ItemRow<'_>>) -> Vec<(String, String)> {
+    fields.iter().flat_map(|fields| fields.fields()).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+pub struct ItemReader<'a> {
+    run: &'a Handle,
+    unit: &'a str,
+    lists: Lists,
+}
+
+impl<'a> ItemReader<'a> {
+    pub fn new(run: &'a Handle, unit: &'a str) -> Self {
+        Self { run, unit, lists: Lists::new(1) }
     }
-    run.with_blobs(move |blobs| rows_of(&head, &batches, wanted, blobs)).await
+
+    /// A list that is among these is not fetched again.
+    pub fn remembering(self, lists: Lists) -> Self {
+        Self { lists, ..self }
+    }
+
+    /// In the order of their indices.
+    pub async fn read(&self, wanted: Wanted) -> anyhow::Result<Vec<Row>> {
+        let (head, batches) = self.ask(&wanted).await?;
+        let list = self.list(&head).await?;
+        let rows = move |blobs: &dyn Source| {
+            let mut rows = rows_of(&head, &list, &batches, wanted.results, blobs)?;
+            rows.retain(|row| wanted.choice.is_none() || head.chosen.binary_search(&row.index).is_ok());
+            Ok(rows)
+        };
+        self.run.with_blobs(rows).await
+    }
+
+    /// `None` if the items are rows, or come from a stream.
+    pub async fn plain_list(&self) -> anyhow::Result<Option<Arc<ItemList>>> {
+        let (head, _) = self.ask(&Wanted::these(Vec::new())).await?;
+        Ok(if head.glob.is_none() && !head.has_rows { Some(self.list(&head).await?) } else { None })
+    }
+
+    async fn ask(&self, wanted: &Wanted) -> anyhow::Result<(v1::ItemsPage, Vec<Arc<v1::BatchView>>)> {
+        let request =
+            v1::ItemsRequest { run: Some(self.run.run()), unit: self.unit.into(), choice: wanted.choice.clone() };
+        let mut pages = self.run.client().list_items(request).await?.into_inner();
+        let head = pages.message().await?.context("the lab listed nothing")?;
+        let mut batches = Vec::new();
+        while let Some(page) = pages.message().await? {
+            let is_wanted = |batch: &v1::BatchView| wanted.state.is_none_or(|state| batch.state.parse() == Ok(state));
+            batches.extend(page.batches.into_iter().filter(is_wanted).map(Arc::new));
+        }
+        Ok((head, batches))
+    }
+
+    async fn list(&self, head: &v1::ItemsPage) -> anyhow::Result<Arc<ItemList>> {
+        let digest = head.list.as_deref().map_or(Ok(Digest::empty()), digest::decode)?;
+        if let Some(known) = self.lists.get(&digest) {
+            return Ok(known);
+        }
+        let fetch = move |blobs: &dyn Source| {
+            let bytes =
+                blobs.bytes(digest).context("the items cannot be read; a local_only unit's stay with its submitter")?;
+            Ok(Arc::new(ItemList::new(String::from_utf8(bytes)?)))
+        };
+        let list = self.run.with_blobs(fetch).await?;
+        self.lists.put(digest, list.clone());
+        Ok(list)
+    }
 }
 
 fn rows_of(
     head: &v1::ItemsPage,
+    list: &ItemList,
     batches: &[Arc<v1::BatchView>],
-    wanted: Wanted,
+    with_results: bool,
     blobs: &dyn Source,
 ) -> anyhow::Result<Vec<Row>> {
-    let list = blobs.bytes(head.list.as_deref().map_or(Ok(Digest::empty()), digest::decode)?);
-    let list =
-        String::from_utf8(list.context("the items cannot be read; a local_only unit's stay with its submitter")?)?;
-    let listed: Vec<&str> = list.split_terminator('\0').collect();
     let glob = head.glob.as_deref().map(ItemGlob::new).transpose().map_err(anyhow::Error::msg)?;
     let (mut rows, mut known) = (Vec::new(), Matches::new());
     for some in batches.chunks(BATCHES_AT_ONCE) {
-        let mut results = if wanted.results {
+        let mut results = if with_results {
             results_of(some, if head.has_schema { ANSWER_BYTES } else { RESULT_BYTES }, blobs)?
         } else {
             Vec::new()
@@ -143,12 +256,7 @@ fn rows_of(
         for batch in some {
             let items = match &glob {
                 Some(glob) => arrived_items(batch, glob, &mut known, &Layered(vec![&at_hand, blobs]))?,
-                None => listed
-                    .iter()
-                    .skip(batch.first as usize)
-                    .take(batch.count as usize)
-                    .map(|&item| item.into())
-                    .collect(),
+                None => list.from(batch.first).take(batch.count as usize).map(Into::into).collect(),
             };
             let mut result = results.next().flatten();
             for (item, index) in items.into_iter().zip(batch.first..) {
