@@ -96,6 +96,23 @@ struct Progress {
     was_asked_to_join: AtomicBool,
 }
 
+impl Progress {
+    fn of(unit: Unit) -> Arc<Self> {
+        Arc::new(Self { unit, batches_answered: 0.into(), has_resumed: false.into(), was_asked_to_join: false.into() })
+    }
+}
+
+/// Workers that skip execution, for a unit of so many items that print nothing.
+pub fn start_workers(lab: &Lab, count: u32) -> anyhow::Result<stand_in::Running> {
+    start_stand_ins(lab, Progress::of(Unit { count, is_silent: true }))
+}
+
+fn start_stand_ins(lab: &Lab, progress: Arc<Progress>) -> anyhow::Result<stand_in::Running> {
+    let running = stand_in::start(lab, WORKERS, progress, Redial::Always)?;
+    lab.await_workers(WORKERS as usize)?;
+    Ok(running)
+}
+
 impl Script for Progress {
     fn answer(&self, assignment: &v1::Assignment) -> Answer {
         let unit = self.unit;
@@ -150,20 +167,14 @@ impl Watcher {
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let unit = Unit { count: options.items, is_silent: options.silent_items };
-    let progress = Arc::new(Progress {
-        unit,
-        batches_answered: 0.into(),
-        has_resumed: false.into(),
-        was_asked_to_join: false.into(),
-    });
+    let progress = Progress::of(unit);
     let answered = || progress.batches_answered.load(Ordering::Relaxed);
     let mut lab = Lab::start(options, &[])?;
     lab.write_map(
         "map.json",
         [json!({"id": "each", "items": {"range": [0, unit.count - 1]}, "batch": 1, "run": [NO_OP]})],
     )?;
-    let _stand_ins = stand_in::start(&lab, WORKERS, progress.clone(), Redial::Always)?;
-    lab.await_workers(WORKERS as usize)?;
+    let _stand_ins = start_stand_ins(&lab, progress.clone())?;
 
     let start = Instant::now();
     let submitted = lab.json("run map.json --detach")?;

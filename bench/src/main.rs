@@ -1,5 +1,6 @@
 //! Times fanwave beside its peers. Each figure is a median, and each target a ratio within one run.
 
+mod dashboard;
 mod dispatch;
 mod enclosures;
 mod hyperqueue;
@@ -34,7 +35,7 @@ pub struct Options {
     /// A standalone release build of HyperQueue
     #[arg(long)]
     hq: Option<PathBuf>,
-    /// A Python that has Dask's `distributed`
+    /// A Python that has Dask's `distributed`, or `playwright` for `dashboard`
     #[arg(long)]
     python: Option<PathBuf>,
     /// A folder of maps whose units sleep for their minutes (NAME.json), each with a lab
@@ -90,6 +91,7 @@ enum Benchmark {
     Backlog,
     Enclosures,
     TimeLeft,
+    Dashboard,
     LargeInput,
     ManyInputs,
     Forecasts,
@@ -135,6 +137,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Backlog => pipelines::backlog,
             Benchmark::Enclosures => enclosures::run,
             Benchmark::TimeLeft => time_left::time_left,
+            Benchmark::Dashboard => dashboard::run,
             Benchmark::LargeInput => staging::large_input,
             Benchmark::ManyInputs => staging::many_inputs,
             Benchmark::Forecasts => schedules::forecasts,

@@ -83,7 +83,11 @@ pub async fn watch(global: &Global, name: &str) -> anyhow::Result<Exit> {
 
 pub async fn why(global: &Global, args: Why) -> anyhow::Result<()> {
     let mut run = Handle::open(global, &args.run).await?;
-    let request = v1::WhyRequest { task: Some(run.task(&args.unit.unwrap_or_default())), wave: args.wave };
+    let request = v1::WhyRequest {
+        task: Some(run.task(&args.unit.unwrap_or_default())),
+        wave: args.wave,
+        without_commands: false,
+    };
     let explanation = run.ask(async |run| Ok(run.client().why(request.clone()).await?.into_inner())).await?;
     if global.json {
         return Ok(show::print_json(&explanation)?);

@@ -60,6 +60,7 @@ pub async fn logs(global: &Global, args: Logs) -> anyhow::Result<()> {
 impl Printer {
     async fn advance(&mut self, task: &TaskName, cursor: &mut Cursor) -> anyhow::Result<v1::LogPiece> {
         let request = v1::LogRequest {
+            one_item: false,
             task: Some(self.run.task(task)),
             attempt: cursor.attempt,
             offset: cursor.offset,

@@ -1,10 +1,11 @@
 //! `retry`: a new run that takes over what an earlier one completed.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::bail;
-use fanwave_core::RunState;
-use fanwave_plan::UnitMap;
+use fanwave_core::{RunState, UnitState};
+use fanwave_plan::{Plan, UnitMap};
 use fanwave_proto::{digest, v1};
 
 use super::start::title;
@@ -26,6 +27,11 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
         if args.as_button || (asks_the_same && of_retry.state == RunState::InProgress) {
             return join(global, &of_retry, args.submit.detach).await;
         }
+        // Its units may run on this machine, so another person's map is never taken unasked.
+        if !retry.folder.orders().exists() && retry.submission().await?.map != earlier.submission().await?.map {
+            let (id, user) = (retry.id(), &of_retry.summary.user);
+            bail!("{user} gave that retry another map; read it, and `fanwave retry {id}` goes on from there");
+        }
         std::mem::replace(&mut earlier, retry).lab.close().await?;
         report = of_retry;
     }
@@ -33,7 +39,7 @@ pub async fn retry(global: &Global, args: Retry) -> anyhow::Result<Exit> {
     if report.state == RunState::InProgress {
         bail!("run {id} has not ended; `fanwave watch {id}` follows it, and `fanwave cancel {id}` stops it");
     }
-    match start(global, &args, earlier).await {
+    match start(global, &args, earlier, report.summary.retried_by.as_deref()).await {
         // Another retry was taken while this one was being sent.
         Err(error) if args.map.is_none() && args.redo.is_empty() && is_second_retry(&error) => {
             let report = Report::of(&Handle::open(global, &id.to_string()).await?, false).await?;
@@ -64,12 +70,29 @@ async fn join(global: &Global, retry: &Report, detach: bool) -> anyhow::Result<E
     Ok(Exit::Done)
 }
 
-async fn start(global: &Global, args: &Retry, mut earlier: Handle) -> anyhow::Result<Exit> {
+/// What a removed retry did is no longer known, so only `--redo` lets an irreversible unit run after one.
+async fn guard_irreversible(earlier: &Handle, plan: &Plan, redo: &[String], removed: &str) -> anyhow::Result<()> {
+    let id = earlier.id();
+    show::note(format_args!("warning: run {id} was retried as run {removed}, which has been removed"));
+    let report = Report::without_logs(earlier, true).await?;
+    let has_completed = |unit: &&v1::UnitView| unit.state.parse() == Ok(UnitState::Completed);
+    let allowed: HashSet<&str> = report.views().filter(has_completed).map(|unit| &*unit.id).collect();
+    let mut irreversible = plan.units.iter().filter(|unit| unit.settings.irreversible).map(|unit| unit.id.to_string());
+    match irreversible.find(|unit| !allowed.contains(unit.as_str()) && !redo.contains(unit)) {
+        Some(unit) => bail!("{unit} is irreversible, and may have run in that retry; --redo {unit} runs it anyway"),
+        None => Ok(()),
+    }
+}
+
+async fn start(global: &Global, args: &Retry, mut earlier: Handle, removed: Option<&str>) -> anyhow::Result<Exit> {
     let (before, stored) = earlier.ask(async |run| earlier_submission(run, args.map.is_none()).await).await?;
     let checked = match &args.map {
         Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, LoadOptions::default())?,
         None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
     };
+    if let Some(removed) = removed {
+        earlier.ask(async |run| guard_irreversible(run, &checked.plan, &args.redo, removed).await).await?;
+    }
     let earlier_orders = Orders::load(&earlier.folder);
     let mut orders = orders_for_retry(args, earlier_orders.clone(), &checked)?;
     let earlier_sources = digest::decode(&before.sources)?;

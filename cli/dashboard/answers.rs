@@ -16,7 +16,7 @@ use crate::exit::is_unreachable;
 use crate::home::{self, Home, RunFolder};
 use crate::lab::{Handle, Lab};
 use crate::recent::Recent;
-use crate::submit::{Orders, Report};
+use crate::submit::{Orders, Report, background};
 use crate::{own_command, run_list, views};
 
 /// An ended embedded run is read into memory, so only the latest few are kept open.
@@ -66,7 +66,7 @@ impl Answers {
         match topic {
             "runs" => return Ok(json!(run_list::find(&self.global, asked.for_runs()).await?)),
             "may" => return self.permissions().await,
-            "lab" => return self.lab().await,
+            "lab" => return self.lab(asked).await,
             "disk" => return self.disk().await,
             _ => {}
         }
@@ -93,8 +93,11 @@ impl Answers {
         Ok(serde_json::from_str(&printed.map_err(anyhow::Error::msg)?)?)
     }
 
-    async fn lab(&self) -> anyhow::Result<Value> {
-        let workers = self.workers().await?;
+    async fn lab(&self, asked: &Question) -> anyhow::Result<Value> {
+        let mut workers = self.workers().await?;
+        for gpu in workers.iter_mut().flat_map(|worker| &mut worker.gpus).filter(|_| asked.is_for_report) {
+            gpu.holders.retain(|holder| holder.run == asked.run);
+        }
         let holders = || workers.iter().flat_map(|worker| &worker.gpus).flat_map(|gpu| &gpu.holders);
         let mut labels = serde_json::Map::new();
         for id in holders().filter(|holder| holder.item.is_some()).map(|holder| &holder.run) {
@@ -134,9 +137,14 @@ impl Answers {
                 let items = items_of(timeline.lanes.iter().flat_map(|lane| &lane.attempts));
                 json!({"timeline": timeline, "labels": self.items.labels(run, items).await})
             }
-            "why" => json!(client.why(v1::WhyRequest { task: Some(task), wave: asked.wave }).await?.into_inner()),
+            "why" => {
+                let request =
+                    v1::WhyRequest { task: Some(task), wave: asked.wave, without_commands: asked.is_for_report };
+                json!(client.why(request).await?.into_inner())
+            }
             "unit" => {
-                let detail = client.get_unit(task).await?.into_inner();
+                let mut detail = client.get_unit(task).await?.into_inner();
+                detail.commands.retain(|_| !asked.is_for_report);
                 let items = items_of(detail.attempts.iter());
                 json!({"detail": detail, "labels": self.items.labels(run, items).await})
             }
@@ -155,7 +163,7 @@ impl Answers {
     }
 
     async fn overview(&self, run: &Handle) -> anyhow::Result<Value> {
-        let mut report = Report::of(run, false).await?;
+        let mut report = Report::without_logs(run, false).await?;
         run_list::mark_if_stopped(&run.folder, &mut report.summary);
         if run.lab.is_hosted() && report.state == RunState::InProgress {
             // It may be resumed, and this would go on showing its store as it was.
@@ -163,8 +171,10 @@ impl Answers {
         }
         let role = views::role(&run.client().identify(v1::Nothing {}).await?.into_inner());
         let units: Vec<Value> = report.views().map(|unit| json!({"id": unit.id, "view": unit})).collect();
-        let results =
-            Orders::load(&run.folder).map(|orders| orders.results_path(run.id())).filter(|path| path.exists());
+        let is_over = report.state != RunState::InProgress && !background::is_attended(&run.folder);
+        // A folder that `--out` names may be there without this run having written to it.
+        let orders = Orders::load(&run.folder).filter(|orders| is_over && (orders.delivers || orders.out.is_none()));
+        let results = orders.map(|orders| orders.results_path(run.id())).filter(|path| path.exists());
         Ok(json!({
             "summary": report.summary,
             "critical_path": report.critical_path,

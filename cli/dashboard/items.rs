@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use fanwave_core::UnitState;
+use fanwave_core::{RunId, UnitState};
 use fanwave_proto::v1;
 use fanwave_proto::v1::items_request::Choice;
 use serde::Serialize;
@@ -11,9 +11,11 @@ use serde::Serialize;
 use super::question::{PAGE, Question};
 use crate::item_rows::{ItemReader, Lists, Row, Wanted};
 use crate::lab::Handle;
+use crate::recent::Recent;
 
 const PLOTTED: u32 = 5000;
 const LABEL_CHARS: usize = 200;
+const LABELS_KEPT: usize = 50_000;
 /// Each takes a call of its own.
 const UNITS_LABELLED: usize = 50;
 
@@ -65,11 +67,14 @@ impl From<&Row> for ItemView {
 
 pub struct Items {
     lists: Lists,
+    labels: Recent<(RunId, String, u32), String>,
+    /// Held while all of a unit's items are in memory.
+    search: tokio::sync::Mutex<()>,
 }
 
 impl Items {
     pub fn new() -> Self {
-        Self { lists: Lists::new(4) }
+        Self { lists: Lists::new(4), labels: Recent::new(LABELS_KEPT), search: Default::default() }
     }
 
     fn reader<'a>(&self, run: &'a Handle, unit: &'a str) -> ItemReader<'a> {
@@ -81,7 +86,10 @@ impl Items {
         let matching = match asked.item {
             Some(item) => vec![item],
             None if asked.find.is_empty() && asked.sort.is_empty() => return page_in_state(&reader, run, asked).await,
-            None => find_and_sort(&reader, asked).await?,
+            None => {
+                let _alone = self.search.lock().await;
+                find_and_sort(&reader, asked).await?
+            }
         };
         let shown: Vec<u32> = matching.iter().copied().skip(asked.skip as usize).take(PAGE as usize).collect();
         let mut rows = reader.read(Wanted::these(shown.clone()).with_results()).await?;
@@ -103,9 +111,16 @@ impl Items {
         items.into_iter().for_each(|(unit, item)| by_unit.entry(unit).or_default().push(item));
         let mut labels = Labels::new();
         for (unit, indices) in by_unit.into_iter().take(UNITS_LABELLED) {
-            let rows = self.reader(run, &unit).read(Wanted::these(indices)).await.unwrap_or_default();
-            labels
-                .insert(unit, rows.iter().map(|row| (row.index(), format!("{:.LABEL_CHARS$}", row.label()))).collect());
+            let key = |index| (run.id(), unit.clone(), index);
+            let unknown: Vec<u32> =
+                indices.iter().copied().filter(|&index| self.labels.get(&key(index)).is_none()).collect();
+            if !unknown.is_empty() {
+                for row in self.reader(run, &unit).read(Wanted::these(unknown)).await.unwrap_or_default() {
+                    self.labels.put(key(row.index()), format!("{:.LABEL_CHARS$}", row.label()));
+                }
+            }
+            let known = indices.into_iter().filter_map(|index| Some((index, self.labels.get(&key(index))?))).collect();
+            labels.insert(unit, known);
         }
         labels
     }

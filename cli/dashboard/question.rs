@@ -34,6 +34,9 @@ pub struct Question {
     pub hours: Option<u32>,
     pub worker: String,
     pub priority: String,
+    /// A report is passed around, so it has no commands, which may hold secrets, and nothing of other runs.
+    #[serde(skip)]
+    pub is_for_report: bool,
 }
 
 impl Question {

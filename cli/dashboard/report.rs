@@ -81,20 +81,25 @@ impl<'a> Gathering<'a> {
     }
 
     async fn whole_run(mut self) -> anyhow::Result<Value> {
-        let whole = Question { run: self.run.id().to_string(), limit: Some(UNITS_LISTED), ..Question::default() };
+        let whole = Question {
+            run: self.run.id().to_string(),
+            limit: Some(UNITS_LISTED),
+            is_for_report: true,
+            ..Question::default()
+        };
         for topic in ["run", "graph", "timeline", "why", "units"] {
             self.add(topic, &whole).await?;
         }
         let lab = self.answers.answer("lab", &whole).await;
         self.gathered.insert("lab".into(), lab.unwrap_or(json!({"workers": [], "labels": {}})));
         self.gathered.insert("written".into(), jiff::Timestamp::now().as_second().into());
+        let failed = self.answers.answer("units", &Question { state: "failed".into(), ..whole.clone() }).await?;
         let overview = &mut self.gathered["run"];
         overview["may_steer"] = false.into();
         overview["results"] = Value::Null;
-        let failed = list(&overview["units"]).into_iter().filter(|unit| !unit["view"]["error"].is_null());
         let critical = list(&overview["critical_path"]["units"]);
         let others = list(&self.gathered["units"]["units"]).into_iter().map(|unit| unit["id"].clone());
-        let ids = failed.map(|unit| unit["id"].clone()).chain(critical).chain(others);
+        let ids = list(&failed["units"]).into_iter().map(|unit| unit["id"].clone()).chain(critical).chain(others);
         let mut seen = HashSet::new();
         let ids = ids.filter_map(|id| id.as_str().map(String::from)).filter(|id| seen.insert(id.clone()));
         for unit in ids.take(PAGES).collect::<Vec<_>>() {
@@ -135,8 +140,6 @@ impl<'a> Gathering<'a> {
         match topic {
             "log" => shorten(&mut answer["log"]),
             "outputs" => self.add_images(&mut answer).await,
-            // A report is passed around, and a command may hold a secret.
-            "unit" => answer["detail"]["commands"] = json!([]),
             _ => {}
         }
         let item = asked.item.map(|item| item.to_string()).unwrap_or_default();

@@ -106,8 +106,9 @@ async fn ask(
 ) -> Response {
     let began = Instant::now();
     let answer = server.answers.answer(&topic, &asked).await;
-    // A slow log is a wait for a worker, which costs nothing.
-    let cost = if topic == "log" { 0 } else { began.elapsed().as_millis() };
+    // A wait for a worker that does not answer costs nothing.
+    let has_only_waited = answer.as_ref().is_ok_and(|answer| answer["log"]["gap"] == "unanswered");
+    let cost = if has_only_waited { 0 } else { began.elapsed().as_millis() };
     answer.map_or_else(failure, |answer| ([("cost-ms", cost.to_string())], Json(answer)).into_response())
 }
 

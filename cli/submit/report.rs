@@ -59,12 +59,17 @@ impl Report {
     }
 
     pub async fn of(run: &Handle, everything: bool) -> anyhow::Result<Self> {
+        let mut report = Self::without_logs(run, everything).await?;
+        report.fetch_log_tails(run).await?;
+        Ok(report)
+    }
+
+    pub async fn without_logs(run: &Handle, everything: bool) -> anyhow::Result<Self> {
         let mut pages = run.client().report(v1::ReportRequest { run: Some(run.run()), everything }).await?.into_inner();
         let mut report = Self::new(v1::RunSummary::default());
         while let Some(page) = pages.message().await? {
             report.add_page(page);
         }
-        report.fetch_log_tails(run).await?;
         if report.state == RunState::Failed {
             report.plan_folder =
                 Orders::load(&run.folder).filter(|orders| orders.is_plan_folder).map(|orders| orders.dir);

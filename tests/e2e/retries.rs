@@ -45,6 +45,13 @@ fn a_second_retry_goes_on_from_the_first_and_repeats_nothing_irreversible() {
         rig.write("told", "");
         rig.call(&retry).exits(0).says("has already been retried");
         assert_eq!(rig.read("shipped").len(), 1);
+
+        let second = rig.call(&format!("status {first} --json")).json()["retried_by"].as_str().unwrap().to_owned();
+        rig.call(&format!("rm {second}")).exits(0);
+        rig.call(&retry).exits(2).says("ship is irreversible, and may have run");
+        assert_eq!(rig.read("shipped").len(), 1);
+        rig.call(&format!("{retry} --redo ship")).exits(0).says("which has been removed");
+        assert_eq!(rig.read("shipped").len(), 2);
     }
 }
 
@@ -56,4 +63,17 @@ fn a_run_whose_retry_has_been_removed_can_be_retried_again() {
         rig.call(&format!("rm {}", retry()["run"].as_str().unwrap())).exits(0);
         assert_eq!(retry()["retry_of"], first);
     }
+}
+
+#[test]
+fn another_persons_map_is_not_taken_from_their_retry() {
+    let rig = Rig::lab(&["w"]);
+    let first = rig.map(json!([{"id": "u", "run": "false"}])).run("", 1)["run"].as_str().unwrap().to_owned();
+    rig.map(json!([{"id": "u", "run": "echo >> $HERE/theirs; false"}]));
+    let mut theirs = rig.command(&format!("retry {first} --map map.json"));
+    Process::start(theirs.env("FANWAVE_HOME", rig.state("other")).env("FANWAVE_TICKET", rig.invite("client")))
+        .wait()
+        .exits(1);
+    rig.call(&format!("retry {first}")).exits(2).says("gave that retry another map");
+    assert_eq!(rig.read("theirs").len(), 1);
 }

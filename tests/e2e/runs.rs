@@ -171,13 +171,13 @@ fn an_irreversible_unit_waits_for_approval() {
 }
 
 #[test]
-fn escapes_in_a_log_stay_text_in_the_summary() {
+fn escapes_in_a_log_do_not_reach_the_terminal_in_the_summary() {
     let rig = Rig::new();
     let closing = rig
         .map(json!([{"id": "a", "run": "printf '\\033[2Jgone'; false"}]))
         .call("run map.json")
         .exits(1)
-        .says("\\u{1b}[2Jgone");
+        .says("| gone");
     assert!(!closing.out.contains('\u{1b}'));
 }
 

@@ -24,6 +24,7 @@ async function request(path, options) {
 
 /** @param {string} topic @param {Params} params */
 function builtIn(topic, params) {
+  if (params.run && params.run !== BUILT_IN?.run.summary.run) throw new Refusal(`This report does not hold run ${params.run}. \`fanwave ui\` has every run.`);
   if (topic === "units" && BUILT_IN && !params.read_by && !params.readers_of) {
     const hasState = (/** @type {UnitView} */ view) => !params.state || params.state === view.state || (params.state === "failed" && view.items?.failed);
     const matches = BUILT_IN.units.units.filter(({ id, view }) =>
@@ -32,7 +33,7 @@ function builtIn(topic, params) {
   }
   const isNarrowed = ["find", "sort", "skip", "file", "attempt", "read_by", "readers_of"].some((key) => params[key]);
   const answer = !isNarrowed && BUILT_IN?.[[topic, params.unit, params.item, params.state].join(" ").trimEnd()];
-  if (!answer) throw new Refusal("This report does not hold that. It has the failed and critical units, the first others, and the first page of each list. `fanwave ui` has everything.");
+  if (!answer) throw new Refusal("This report does not hold that. It has 150 units at most, with the failed ones first, and the first page of each list. `fanwave ui` has everything.");
   return answer;
 }
 

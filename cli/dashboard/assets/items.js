@@ -99,7 +99,6 @@ function itemsPart(route, counted) {
     h("div", { class: "row" }, pager(route, "skip", { shown: items.length, all: total, step: PAGE })),
     items.length > 0 && itemTable(route, items),
   ]);
-  const metrics = part("items", { run, unit }, async ({ items }) =>
-    items.some((item) => item.metrics.length > 0) && part("metrics", { run, unit }, (plotted) => plot(route, plotted, counted.total)));
+  const metrics = part("metrics", { run, unit }, (plotted) => plotted.items.length > 0 && plot(route, plotted, counted.total));
   return Promise.all([metrics, list.then((content) => section("Items", h("div", { class: "row", "data-key": "controls" }, controls), content))]);
 }

@@ -6,6 +6,8 @@ const PAUSE = { live: 700, final: 3000, loading: 50 };
 const LOADING_AFTER = 600;
 /** And a page that takes this long is called out of date. */
 const SILENT_AFTER = 8000;
+/** A search may read a million items, so it waits for a pause in the typing. */
+const TYPING_PAUSE = 250;
 
 /** @returns {Route} */
 const currentRoute = () => ({ ...(BUILT_IN && { run: BUILT_IN.run.summary.run }), ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
@@ -148,7 +150,8 @@ element("main").addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement)) return;
   const restarted = target.name === "files" ? { from: null } : ["x", "y", "attempt"].includes(target.name) ? {} : { skip: null, before: null };
   history.replaceState(null, "", at({ ...currentRoute(), [target.name]: target.value, ...restarted }));
-  refresh();
+  const own = ++turn;
+  setTimeout(() => own === turn && refresh(), target instanceof HTMLInputElement ? TYPING_PAUSE : 0);
 });
 addEventListener("keydown", ({ key, target, altKey, metaKey }) => {
   const hasOwnKeys = target instanceof HTMLMediaElement || altKey || metaKey;

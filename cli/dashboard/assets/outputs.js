@@ -19,19 +19,24 @@ function tile(route, file) {
 }
 
 /** @param {Route} route */
-function outputsPart(route) {
+async function outputsPart(route) {
   const { run, unit, item } = route;
-  return part("outputs", { run, unit, item, find: route.files, skip: route.from }, ({ files, total, all }) => {
+  const row = (/** @type {OutputFile} */ file) => BUILT_IN
+    ? [file.name, size(file.bytes), ""]
+    : [h("a", { href: fileAddress("file", run, file), target: "_blank", rel: "noopener" }, file.name), size(file.bytes), downloadLink(run, file, "Download")];
+  /** @type {Child} */
+  let pages = null;
+  const content = await part("outputs", { run, unit, item, find: route.files, skip: route.from }, ({ files, total, all }) => {
     const shown = files.filter((file) => file.kind !== "other");
-    const row = (/** @type {OutputFile} */ file) => BUILT_IN
-      ? [file.name, size(file.bytes), ""]
-      : [h("a", { href: fileAddress("file", run, file), target: "_blank", rel: "noopener" }, file.name), size(file.bytes), downloadLink(run, file, "Download")];
-    return all > 0 && section("Outputs",
-      (all > FILES_LISTED || route.files) && h("div", { class: "row", "data-key": "controls" },
-        !BUILT_IN && search("files", route, "Find a file"), pager(route, "from", { shown: files.length, all: total, step: FILES_LISTED })),
+    pages = (all > FILES_LISTED || route.files) && pager(route, "from", { shown: files.length, all: total, step: FILES_LISTED });
+    return all > 0 && [
       shown.length > 0 && h("div", { class: "thumbnails", "data-key": "gallery" }, shown.map((file) => tile(route, file))),
-      shown.length < files.length && table(["File", "Size", ""], files.filter((file) => file.kind === "other").map(row)));
-  }).then((content) => h("div", { "data-key": "outputs" }, content));
+      shown.length < files.length && table(["File", "Size", ""], files.filter((file) => file.kind === "other").map(row)),
+    ];
+  });
+  // They stay while an answer is awaited, or typing would lose its place.
+  const controls = (pages || route.files) && h("div", { class: "row", "data-key": "controls" }, !BUILT_IN && search("files", route, "Find a file"), pages);
+  return h("div", { "data-key": "outputs" }, content && section("Outputs", controls, content));
 }
 
 /** @param {Route} route @returns {Promise<Page>} */

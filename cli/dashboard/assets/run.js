@@ -78,7 +78,8 @@ function runHead(answer) {
   const detail = (/** @type {Child} */ words) => (words instanceof Node ? words : words && aside(words));
   const card = (/** @type {Child[]} */ [label, big, ...small]) => h("section", { "aria-label": String(label) }, h("h2", {}, label), h("strong", {}, big), small.map(detail));
   const sent = summary.moved && `moved ${size(summary.moved.from_workers)} between workers, ${size(summary.moved.from_coordinator)} from the coordinator`;
-  const moving = (summary.moved?.under_way ?? []).slice(0, 3).map(moved);
+  const underWay = summary.moved?.under_way ?? [];
+  const moving = [...underWay.slice(0, 3).map(moved), underWay.length > 3 && "and more are on their way"];
   return [
     h("div", { class: "row" }, h("h1", {}, summary.name ?? summary.title), standing(summary), h("span", { class: "soft" }, `${summary.run} by ${summary.user}`), h("span", { class: "end row" }, may_steer && orders(answer))),
     h("div", { class: "answers" },

@@ -80,7 +80,7 @@ interface Answers {
   unit: { detail: UnitDetail; labels: Labels };
   items: { items: Item[]; total: number };
   metrics: { items: Item[]; total: number };
-  log: { log: { item: number | null; text: string; is_cut: boolean; gap: string | null }; labels: Labels };
+  log: { log: { item: number | null; text: string; attempt: number; is_cut: boolean; gap: string | null }; labels: Labels };
   outputs: { files: OutputFile[]; skip: number; total: number; all: number };
 }
 

@@ -1,5 +1,8 @@
 // A unit, or one of its items: its facts, what it runs, its log, its outputs, why it waits and its attempts.
 
+/** How much of each command a question about it quotes. */
+const ASKED_CHARS = 600;
+
 /** @type {Record<string, string>} */
 const LOG_GAPS = {
   unanswered: "Its worker does not answer, or the log is private. This is what had arrived, and more may have been printed.",
@@ -52,16 +55,17 @@ function whatItRuns({ commands, words }, mayRead) {
   return section("What it runs", commands.map(command), words.map((text) => h("p", { class: "words" }, text)), withheld);
 }
 
-/** @param {Route} route @param {UnitView} view */
-function logPart(route, view) {
+/** @param {Route} route @param {UnitDetail} detail */
+function logPart(route, { view, attempts: made }) {
   const { run, unit, item, attempt } = route;
-  const numbers = Array.from({ length: BUILT_IN || view.items ? 0 : view.attempts - 1 }, (_, n) => /** @type {[string, string]} */ ([`${n + 1}`, `attempt ${n + 1}`]));
+  const earlier = item != null ? made.length - 1 : view.items ? 0 : view.attempts - 1;
+  const numbers = Array.from({ length: BUILT_IN ? 0 : earlier }, (_, n) => /** @type {[string, string]} */ ([`${n + 1}`, `attempt ${n + 1}`]));
   const attempts = numbers.length > 0 && choice("attempt", attempt, "Attempt", [["", "the latest attempt"], ...numbers]);
   return part("log", { run, unit, item, attempt }, ({ log, labels }) => [
     item == null && log.item != null && aside("Of ", unitLink(run, unit, log.item, labels)),
     log.is_cut && aside(`Its end. \`fanwave logs ${run} '${log.item == null ? unit : `${unit}[${log.item}]`}'\` has more.`),
     log.gap && h("p", { class: "notice" }, LOG_GAPS[log.gap]),
-    log.text ? h("pre", { tabindex: 0, role: "log", "data-key": `${unit} ${item} ${attempt}` }, log.text) : !log.gap && aside("Nothing has been printed."),
+    log.text ? h("pre", { tabindex: 0, role: "log", "data-key": `${run} ${unit} ${log.item} ${attempt} ${log.attempt}` }, log.text) : !log.gap && aside("Nothing has been printed."),
   ]).then((content) => section("Log", attempts, content));
 }
 
@@ -83,7 +87,8 @@ function attemptTable({ run, seconds }, { detail, labels }) {
 /** @param {Summary} summary @param {string} unit @param {UnitDetail} detail */
 function unitOrder(summary, unit, { awaits_approval, commands, words, view }) {
   if (!awaits_approval) return view.state === "failed" && retryButton(summary, "Retry the run");
-  const runs = clipped([...commands.map(({ text }) => text), ...words].join("\n"), 1200);
+  const texts = [...commands.map(({ text }) => text), ...words];
+  const runs = [...texts.map((text) => clipped(text, ASKED_CHARS)), ...(texts.some((text) => text.length > ASKED_CHARS) ? ["This page has the rest."] : [])].join("\n");
   const what = view.waiting_for?.includes("sub-plan") ? `It waits for ${view.waiting_for.split(":")[0]}. This page lists that.` : `It runs:\n\n${runs}`;
   return action("Approve", "approve", { run: summary.run, unit }, `Let ${unit} of ${whose(summary)} start? What it does may not be undone. ${what}`);
 }
@@ -93,10 +98,12 @@ async function unitPage(asked) {
   const { summary, may_steer } = await askAboutRun(asked.run);
   const route = /** @type {Route} */ ({ ...asked, run: summary.run });
   const { run, unit, item } = route;
-  const [answer, own] = await Promise.all([ask("unit", { run, unit, item }), item == null ? null : ask("items", { run, unit, item }).then(({ items }) => items[0])]);
+  // The items of another submitter's private unit cannot be read, and the rest of the page can.
+  const ownItem = () => ask("items", { run, unit, item }).then(({ items }) => items[0], (error) => (error instanceof Refusal ? null : Promise.reject(error)));
+  const [answer, own] = await Promise.all([ask("unit", { run, unit, item }), item == null ? null : ownItem()]);
   const { detail } = answer;
   const [log, outputs, items, why] = await Promise.all([
-    logPart(route, detail.view),
+    logPart(route, detail),
     outputsPart(route),
     !own && detail.view.items?.total ? itemsPart(route, detail.view.items) : null,
     part("why", { run, unit, item }, findings),

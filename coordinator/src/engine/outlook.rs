@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use fanwave_core::{Chain, Present, Prospect, Prospects, Run, RunId, RunState};
+use fanwave_plan::Micros;
 
 use super::Engine;
+
+/// A forecast from before this is not shown, even while the next is being made.
+const OLDEST_SHOWN: Micros = Micros::from_millis(45_000);
 
 #[derive(Default)]
 pub(super) struct Outlook {
     prospects: Option<Prospects>,
+    made: Micros,
     /// Counts the orders and the submissions. A forecast that began before one of them is of no use.
     epoch: Epoch,
 }
@@ -35,11 +40,12 @@ impl Engine {
     pub fn take_in_forecast(&mut self, prospects: Prospects, epoch: Epoch) {
         if epoch == self.outlook.epoch {
             self.outlook.prospects = Some(prospects);
+            self.outlook.made = self.now;
         }
     }
 
     pub fn prospect(&self, run: RunId) -> Option<&Prospect> {
-        self.outlook.prospects.as_ref()?.get(&run)
+        self.outlook.prospects.as_ref().filter(|_| self.now - self.outlook.made < OLDEST_SHOWN)?.get(&run)
     }
 
     /// The one critical path that every view shows.

@@ -8,7 +8,7 @@ mod outlook;
 mod progress;
 mod waits;
 
-use fanwave_core::{Core, Run, RunState, Task, TaskState, Waiting, WorkerId};
+use fanwave_core::{Core, Run, RunState, Task, TaskId, TaskState, Waiting, WorkerId};
 use fanwave_plan::UnitId;
 use fanwave_proto::v1;
 
@@ -60,7 +60,15 @@ fn awaited_safety(run: &Run, task: &Task) -> &'static str {
     if run.is_early(task.id) { "waits for a safe copy of its inputs" } else { "waits for a safe copy of its outputs" }
 }
 
-pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
+/// What an explanation of a task may take in.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// It is about one item, and not about the rest of its unit.
+    pub of_item: bool,
+    pub with_commands: bool,
+}
+
+pub fn task(engine: &Engine, run: &Run, task: &Task, scope: Scope) -> v1::Explanation {
     let (id, name, now) = (task.id.unit, run.name_of(task.id), engine.now());
     let waiting = run.waiting(task);
     let headline = match (&waiting, run.failures_of(id).rfind(|(failed, _)| **failed == task.id)) {
@@ -118,8 +126,8 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
     explanation(
         headline,
         [
-            ("Notes", notes(engine, run, task)),
-            ("Its sub-plan", sub_plan(run, id)),
+            ("Notes", notes(engine, run, task, scope)),
+            ("Its sub-plan", sub_plan(run, id, scope)),
             ("Model", picked.collect()),
             ("Placement", placed.collect()),
             (
@@ -133,37 +141,36 @@ pub fn task(engine: &Engine, run: &Run, task: &Task) -> v1::Explanation {
 }
 
 /// Which of a unit's attempts were followed by another, and what its results leave out.
-fn notes(engine: &Engine, run: &Run, task: &Task) -> Vec<v1::Finding> {
+fn notes(engine: &Engine, run: &Run, task: &Task, scope: Scope) -> Vec<v1::Finding> {
     let (unit, data) = (task.id.unit, engine.run(run.id()).expect("it is in memory").1);
-    let earlier = run.earlier_attempts().iter().filter(|attempt| attempt.task.unit == unit).take(SHOWN);
+    let is_meant = |other: TaskId| if scope.of_item { other == task.id } else { other.unit == unit };
+    let earlier = run.earlier_attempts().iter().filter(|attempt| is_meant(attempt.task)).take(SHOWN);
     let ran_again = earlier.map(|attempt| {
         let detail = format!("after its attempt on {}: {}", attempt.placement.worker, attempt.setback.words());
         finding(run.name_of(attempt.task), "ran-again", detail)
     });
     let tasks = data.products().noted_batches(unit).iter().copied().chain([run.last_task(unit).id]);
-    let noted = tasks.filter_map(|task| Some((task, data.products().get(task)?))).flat_map(|(task, product)| {
-        product.notes.into_iter().map(move |note| finding(run.name_of(task), "note", note))
-    });
+    let noted =
+        tasks.filter(|&task| is_meant(task)).filter_map(|task| Some((task, data.products().get(task)?))).flat_map(
+            |(task, product)| product.notes.into_iter().map(move |note| finding(run.name_of(task), "note", note)),
+        );
     let has_failed = run.failures_of(unit).next().is_some();
     let hints = data.submission().hints.iter().filter(|hint| has_failed && hint.unit == run.plan()[unit].id);
     ran_again.chain(noted.take(SHOWN)).chain(hints.map(|hint| finding(&hint.unit, "note", &hint.text))).collect()
 }
 
 /// What somebody who is asked to approve it must read, so nothing is left out until they have.
-fn sub_plan(run: &Run, parent: UnitId) -> Vec<v1::Finding> {
+fn sub_plan(run: &Run, parent: UnitId, scope: Scope) -> Vec<v1::Finding> {
     let describe = |id: UnitId| {
         let (unit, settings) = (&run.plan()[id], &run.plan()[id].settings);
         let commands = unit.commands().into_iter().flatten().map(|command| serde_json::json!(command).to_string());
         let env = settings.env.iter().map(|(name, value)| format!("{name}={value:?}"));
         let place = unit.runs_at_submitter().then(|| "on the submitter".to_owned());
-        finding(
-            &unit.id,
-            &run.unit_state(id).to_string(),
-            env.chain(commands).chain(settings.prompt.clone()).chain(place).collect::<Vec<_>>().join("; "),
-        )
+        let runs = env.chain(commands).chain(settings.prompt.clone()).filter(|_| scope.with_commands);
+        finding(&unit.id, &run.unit_state(id).to_string(), runs.chain(place).collect::<Vec<_>>().join("; "))
     };
-    run.children(parent)
-        .take(if run.sub_plan_exceeds(parent).is_some() { usize::MAX } else { 5 * SHOWN })
-        .map(describe)
-        .collect()
+    let shown = if run.sub_plan_exceeds(parent).is_some() { usize::MAX } else { 5 * SHOWN };
+    let more = run.children(parent).skip(shown).count();
+    let rest = (more > 0).then(|| finding(format_args!("{more} more"), "", "are not listed here"));
+    run.children(parent).take(shown).map(describe).chain(rest).collect()
 }

@@ -155,8 +155,10 @@ impl Lab for Service {
     }
 
     async fn why(&self, request: Request<v1::WhyRequest>) -> Reply<v1::Explanation> {
-        let v1::WhyRequest { task, wave } = request.into_inner();
+        let is_viewer = caller(&request).is(Role::Viewer);
+        let v1::WhyRequest { task, wave, without_commands } = request.into_inner();
         let task = task.unwrap_or_default();
+        let scope = explain::Scope { of_item: task.item.is_some(), with_commands: !is_viewer && !without_commands };
         let id = self.open_with_forecast(task.run.as_ref()).await?;
         let check_wave = move |run: &Run| match wave {
             Some(wave) if wave as usize >= run.waves().len() => {
@@ -173,7 +175,7 @@ impl Lab for Service {
         }
         let explain = move |engine: &Engine, run: &Run, _: &RunData| {
             check_wave(run)?;
-            Ok(explain::task(engine, run, &find_task(run, &task)?))
+            Ok(explain::task(engine, run, &find_task(run, &task)?, scope))
         };
         self.with_run(id, explain).await.map(Response::new)
     }

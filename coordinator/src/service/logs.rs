@@ -54,6 +54,11 @@ pub async fn read(service: &Service, request: v1::LogRequest) -> Result<v1::LogP
                 _ => v1::LogPiece { offset, is_unanswered: true, ..piece },
             })
         }
+        Found::Batches { piece, .. }
+            if request.one_item && (piece.running_item.is_some() || !piece.items.is_empty()) =>
+        {
+            Ok(piece)
+        }
         Found::Batches { piece, incomplete, completed } => {
             service.blocking(move |_| Ok(with_other_batches(piece, incomplete, completed))).await
         }

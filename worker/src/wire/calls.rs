@@ -70,8 +70,10 @@ impl Coordinator {
     }
 
     /// The same, for calls that end when `cancel` is cancelled or the coordinator has been away for this long.
+    /// They go on beside the command, so their waits are not taken off its time.
     pub fn with_limits(&self, cancel: CancellationToken, patience: Duration) -> Self {
-        Self { remote: Remote { cancel, patience, ..self.remote.clone() }, attempt: self.attempt }
+        let remote = Remote { cancel, patience, outage: Default::default(), ..self.remote.clone() };
+        Self { remote, attempt: self.attempt }
     }
 
     pub fn save_checkpoint(&self, archive: Digest) -> io::Result<()> {

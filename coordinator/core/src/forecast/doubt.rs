@@ -32,7 +32,9 @@ pub enum Doubt {
 impl Doubt {
     /// About a task that has yet to end.
     pub(super) fn of_task(run: &Run, task: TaskId) -> Option<Self> {
-        if task.part == Part::List && run.plan()[task.unit].settings.item_count.is_none() {
+        let is_streamed = run.plan().stream_of(task.unit).is_some();
+        let awaits_files = is_streamed && run.items(task.unit).is_none_or(|items| items.total == 0);
+        if (task.part == Part::List || awaits_files) && run.plan()[task.unit].settings.item_count.is_none() {
             return Some(Self::Uncounted(run.id(), task.unit));
         }
         (!run.estimate(task).known).then_some(Self::Untimed(run.id(), task))

@@ -72,10 +72,10 @@ impl Run {
     fn waited_for_last(&self, unit: UnitId) -> Option<UnitId> {
         let invalidators = self.gates(unit).flat_map(|gate| self.holds.last_invalidators_at(gate));
         let awaited = invalidators.chain(self.plan[unit].deps.iter().copied());
-        match awaited.max_by_key(|&other| self.end_of(other)) {
-            Some(other) => Some(self.last_within(other)),
-            None => self.plan[unit].parent(),
-        }
+        let last = awaited.max_by_key(|&other| self.end_of(other));
+        let came_later = |&parent: &UnitId| last.is_none_or(|last| self.end_of(last) <= self.tasks.own(parent).ended);
+        let parent = self.plan[unit].parent().filter(|_| self.plan[unit].deps.is_empty()).filter(came_later);
+        parent.or_else(|| last.map(|last| self.last_within(last)))
     }
 
     /// The unit itself, or the unit of its sub-plan that ended last.
