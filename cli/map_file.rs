@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
 use fanwave_plan::{
-    Card, FolderError, Format, Links, Plan, PlanFolder, Problems, Recipes, Steps, Thresholds, UnitMap, lower_contracts,
+    Assignment, Card, FolderError, Format, Links, Lowered, Plan, PlanFolder, Problems, Recipes, Steps, Syntax,
+    Thresholds, UnitMap, WrittenMap, lower_contracts,
 };
 
 use crate::args::MapFile;
@@ -17,6 +18,10 @@ pub struct Checked {
     pub plan: Plan,
     pub thresholds: Thresholds,
     pub form: Form,
+    /// What the map calls its runs.
+    pub name: Option<String>,
+    /// What its vars were given.
+    pub assignments: Vec<Assignment>,
 }
 
 /// What a map was made from.
@@ -84,7 +89,13 @@ impl Checked {
     /// `file` is empty for a map that no person wrote.
     pub fn new(map: UnitMap, file: &Path, thresholds: Thresholds) -> anyhow::Result<Self> {
         let plan = map.check(Links::Follow, &thresholds).map_err(problems_in(file))?;
-        Ok(Self { plan, map, thresholds, form: Form::Map })
+        Ok(Self { plan, map, thresholds, form: Form::Map, name: None, assignments: Vec::new() })
+    }
+
+    fn of_written(text: String, syntax: Syntax, args: &MapFile, thresholds: Thresholds) -> anyhow::Result<Self> {
+        let checked = WrittenMap::new(text, syntax, &args.set).check(Links::Follow, &thresholds);
+        let Lowered { map, plan, name } = checked.map_err(problems_in(&args.file))?;
+        Ok(Self { plan, map, thresholds, form: Form::Map, name, assignments: args.set.clone() })
     }
 
     pub fn of_unit(unit: fanwave_plan::UnitSpec) -> anyhow::Result<Self> {
@@ -93,9 +104,11 @@ impl Checked {
 
     pub fn load(args: &MapFile, options: LoadOptions<'_>) -> anyhow::Result<Self> {
         let recipes = recipe_store::load()?;
-        let (map, form) = lower(&args.file, &recipes, options)?;
-        let file = if matches!(form, Form::Map) { &args.file } else { Path::new("") };
-        let mut checked = Self { form, ..Self::new(map, file, recipes.plan_defaults)? };
+        let mut checked = match read(&args.file, &recipes, options)? {
+            Read::Written(text, syntax) => Self::of_written(text, syntax, args, recipes.plan_defaults)?,
+            Read::Lowered(..) if !args.set.is_empty() => bail!("only a unit map has vars for --set"),
+            Read::Lowered(map, form) => Self { form: *form, ..Self::new(map, Path::new(""), recipes.plan_defaults)? },
+        };
         if let Form::Folder(folder) = &checked.form {
             checked.plan.warnings.extend(folder.with_deeper().iter().flat_map(|folder| folder.warnings.clone()));
         }
@@ -109,7 +122,8 @@ impl Checked {
         self.require_map()?;
         let (map, plan) =
             self.map.patched(&self.plan, patch, Links::Follow, &self.thresholds).map_err(problems_in(file))?;
-        Ok(Self { map, plan, thresholds: self.thresholds.clone(), form: Form::Map })
+        let (name, assignments) = (self.name.clone(), self.assignments.clone());
+        Ok(Self { map, plan, thresholds: self.thresholds.clone(), form: Form::Map, name, assignments })
     }
 
     pub fn require_map(&self) -> anyhow::Result<()> {
@@ -120,7 +134,13 @@ impl Checked {
     }
 }
 
-fn lower(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Result<(UnitMap, Form)> {
+enum Read {
+    Written(String, Syntax),
+    /// A plan in another format.
+    Lowered(UnitMap, Box<Form>),
+}
+
+fn read(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Result<Read> {
     let dir = options.dir.map_or_else(|| folder_of(file), Into::into);
     if file.is_dir() || PlanFolder::is_readme(file) {
         if options.dir.is_some() {
@@ -128,14 +148,15 @@ fn lower(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Re
         }
         let folder = read_folder(&dir)?;
         let in_repository = options.repo.is_some() || Repository::around(&dir)?.is_some();
-        return Ok((folder.lower(in_repository, options.with_completed).ok_or(NothingLeft)?, Form::Folder(folder)));
+        let map = folder.lower(in_repository, options.with_completed).ok_or(NothingLeft)?;
+        return Ok(Read::Lowered(map, Form::Folder(folder).into()));
     }
-    let text = text_file::read(file)?;
-    let is_markdown =
-        file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md") || end.eq_ignore_ascii_case("markdown"));
-    let (card, steps) = match Format::of(&text, is_markdown) {
-        Format::Map => return Ok((UnitMap::new(text), Form::Map)),
-        Format::Contracts => return Ok((lower_contracts(&text).map_err(problems_in(file))?, Form::Contracts)),
+    let text = text_file::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { file })?;
+    let (card, steps) = match Format::of(&text, &file.extension().unwrap_or_default().to_string_lossy()) {
+        Format::Map(syntax) => return Ok(Read::Written(text, syntax)),
+        Format::Contracts => {
+            return Ok(Read::Lowered(lower_contracts(&text).map_err(problems_in(file))?, Form::Contracts.into()));
+        }
         Format::Steps => (Card::default(), Steps::read(&text).map_err(problems_in(file))?),
         Format::Card => {
             let card = Card::read(&text).map_err(problems_in(file))?;
@@ -146,7 +167,7 @@ fn lower(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Re
     let named = steps.paths().chain(card.paths().iter().map(Path::new)).find(|path| path.is_absolute());
     let holder = options.repo.or(named).or(steps.is_about_code().then_some(&dir));
     let repository = holder.map(Repository::around).transpose()?.flatten().map(|repository| repository.root);
-    Ok((steps.lower(&card, recipes, &dir, repository.is_some()), Form::Steps(steps, repository)))
+    Ok(Read::Lowered(steps.lower(&card, recipes, &dir, repository.is_some()), Form::Steps(steps, repository).into()))
 }
 
 impl Form {

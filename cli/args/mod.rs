@@ -51,6 +51,8 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a short map to start from
+    Init(Init),
     /// Check a plan, and show its waves, shapes and critical path
     Plan(Plan),
     /// Simulate a plan on a lab: where each unit would run, and when all would end
@@ -143,6 +145,9 @@ pub enum Command {
         /// Also move what it is running
         #[arg(long)]
         now: bool,
+        /// Return once it runs nothing, and its outputs are safe elsewhere
+        #[arg(long)]
+        wait: bool,
     },
     /// Let a drained or set-aside worker take work again
     Resume { name: String },

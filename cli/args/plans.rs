@@ -9,11 +9,30 @@ use super::{Capacity, id, positive};
 
 #[derive(Args)]
 pub struct MapFile {
-    /// A unit map, a step plan, a task card, a list of contracts or a plan directory
+    /// A unit map, a step plan, a task card, a list of contracts or a plan directory. - is standard input
     pub file: PathBuf,
     /// Apply a reviewer's patch first
     #[arg(long, value_name = "PATCH")]
     pub apply_patch: Option<PathBuf>,
+    /// Give one of the map's vars another value
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<fanwave_plan::Assignment>,
+}
+
+#[derive(Args)]
+pub struct Init {
+    pub kind: Starter,
+    /// A file that does not exist yet, or - for standard output
+    #[arg(default_value = "map.yaml")]
+    pub file: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Starter {
+    Render,
+    Pipeline,
+    Sweep,
+    Agent,
 }
 
 #[derive(Args)]
@@ -305,6 +324,9 @@ pub struct Retry {
     /// An edited map to run in place of the original
     #[arg(long, value_name = "FILE")]
     pub map: Option<PathBuf>,
+    /// With --map, give one of its vars another value. The others keep those that they were given
+    #[arg(long, value_name = "NAME=VALUE", requires = "map")]
+    pub set: Vec<fanwave_plan::Assignment>,
     /// Run this unit again even though it completed
     #[arg(long, value_name = "UNIT", allow_hyphen_values = true)]
     pub redo: Vec<String>,

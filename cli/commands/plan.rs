@@ -53,7 +53,7 @@ fn print_brief(checked: Checked, args: &args::Plan, id: &str) -> anyhow::Result<
 
 pub fn print(checked: Checked, patched: bool, json: bool, only_waves: bool) -> anyhow::Result<()> {
     // The process is about to exit, and freeing a large plan piece by piece takes a while.
-    let Checked { map, plan, thresholds, form } = Box::leak(Box::new(checked));
+    let Checked { map, plan, thresholds, form, .. } = Box::leak(Box::new(checked));
     let folders = if let Form::Folder(folder) = &*form { folder.with_deeper() } else { Vec::new() };
     let advice = Advice::on(plan, thresholds);
     let mut report = Report::new(map, plan, &advice, patched);

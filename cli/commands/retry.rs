@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::bail;
 use fanwave_core::{RunState, UnitState};
-use fanwave_plan::{Plan, UnitMap};
+use fanwave_plan::{Assignment, Plan, UnitMap};
 use fanwave_proto::{digest, v1};
 
 use super::start::title;
@@ -86,14 +86,19 @@ async fn guard_irreversible(earlier: &Handle, plan: &Plan, redo: &[String], remo
 
 async fn start(global: &Global, args: &Retry, mut earlier: Handle, removed: Option<&str>) -> anyhow::Result<Exit> {
     let (before, stored) = earlier.ask(async |run| earlier_submission(run, args.map.is_none()).await).await?;
+    let earlier_orders = Orders::load(&earlier.folder);
+    let inherited = earlier_orders.iter().flat_map(|orders| orders.assignments.clone()).map(Assignment::inherited);
+    let set = inherited.chain(args.set.clone()).collect();
     let checked = match &args.map {
-        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None }, LoadOptions::default())?,
-        None => Checked::new(UnitMap::new(stored), Path::new(&before.title), recipe_store::load()?.plan_defaults)?,
+        Some(file) => Checked::load(&MapFile { file: file.clone(), apply_patch: None, set }, LoadOptions::default())?,
+        None => {
+            let thresholds = recipe_store::load()?.plan_defaults;
+            Checked { assignments: set, ..Checked::new(UnitMap::new(stored), Path::new(&before.title), thresholds)? }
+        }
     };
     if let Some(removed) = removed {
         earlier.ask(async |run| guard_irreversible(run, &checked.plan, &args.redo, removed).await).await?;
     }
-    let earlier_orders = Orders::load(&earlier.folder);
     let mut orders = orders_for_retry(args, earlier_orders.clone(), &checked)?;
     let earlier_sources = digest::decode(&before.sources)?;
     let earlier_orders = Orders { sources: Some(earlier_sources), ..earlier_orders.unwrap_or_default() };
@@ -115,7 +120,7 @@ async fn start(global: &Global, args: &Retry, mut earlier: Handle, removed: Opti
     let mut job = Job::new(checked, &args.map.as_deref().map_or(before.title, title), orders, &args.submit)
         .with_models(&models, budget);
     job.submission.priority = args.submit.priority.unwrap_or(before.priority);
-    job.submission.name = args.submit.name.clone().or(before.name);
+    job.submission.name = args.submit.name.clone().or(before.name).or(job.submission.name);
     job.submission.by_a_model = before.by_a_model && args.map.is_none();
     job.submission.confined |= before.confined || before.by_a_model;
     job.submission.wait_for_workers |= before.wait_for_workers;

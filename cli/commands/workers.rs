@@ -1,21 +1,42 @@
 //! `workers`, `drain` and `resume`.
 
+use anyhow::bail;
 use fanwave_core::GpuKind;
-use fanwave_proto::v1;
+use fanwave_proto::{WorkerState, v1};
 
 use crate::args::Global;
+use crate::exit::is_unreachable;
 use crate::lab::Lab;
 use crate::show::{self, table};
 use crate::views;
+
+const BETWEEN_LOOKS: std::time::Duration = std::time::Duration::from_millis(250);
 
 pub async fn list(global: &Global) -> anyhow::Result<()> {
     print(global, Lab::required(global)?, None).await
 }
 
-pub async fn drain(global: &Global, worker: String, now: bool) -> anyhow::Result<()> {
+pub async fn drain(global: &Global, worker: String, now: bool, wait: bool) -> anyhow::Result<()> {
     let mut lab = Lab::required(global)?;
     lab.client.drain(v1::DrainRequest { worker: worker.clone(), now }).await?;
+    while wait && !is_drained(&mut lab, &worker).await? {
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
     print(global, lab, Some(&worker)).await
+}
+
+/// It waits out a restart of the coordinator, and fails if the worker never will be.
+async fn is_drained(lab: &mut Lab, name: &str) -> anyhow::Result<bool> {
+    let workers = match lab.client.list_workers(v1::WorkersRequest::default()).await.map_err(anyhow::Error::from) {
+        Err(error) if is_unreachable(&error) => return Ok(false),
+        listed => listed?.into_inner().workers,
+    };
+    match workers.iter().find(|worker| worker.name == name).and_then(|worker| worker.state.parse().ok()) {
+        Some(WorkerState::Drained) => Ok(true),
+        Some(WorkerState::Draining | WorkerState::Unreachable) => Ok(false),
+        Some(WorkerState::Offline) | None => bail!("{name} is offline, so it cannot hand over what it may still keep"),
+        Some(_) => bail!("{name} has been resumed"),
+    }
 }
 
 pub async fn resume(global: &Global, worker: String) -> anyhow::Result<()> {

@@ -56,6 +56,8 @@ pub struct Orders {
     pub on_end: Option<OnEnd>,
     /// Its results are written even though it is detached.
     pub delivers: bool,
+    /// What `--set` gave the map's vars.
+    pub assignments: Vec<fanwave_plan::Assignment>,
 }
 
 impl Orders {

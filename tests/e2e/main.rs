@@ -69,3 +69,4 @@ mod trouble;
 mod warm;
 mod wire;
 mod worktrees;
+mod written;

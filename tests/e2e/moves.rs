@@ -287,7 +287,8 @@ fn the_next_tasks_input_arrives_while_one_runs() {
 fn a_worker_that_is_stopped_or_drained_hands_over_what_only_it_has() {
     let (switch, mut rig) = Switch::lab(2);
     rig.map(scratch(2, 20)).run("", 0);
-    rig.call("drain w2").exits(0);
+    rig.call("drain w2 --wait").exits(0);
+    assert_eq!(rig.worker("w2")["state"], "drained");
     let stopped = rig.workers.remove("w1").unwrap();
     stopped.signal(Signal::TERM);
     stopped.wait().exits(0).says("handing over");

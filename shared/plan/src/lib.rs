@@ -1,6 +1,6 @@
 //! Plans: the unit-map format, its validation, and the one [`Plan`] that everything else works on.
 //!
-//! [`UnitMap`] is a file as its author wrote it. [`UnitMap::check`] lowers it to a [`Plan`], or
+//! A [`WrittenMap`] is a file as its author wrote it, and a [`UnitMap`] is that as plain JSON. [`UnitMap::check`] lowers it to a [`Plan`], or
 //! returns every [`Problem`] in it.
 
 mod advisor;
@@ -34,6 +34,7 @@ mod time;
 mod tree_rules;
 pub mod variables;
 mod vocabulary;
+mod written;
 
 pub use advisor::{Advice, Reason};
 pub use check::{Age, Links, real_path};
@@ -60,6 +61,7 @@ pub use thresholds::Thresholds;
 pub use time::Micros;
 pub use tree_rules::TreeRules;
 pub use vocabulary::{Effort, Importance, PoolKind, RunnerKind, Shape, Speed, UnitType, Worktree};
+pub use written::{Assignment, Lowered, Syntax, WrittenMap};
 
 /// A short string that is kept inline. A large plan holds millions.
 pub type Name = compact_str::CompactString;

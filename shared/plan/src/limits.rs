@@ -1,6 +1,12 @@
 //! The sizes past which a plan is refused.
 
 pub const MAP_BYTES: u64 = 512 << 20;
+/// Of a map that is anything but plain JSON, as that is held as a tree.
+pub const WRITTEN_BYTES: usize = 16 << 20;
+/// It leaves room for the map around a value of [`NESTING`].
+pub const WRITTEN_NESTING: usize = 80;
+/// What a map's aliases may add to its tree, and likewise its defaults and vars together.
+pub const COPIED_BYTES: usize = 128 << 20;
 pub const UNITS: usize = 2_000_000;
 /// An id also names a file, and file names end at 255 bytes.
 pub const ID_BYTES: usize = 200;

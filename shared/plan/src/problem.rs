@@ -42,6 +42,17 @@ impl Problem {
     }
 }
 
+impl Problems {
+    /// The same problems in another text, where `origin` says that each offset came from.
+    pub(crate) fn moved(self, text: &str, origin: impl Fn(usize) -> usize) -> Self {
+        let mut moved = Collector::new(text);
+        for Problem { unit, message, place } in self.errors {
+            moved.add_at(unit.as_deref(), origin(place.map_or(0, |place| place.offset)), message);
+        }
+        Self { omitted: self.omitted, ..moved.into_problems() }
+    }
+}
+
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for problem in &self.errors {
@@ -85,6 +96,11 @@ impl<'t> Collector<'t> {
         let offset = at.as_ptr().addr() - self.text.as_ptr().addr();
         let place = Some(Place { line: 0, column: 0, offset, len: at.len() });
         self.found.errors.push(Problem { unit: unit.map(Into::into), message: message.to_string(), place });
+    }
+
+    pub fn add_at(&mut self, unit: Option<&str>, offset: usize, message: impl fmt::Display) {
+        let start = self.text.floor_char_boundary(offset);
+        self.add(unit, &self.text[start..self.text.ceil_char_boundary(start + 1)], message);
     }
 
     pub fn finish(self) -> Result<(), Problems> {

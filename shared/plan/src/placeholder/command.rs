@@ -35,7 +35,7 @@ impl<'t> CommandLine<'t> {
         for (position, &word) in argv.iter().enumerate() {
             let template = Template::parse(word);
             line.unknown = line.unknown.take().or_else(|| template.fault());
-            let word = match Role::after(&argv[position.saturating_sub(Self::WORDS_LOOKED_AT)..position]) {
+            let word = match Role::after(&argv[position.saturating_sub(Role::WORDS_LOOKED_AT)..position]) {
                 Role::Script => {
                     line.script = Some(position);
                     Word::Fixed(line.script_of(&template))
@@ -47,9 +47,6 @@ impl<'t> CommandLine<'t> {
         }
         line
     }
-
-    /// How far before a word its program is looked for, which keeps a very long command cheap to read.
-    const WORDS_LOOKED_AT: usize = 64;
 
     fn script_of(&mut self, template: &Template<'t>) -> String {
         if !template.names_item() {

@@ -7,6 +7,8 @@ mod shell;
 use std::borrow::Cow;
 
 pub use command::{CommandLine, Invocation};
+pub(crate) use roles::Role;
+pub(crate) use shell::Script;
 
 use crate::items::Row;
 use crate::limits;

@@ -81,6 +81,9 @@ fn script_follows(options: &[&str]) -> bool {
 }
 
 impl Role {
+    /// How far before a word its program is looked for, which keeps a very long command cheap to read.
+    pub const WORDS_LOOKED_AT: usize = 64;
+
     /// Of the word that follows `before`. The program may come after wrappers such as `env` and `timeout`.
     pub fn after(before: &[&str]) -> Self {
         let last = before.last().copied().unwrap_or_default();
@@ -118,13 +121,18 @@ impl Role {
     }
 
     /// Where a value must be pasted into code, it may hold only characters that no language acts on.
-    pub fn check(self, value: &str) -> Result<(), String> {
+    pub fn first_active(self, value: &str) -> Option<char> {
         let is_inert = |c: char| match self {
             Self::Argument | Self::Script => true,
             Self::Code if c == ' ' => true,
             Self::RelayedShell | Self::Code => c.is_alphanumeric() || "_./,=+@:-".contains(c),
         };
-        match value.chars().find(|&c| !is_inert(c)) {
+        value.chars().find(|&c| !is_inert(c))
+    }
+
+    /// Of an item's value.
+    pub fn check(self, value: &str) -> Result<(), String> {
+        match self.first_active(value) {
             None => Ok(()),
             Some(c) => Err(format!(
                 "{value:.200?} has a {c:?}, and its placeholder stands in text that is run as code; \
