@@ -85,6 +85,8 @@ const SPARSE: &[(&str, &[&str])] = &[
             "RunSummary.held_up",
             "WaveView.items",
             "ItemsView.cancelled",
+            "ItemsView.growing",
+            "RunSummary.will_fail",
         ],
     ),
     (

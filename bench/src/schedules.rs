@@ -13,7 +13,7 @@ use crate::measure::Target::AtMost;
 use crate::measure::{heading, timed, verdict};
 
 pub struct Workload {
-    name: String,
+    pub name: String,
     pub units: Vec<Value>,
     pub workers: Vec<Value>,
     bound: f64,

@@ -92,6 +92,10 @@ pub fn time_left(options: &Options) -> anyhow::Result<()> {
         let meant = workloads.iter().filter(|one| !matches!(setting, Setting::Shares) || has_gpus(one));
         let all = in_parallel(options, meant.collect(), |workload, _| errors(options, workload, setting))?;
         let asked: usize = all.iter().map(|(_, errors)| errors.len()).sum();
+        for (workload, errors) in &all {
+            let worst = errors.iter().flatten().copied().fold(0.0, f64::max);
+            println!("{}: off by {worst:.1}% at worst", workload.name);
+        }
         let mut errors: Vec<f64> = all.into_iter().flat_map(|(_, errors)| errors).flatten().collect();
         errors.sort_by(f64::total_cmp);
         let Some(&worst) = errors.last() else { continue };

@@ -21,8 +21,9 @@ use crate::show;
 const UNITS_LISTED: u32 = 2000;
 /// So many units have a page: failures first, then the critical path, then the rest.
 const PAGES: usize = 150;
-/// And so many failed items.
-const ITEM_PAGES: usize = 100;
+/// And so many items: of each unit, the failed ones and then the first few others.
+const ITEM_PAGES: usize = 200;
+const OTHER_ITEM_PAGES: usize = 30;
 const LOG_CHARS: usize = 20_000;
 const DRAWING_BYTES: u64 = 1 << 20;
 const ALL_IMAGE_BYTES: usize = 12 << 20;
@@ -116,9 +117,10 @@ impl<'a> Gathering<'a> {
         let Ok(failed) = self.add("items", &Question { state: "failed".into(), ..asked.clone() }).await else {
             return Ok(());
         };
-        self.add("items", asked).await?;
+        let first = self.add("items", asked).await?;
         self.add("metrics", asked).await?;
-        for item in list(&failed["items"]).into_iter().take(self.item_pages_left) {
+        let others = list(&first["items"]).into_iter().filter(|item| item["state"] != "failed").take(OTHER_ITEM_PAGES);
+        for item in list(&failed["items"]).into_iter().chain(others).take(self.item_pages_left) {
             let asked = Question { item: item["index"].as_u64().map(|index| index as u32), ..asked.clone() };
             self.add_page(&asked).await?;
             self.add("items", &asked).await?;

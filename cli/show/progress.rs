@@ -22,7 +22,12 @@ pub fn tally(counts: Option<v1::Counts>, items: Option<&v1::ItemsView>, running:
     let mut parts = vec![format!("{}/{} units", counts.completed, counts.total())];
     parts.extend(extra(counts.failed.into(), "failed"));
     if let Some(items) = items {
-        parts.push(format!("{}/{} items", items.completed, items.total));
+        parts.push(format!(
+            "{}/{} items{}",
+            items.completed,
+            items.total,
+            if items.growing() { " so far" } else { "" }
+        ));
         parts.extend(extra(items.failed, "failed"));
     }
     parts.extend(extra(running.into(), "running"));

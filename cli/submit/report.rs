@@ -220,6 +220,9 @@ impl Report {
             )?;
         }
         latest.iter().try_for_each(|latest| writeln!(out, "Order: {}", action(latest)))?;
+        if summary.will_fail() {
+            writeln!(out, "It has failures, and will end as failed once what does not depend on them has run.")?;
+        }
         if let Some(why) = &summary.held_up {
             writeln!(out, "Held up: {why}")?;
         }

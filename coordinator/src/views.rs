@@ -25,8 +25,12 @@ pub fn counts(counts: Counts) -> v1::Counts {
     }
 }
 
-pub(crate) fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Option<v1::ItemsView> {
-    units.fold(None, |sum, items| {
+pub(crate) fn sum_items<'a>(
+    run: &Run,
+    units: impl Iterator<Item = (UnitId, &'a ItemProgress)>,
+) -> Option<v1::ItemsView> {
+    let is_live = run.state() == RunState::InProgress;
+    units.fold(None, |sum, (unit, items)| {
         let sum: v1::ItemsView = sum.unwrap_or_default();
         let [total, completed, running, failed] =
             [items.total, items.completed, items.running, items.failed].map(u64::from);
@@ -36,6 +40,7 @@ pub(crate) fn sum_items<'a>(units: impl Iterator<Item = &'a ItemProgress>) -> Op
             running: sum.running + running,
             failed: sum.failed + failed,
             cancelled: Some(sum.cancelled() + u64::from(items.dropped)).filter(|&count| count > 0),
+            growing: sum.growing.or((is_live && run.is_growing(unit)).then_some(true)),
             ..sum
         })
     })
@@ -76,11 +81,11 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
     };
     let first = under_way().unwrap_or(waves.len()).saturating_sub(2).min(waves.len().saturating_sub(WAVES_SHOWN));
     let wave = |(wave, &of): (u32, &Counts)| {
-        let items = run.all_items().filter(|(unit, _)| run.plan()[*unit].wave == wave).map(|(_, items)| items);
+        let items = run.all_items().filter(|(unit, _)| run.plan()[*unit].wave == wave);
         v1::WaveView {
             wave,
             counts: Some(counts(of)),
-            items: sum_items(items),
+            items: sum_items(run, items),
             progress: run.share_done(wave..=wave, of),
             running: 0,
         }
@@ -92,7 +97,7 @@ pub fn progress(run: &Run, now: Micros) -> v1::RunSummary {
         progress: Some(run.share_done(0..=u32::MAX, run.counts())),
         wave_count: waves.len() as u32,
         waves: (first as u32..).zip(&waves[first..]).take(WAVES_SHOWN).map(wave).collect(),
-        items: sum_items(run.all_items().map(|(_, items)| items)),
+        items: sum_items(run, run.all_items()),
         notes: run.notes().to_vec(),
         usage: run.spent().map(Into::into),
         needs_submitter: run.waits_for_submitter(),
@@ -125,7 +130,7 @@ fn failed_names(run: &Run, unit: UnitId) -> impl Iterator<Item = String> {
 pub fn unit(run: &Run, id: UnitId) -> v1::UnitView {
     let (unit, state, task) = (&run.plan()[id], run.unit_state(id), run.shown_task(id));
     let failure = run.failures_of(id).next_back().filter(|_| state == UnitState::Failed).map(|(_, failure)| failure);
-    let items = run.items(id).and_then(|items| sum_items([items].into_iter())).map(|items| v1::ItemsView {
+    let items = run.items(id).and_then(|items| sum_items(run, [(id, items)].into_iter())).map(|items| v1::ItemsView {
         failed_indices: run.failed_items(id).flatten().take(FAILED_INDICES_SHOWN).collect(),
         failed_names: failed_names(run, id).take(FAILED_NAMES_SHOWN).collect(),
         first_error: run.failures_of(id).next().map(|(_, failure)| failure.message.clone()).unwrap_or_default(),

@@ -71,6 +71,17 @@ fn every_route_needs_the_token_and_checks_host_and_origin() {
 }
 
 #[test]
+fn neither_a_viewer_nor_a_report_is_shown_a_sub_plans_commands() {
+    let mut rig = Rig::lab(&["w"]);
+    rig.write("plan.json", json!({"units": [{"id": "child", "env": {"KEY": "hunter2"}, "run": "true"}]}).to_string());
+    rig.map(json!([{"id": "parent", "inputs": ["plan.json"], "run": "cp plan.json $FANWAVE_SUBPLAN"}])).run("", 0);
+    rig.call("why last parent").exits(0).says("hunter2");
+    assert!(!rig.call("report last --out -").exits(0).says("Its sub-plan").out.contains("hunter2"));
+    rig.ticket = Some(rig.invite("viewer"));
+    assert!(!rig.call("why last parent").exits(0).says("parent.child").out.contains("hunter2"));
+}
+
+#[test]
 fn a_viewer_sees_a_run_and_cannot_steer_it() {
     let mut rig = Rig::lab(&["w"]);
     rig.map(json!([{"id": "ship", "irreversible": true, "run": "true"}])).call("run map.json --detach").exits(0);

@@ -37,3 +37,16 @@ fn an_outage_is_no_part_of_a_units_time() {
     let took = unit["ended"].as_f64().unwrap() - unit["started"].as_f64().unwrap();
     assert!(took < at_most + OUTAGE.as_secs_f64() / 2.0, "{took} s, where it ran for at most {at_most}");
 }
+
+#[test]
+fn a_live_run_says_that_it_will_fail_once_its_failures_are_past_those_allowed() {
+    for (allowed, will_fail) in [(0, json!(true)), (1, json!(null))] {
+        let rig = Rig::lab(&["w --cpu 2"]);
+        let each = json!({"id": "u", "items": ["bad", "slow"], "allow_failures": allowed, "run": "test {item} = slow && $HOLD"});
+        rig.map(json!([each])).call("run map.json --detach").exits(0);
+        until("an item has failed", || rig.status()["items"]["failed"] == 1);
+        assert_eq!(rig.status()["will_fail"], will_fail);
+        assert_eq!(rig.call("why last").out.contains("will end as failed"), allowed == 0);
+        rig.release();
+    }
+}

@@ -28,8 +28,9 @@ function itemTable(route, items) {
     ...metrics.map((name) => sorter(`metric.${name}`, name)), sorter("worker", "Worker"), sorter("seconds", "Time"), sorter("cost", "Cost"), "Result", "Error",
   ];
   const metric = (/** @type {Item} */ item, /** @type {string} */ name) => item.metrics.filter(([own]) => own === name).map(([, value]) => figure(value));
+  const named = (/** @type {number} */ item, /** @type {string} */ words) => (BUILT_IN && !BUILT_IN[`unit ${unit} ${item}`] ? words : link({ run, unit, item }, words));
   const row = (/** @type {Item} */ item) => [
-    link({ run, unit, item: item.index }, fields.length ? `row ${item.index}` : clipped(item.label, 120) || `item ${item.index}`),
+    named(item.index, fields.length ? `row ${item.index}` : clipped(item.label, 120) || `item ${item.index}`),
     ...fields.map((name) => clipped(String(cellOf(item, `field.${name}`) ?? ""), 80)),
     badge(item.state),
     ...metrics.map((name) => metric(item, name)),

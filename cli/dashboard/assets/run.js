@@ -2,6 +2,7 @@
 
 /** How many of the running and of the failed units the first view lists. */
 const NOTABLE = 8;
+const LAST_LINES = 5;
 
 /** @param {string} words */
 const sentence = (words) => words[0].toUpperCase() + words.slice(1);
@@ -10,7 +11,7 @@ const sentence = (words) => words[0].toUpperCase() + words.slice(1);
 const whose = (summary) => `${summary.user}'s run ${summary.run}, "${summary.name ?? summary.title}"`;
 
 /** A card's label, its answer, and its details. @param {Answers["run"]} answer @returns {Child[]} */
-function obstacle({ summary, critical_path: path, units }) {
+function obstacle({ summary, critical_path: path, units, may_steer }) {
   const named = (/** @type {string} */ id) => unitLink(summary.run, id);
   const failed = units.find(({ view }) => view.state === "failed");
   const failures = count(summary.counts?.failed ?? 0, "unit");
@@ -24,7 +25,7 @@ function obstacle({ summary, critical_path: path, units }) {
   const front = units.find(({ id }) => id === summary.front);
   const doing = front && (activity(front.view) || (front.view.started == null ? "is starting" : `has run for ${took(front.view, summary.seconds)}`));
   const also = failed && [`${failures} failed: `, named(failed.id)];
-  if (asking && !summary.held) return ["Held up by", [named(asking.id), " needs approval"], also];
+  if (asking && !summary.held) return ["Held up by", [named(asking.id), " needs approval"], may_steer && link({ run: summary.run, unit: asking.id }, "See what it runs, and approve it"), also];
   if (summary.held_up) return ["Held up by", "Nothing can start", summary.held_up, also];
   if (summary.limit_detail) {
     const [what, ...more] = summary.limit_detail.split(", ");
@@ -34,13 +35,14 @@ function obstacle({ summary, critical_path: path, units }) {
 }
 
 /** @param {Summary} summary @returns {Child[]} */
-function timeCard({ state, stopping, seconds, submitted, eta_seconds: eta, eta_doubt: doubt }) {
+function timeCard({ state, stopping, seconds, submitted, eta_seconds: eta, eta_doubt: doubt, will_fail }) {
   if (state !== "in-progress") return ["Took", duration(seconds), `from ${exactMoment(submitted)}`];
   const soFar = `${duration(seconds)} so far`;
   if (stopping) return ["Time left", "Stopping", soFar];
-  if (eta != null || !doubt) return ["Time left", `About ${roughly(eta ?? 0)}`, soFar];
+  const doomed = will_fail && h("p", { class: "notice" }, "It will end as failed. What depends on its failures will not run.");
+  if (eta != null || !doubt) return ["Time left", `About ${roughly(eta ?? 0)}`, soFar, doomed];
   const least = doubt.least_seconds >= 1 && `at least ${roughly(doubt.least_seconds)} more`;
-  return ["Time left", doubt.kind === "overdue" ? "Longer than expected" : "Not known", doubt.detail, joined([soFar, least])];
+  return ["Time left", doubt.kind === "overdue" ? "Longer than expected" : "Not known", doubt.detail, joined([soFar, least]), doomed];
 }
 
 /** @param {Answers["run"]} answer */
@@ -94,20 +96,28 @@ function unitTable({ run, seconds }, units) {
   const row = (/** @type {NamedUnit} */ { id, view }) => {
     const { items } = view;
     const failedItems = items?.failed ? link({ run, unit: id, state: "failed" }, `${count(items.failed, "item")} failed`) : "";
-    const detail = [items?.total ? `${number(items.completed)} of ${count(items.total, "item")}` : "", failedItems, clipped(view.error ?? "", 200), activity(view), view.reused && "reused"];
+    const detail = [itemsDone(items), failedItems, clipped(view.error ?? "", 200), activity(view), view.reused && "reused"];
     return [unitLink(run, id), view.wave, badge(view.state), view.worker, view.model, took(view, seconds), joined(detail, "; ")];
   };
   return table(["Unit", "Wave", "State", "Worker", "Model", "Time", "Detail"], units.map(row));
 }
 
 /** @param {Answers["run"]} answer */
-function notableUnits({ summary, units }) {
+async function notableUnits({ summary, units }) {
   const failed = units.filter(({ view }) => view.state === "failed" || view.items?.failed).slice(0, NOTABLE);
   const running = units.filter((unit) => unit.view.state === "in-progress" && !failed.includes(unit)).slice(0, NOTABLE);
   const all = (/** @type {string} */ state, /** @type {string} */ words) => link({ run: summary.run, view: "units", state }, words);
   const more = [failed.length === NOTABLE && all("failed", "All that have failed"), running.length === NOTABLE && all("in-progress", "All that are in progress")];
   const title = summary.state === "in-progress" ? "Failed or running" : "Failed";
-  return failed.length + running.length > 0 && section(title, unitTable(summary, [...failed, ...running]), h("div", { class: "row" }, more));
+  const lastWords = failed.length > 0 && (await endOfLog(summary.run, failed[0]));
+  return failed.length + running.length > 0 && section(title, unitTable(summary, [...failed, ...running]), lastWords, h("div", { class: "row" }, more));
+}
+
+/** Of a failed unit, or of its first failed item. @param {string} run @param {NamedUnit} failed */
+function endOfLog(run, { id: unit, view }) {
+  const item = view.items?.failed_indices?.[0];
+  return part("log", { run, unit, item }, ({ log, labels }) =>
+    log.text && [aside("The log of ", unitLink(run, unit, item, labels), " ends:"), h("pre", { tabindex: 0 }, log.text.split("\n").slice(-LAST_LINES).join("\n"))]);
 }
 
 /** @param {Answers["run"]} answer */
@@ -116,13 +126,14 @@ async function wavesView(answer) {
   const { run } = summary;
   const row = (/** @type {Column} */ column) =>
     [h("span", { class: "one-line" }, link({ run, view: "units", wave: column.first_wave }, waveName(column))), progressBar(column), took(column, summary.seconds), tally(column)];
-  const [waves, why] = await Promise.all([
+  const [notable, waves, why] = await Promise.all([
+    notableUnits(answer),
     part("graph", { run }, (graph) => [graph.ask && section("Ask", h("p", { class: "words" }, graph.ask)), section("", table(["Wave", "Progress", "Time", "Done"], graph.columns.map(row)))]),
     part("why", { run }, (why) => findings({ ...why, sections: why.sections.filter(({ title }) => title !== "Notes") })),
   ]);
   return [
     waves,
-    notableUnits(answer),
+    notable,
     summary.notes.length > 0 && section("Notes", summary.notes.map((note) => h("p", {}, note))),
     summary.actions && section("Orders", table(["When", "Order", "About", "By", "Ticket"], summary.actions.map((given) => [moment(given.time), given.kind, given.subject, given.user, given.ticket]))),
     why,

@@ -38,6 +38,6 @@ async function runsPage(route) {
     before && link({ ...route, before: null }, "Newest"),
     has_more && link({ ...route, before: runs[RUNS_LISTED - 1].submitted }, "Older"));
   const none = find || user || state || hours || before ? "No run matches." : "No runs yet. Start one with `fanwave run map.json`.";
-  const list = runs.length ? table(["Run", "Name", "Plan", "State", "", "User", "Submitted", "Time", "Progress"], runs.map(row)) : aside(none);
+  const list = runs.length ? table(["Run", "Name", "Map", "State", "", "User", "Submitted", "Time", "Progress"], runs.map(row)) : aside(none);
   return { title: "Runs", content: [h("h1", {}, "Runs"), filters, section("", list)] };
 }

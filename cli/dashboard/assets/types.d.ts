@@ -8,7 +8,7 @@ type Amounts = Record<"cpu" | "ram_gb" | "disk_gb", number>;
 /** Items' values, by the unit's id and the item's index. */
 type Labels = Record<string, Record<number, string>>;
 
-interface Items { total: number; completed: number; running: number; failed: number }
+interface Items { total: number; completed: number; running: number; failed: number; growing?: boolean; failed_indices?: number[] }
 interface Usage { calls: number; input_tokens: number | null; output_tokens: number | null; cost_usd: number | null }
 
 interface Move { from: string | null; to: string; bytes: number; bytes_per_second: number; total_bytes?: number }
@@ -16,7 +16,7 @@ interface Summary {
   run: string; state: string; seconds: number; title: string; user: string; submitted: number; counts: Counts | null;
   progress: number | null; running: number; items?: Items; notes: string[]; usage?: Usage;
   eta_seconds?: number; eta_doubt?: { kind: string; detail: string; least_seconds: number };
-  limit_detail?: string; front?: string; held_up?: string;
+  limit_detail?: string; front?: string; held_up?: string; will_fail?: boolean;
   name?: string; priority: number; held: boolean; pinned: boolean; stopping: boolean; retry_of?: string; retried_by?: string;
   actions?: { kind: string; subject?: string; user: string; ticket: string; time: number }[];
   moved?: { from_workers: number; from_coordinator: number; under_way?: Move[] };

@@ -108,6 +108,7 @@ async function unitPage(asked) {
     !own && detail.view.items?.total ? itemsPart(route, detail.view.items) : null,
     part("why", { run, unit, item }, findings),
   ]);
+  const isSweep = nodes(items?.[0]).some((plot) => plot instanceof Element && plot.querySelector("svg"));
   const name = own ? [unitLink(run, unit), " / ", clipped(own.label, 120)] : unit;
   const turn = (/** @type {string} */ label, /** @type {number} */ to) => to >= 0 && to < (detail.view.items?.total ?? 0) && link({ run, unit, item: to }, label);
   const content = [
@@ -116,8 +117,7 @@ async function unitPage(asked) {
     section("", own ? itemFacts(own) : unitFacts(summary, unit, detail)),
     whatItRuns(detail, may_steer),
     log,
-    outputs,
-    items,
+    isSweep ? [items, outputs] : [outputs, items],
     why,
     attemptTable(summary, answer),
   ];

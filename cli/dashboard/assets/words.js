@@ -73,7 +73,7 @@ function tally({ counts, items, running }) {
   if (!counts) return "";
   return joined([
     `${number(counts.completed)} of ${count(total(counts), "unit")}`,
-    items?.total ? `${number(items.completed)} of ${count(items.total, "item")}` : "",
+    itemsDone(items),
     running ? `${number(running)} running` : "",
     counts.failed ? `${count(counts.failed, "unit")} failed` : "",
     items?.failed ? `${count(items.failed, "item")} failed` : "",
@@ -100,3 +100,6 @@ function activity(view) {
   };
   return phases[view.phase ?? ""] ?? "";
 }
+
+/** @param {Items | null | undefined} items */
+const itemsDone = (items) => (items?.total ? `${number(items.completed)} of ${count(items.total, "item")}${items.growing ? " so far" : ""}` : "");

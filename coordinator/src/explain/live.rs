@@ -19,6 +19,7 @@ pub fn summary(engine: &Engine, run: &Run, data: &RunData) -> v1::RunSummary {
     let mut summary = v1::RunSummary {
         state: state.to_string(),
         held_up: held_up.filter(|_| !has_ended),
+        will_fail: (!has_ended && run.is_bound_to_fail()).then_some(true),
         stopping: run.is_stopping() && !has_ended,
         moved: super::moves::of_run(engine, run, data),
         ..views::summary(run, data, engine.now())

@@ -93,8 +93,9 @@ pub fn task(engine: &Engine, run: &Run, task: &Task, scope: Scope) -> v1::Explan
     let shown = if task.id.part.runs_command() { task } else { &run.shown_task(id) };
     let placed = shown.placement.iter().filter(|_| waiting.is_none()).flat_map(|placement| {
         let size = if run.needs(id).scale_up { "largest" } else { "smallest" };
+        let awaited = if run.plan()[id].settings.irreversible { "that and its approval" } else { "that" };
         let chosen = format!(
-            "the {size} worker that had room for {}; it waited {} for that",
+            "the {size} worker that had room for {}; it waited {} for {awaited}",
             run.needs(id),
             placement.started - shown.ready_at
         );

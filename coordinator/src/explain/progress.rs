@@ -88,7 +88,7 @@ impl Progress {
 }
 
 fn outlook_words(summary: &v1::RunSummary) -> String {
-    let mut words = String::new();
+    let mut words = String::from(if summary.will_fail() { "; it has failures, and will end as failed" } else { "" });
     if let Some(left) = summary.eta_seconds {
         words += &format!("; the run needs about {} more", Micros::from_seconds(left));
     }
@@ -127,21 +127,24 @@ fn waited_and_ran(task: &Task, now: Micros) -> (Micros, Micros) {
 fn critical_units(engine: &Engine, run: &Run, wave: Option<u32>) -> Vec<v1::Finding> {
     let now = run.elapsed(engine.now());
     let path = engine.critical_path(run);
-    let on_path =
-        path.units().iter().filter(|&&unit| wave.is_none_or(|wave| run.plan()[unit].wave == wave)).filter_map(
-            |&unit| {
-                let (ready, started) = (run.unit_ready(unit), run.unit_started(unit)?);
-                Some((
-                    unit,
-                    started - ready,
-                    if run.unit_state(unit).is_final() { run.last_task(unit).ended } else { now } - started,
-                ))
-            },
-        );
-    let mut on_path: Vec<_> = on_path.collect();
+    let times = |unit| {
+        let started = run.unit_started(unit)?;
+        let ended = if run.unit_state(unit).is_final() { run.last_end_in(unit) } else { now };
+        Some((unit, started - run.unit_ready(unit), ended - started))
+    };
+    let is_meant = |&unit: &_| wave.is_none_or(|wave| run.plan()[unit].wave == wave);
+    let mut on_path: Vec<_> = path.units().iter().copied().filter(is_meant).filter_map(times).collect();
     on_path.sort_by_key(|&(_, waited, ran)| std::cmp::Reverse(waited + ran));
-    let critical = on_path.iter().take(SHOWN).map(|(unit, waited, ran)| {
-        finding(&run.plan()[*unit].id, "critical-path", format!("waited {waited}, ran {ran}"))
+    let critical = on_path.into_iter().take(SHOWN).map(|(unit, waited, ran)| {
+        // Items may wait between one another, and a streamed unit is never ready as a whole.
+        let detail = match (run.plan()[unit].split, run.plan().stream_of(unit)) {
+            (false, _) => format!("waited {waited}, ran {ran}"),
+            (true, None) => {
+                format!("waited {waited}, then took {ran} from its first item on, with any waits between items")
+            }
+            (true, Some(_)) => format!("took {ran} from its first item on, with any waits between items"),
+        };
+        finding(&run.plan()[unit].id, "critical-path", detail)
     });
     critical.collect()
 }

@@ -102,20 +102,17 @@ fn column_of(run: &Run, units: &[UnitId]) -> v1::Column {
     let (first_wave, last_wave, mut counts) =
         (run.plan()[units[0]].wave, run.plan()[units[units.len() - 1]].wave, Counts::default());
     units.iter().for_each(|&unit| counts[run.unit_state(unit)] += 1);
-    let items = run
-        .all_items()
-        .filter(|(unit, _)| (first_wave..=last_wave).contains(&run.plan()[*unit].wave))
-        .map(|(_, items)| items);
+    let items = run.all_items().filter(|(unit, _)| (first_wave..=last_wave).contains(&run.plan()[*unit].wave));
     let has_ended =
         counts.active() == 0 && (counts[UnitState::Blocked] == 0 || run.state() != fanwave_core::RunState::InProgress);
     v1::Column {
         first_wave,
         last_wave,
         counts: Some(views::counts(counts)),
-        items: views::sum_items(items),
+        items: views::sum_items(run, items),
         progress: run.share_done(first_wave..=last_wave, counts),
         running: 0,
         started: units.iter().filter_map(|&unit| run.unit_started(unit)).min().map(Micros::seconds),
-        ended: units.iter().take_while(|_| has_ended).map(|&unit| run.last_task(unit).ended).max().map(Micros::seconds),
+        ended: units.iter().take_while(|_| has_ended).map(|&unit| run.last_end_in(unit)).max().map(Micros::seconds),
     }
 }

@@ -36,6 +36,11 @@ impl Run {
         self.last_completed_batch(unit).unwrap_or_else(|| self.tasks.own(unit).clone())
     }
 
+    /// A unit whose items were cut short has no end of its own, so its last batch's stands for that.
+    pub fn last_end_in(&self, unit: UnitId) -> Micros {
+        self.last_task(unit).ended.max(self.deciding_task(unit).ended)
+    }
+
     /// The first unit of a path that has yet to end. A sub-plan's units stand for their parent.
     pub fn front_of(&self, path: &Chain) -> Option<UnitId> {
         let mut open = path.units.iter().copied().filter(|&unit| !self.unit_state(unit).is_final());

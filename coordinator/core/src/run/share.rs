@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use fanwave_plan::UnitId;
 
-use super::{Counts, Run, UnitState};
+use super::{Counts, ItemProgress, Run, UnitState};
 
 impl Run {
     /// From 0 to 1, for some waves whose units are counted in `counts`. A unit weighs as much as the items
@@ -22,6 +22,13 @@ impl Run {
             };
         }
         done / total.max(1.0)
+    }
+
+    /// Whether the run can no longer complete.
+    pub fn is_bound_to_fail(&self) -> bool {
+        let has_too_many =
+            |(unit, items): (UnitId, &ItemProgress)| u64::from(items.failed) > self.plan[unit].settings.allow_failures;
+        self.counts()[UnitState::Failed] > 0 || self.all_items().any(has_too_many)
     }
 
     /// The failures that the unit allows count as done.
