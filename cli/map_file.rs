@@ -151,7 +151,7 @@ fn read(file: &Path, recipes: &Recipes, options: LoadOptions<'_>) -> anyhow::Res
         let map = folder.lower(in_repository, options.with_completed).ok_or(NothingLeft)?;
         return Ok(Read::Lowered(map, Form::Folder(folder).into()));
     }
-    let text = text_file::read(if file == Path::new("-") { Path::new("/dev/stdin") } else { file })?;
+    let text = text_file::read_or_take_input(file)?;
     let (card, steps) = match Format::of(&text, &file.extension().unwrap_or_default().to_string_lossy()) {
         Format::Map(syntax) => return Ok(Read::Written(text, syntax)),
         Format::Contracts => {

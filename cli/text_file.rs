@@ -11,6 +11,14 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
     text::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// `-` is standard input.
+pub fn read_or_take_input(path: &Path) -> anyhow::Result<String> {
+    match path.as_os_str() == "-" {
+        true => text::read_stream(std::io::stdin(), 0).context("cannot read standard input"),
+        false => read(path),
+    }
+}
+
 /// Replaces the file in one step, and keeps its encoding and its permissions.
 pub fn replace(file: &Path, text: &str) -> anyhow::Result<()> {
     let file = file.canonicalize()?;

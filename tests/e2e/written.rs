@@ -60,13 +60,13 @@ fn a_number_or_a_word_arrives_as_it_was_written() {
         run: [sh, -c, 'echo $0 $1 $A $B $C', {item}, 1.50]
         needs: {cpu: .5, gpu: False}
       - id: rows
-        items: {grid: {python: [3.10], rate: [1e-4]}}
+        items: {grid: {python: [3.10], rate: [1e-4], id: 123456789012345678901234}}
         run: echo {item}";
     rig.write("map.yaml", map);
     rig.call("run map.yaml --out out").exits(0);
     let lines = ["0010", "3.10", "1e3", "NO", "7"].map(|item| format!("{item} 1.50 0x1F True 12:30\n"));
     assert_eq!(rig.read("out/list"), lines.concat());
-    assert_eq!(rig.read("out/rows"), "{\"python\":\"3.10\",\"rate\":0.0001}\n");
+    assert_eq!(rig.read("out/rows"), "{\"python\":\"3.10\",\"rate\":0.0001,\"id\":\"123456789012345678901234\"}\n");
 }
 
 #[test]
@@ -82,7 +82,8 @@ fn a_var_stays_text_wherever_it_stands() {
     ];
     let mut units = many(runs.len(), |n| json!({"id": format!("u{n}"), "run": runs[n]}));
     units.push(json!({"id": "items", "items": ["x"], "run": "printf %s {var.text}; : {item}"}));
-    let map = json!({"vars": {"text": null}, "defaults": {"env": {"FROM_ENV": "{var.text}"}}, "units": units});
+    units.push(json!({"id": "shell", "items": [AWKWARD.replace("{var.other}", "{{var.other}}")], "run": "{var.shell} -c \"printf %s {item}\""}));
+    let map = json!({"vars": {"text": null, "shell": "/bin/sh"}, "defaults": {"env": {"FROM_ENV": "{var.text}"}}, "units": units});
     rig.write("map.json", map.to_string());
     rig.call("run map.json").exits(2).says("text has no value; give one with --set text=VALUE");
     Process::start(rig.command("run map.json --out out --set").arg(format!("text={AWKWARD}"))).wait().exits(0);
@@ -101,7 +102,7 @@ fn a_var_stays_text_wherever_it_stands() {
 fn defaults_and_vars_give_the_map_that_was_meant() {
     let rig = Rig::new();
     let map = "name: night
-vars: {last: 3, root: out, folder: '{var.root}/png', sizes: [1, 2]}
+vars: {last: 3, root: out, folder: '{var.root}/png', sizes: ~}
 defaults: {retries: 2, needs: {cpu: 2, minutes: 1}, env: {A: a}}
 units:
   - {id: a, items: {range: [1, {var.last}]}, outputs: [{var.folder}], run: &echo [echo, '{{var.last}}', {item}]}
@@ -114,7 +115,8 @@ units:
     ]});
     let planned = rig.call("plan map.yaml --json --set last=5 --set root=10 --set sizes=[4]").exits(0).json();
     assert_eq!(planned, plan_of(&rig, "meant.json", &meant.to_string()));
-    rig.call("plan map.yaml --set lats=5").exits(2).says("no var \"lats\"; did you mean \"last\"?");
+    rig.call("plan map.yaml --set sizes=[4] --set lats=5").exits(2).says("no var \"lats\"; did you mean \"last\"?");
+    rig.write("map.yaml", map.replace("sizes: ~", "sizes: [1]"));
     rig.call("plan map.yaml --set sizes=4").exits(2).says("expected a list");
 }
 
@@ -152,6 +154,10 @@ fn an_error_points_into_the_file_as_it_was_written() {
         ("a.yaml", "units:\n- id: a\n  run: ! grep x y\n", "in quotes"),
         ("a.yaml", "units:\n- {id: a, run: x, cache: NO}", "expected true or false"),
         ("a.yaml", "units: []\n---\nunits: []", "a.yaml:3:1: a map is one YAML document"),
+        ("a.yaml", "vars: {a: 1}\nunits: [{id: a, run: 'x {var.a:04}'}]", "no var \"a:04\""),
+        ("a.yaml", "vars: {a: '{item}.png'}\nunits: []", "a.yaml:1:8: vars: a has a placeholder for an item"),
+        ("a.yaml", "vars: {a: echo hi}\nunits: [{id: a, run: {var.a}}]", "never becomes shell text"),
+        ("a.yaml", "vars: {e: {setup: x}}\nunits: [{id: a, run: x, environment: {var.e}}]", "cannot stand in text"),
         ("a.yaml", "# nothing", "the file is empty"),
         ("a.json", "/* é */ {\"units\": [{\"id\": 1, \"run\": \"x\"},]}", "a.json:1:27: id: expected a string"),
         ("a.json", "/* é */ {\"units\" []}", "a.json:1:18: this is not valid JSON"),

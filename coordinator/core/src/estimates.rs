@@ -10,6 +10,9 @@ const GUESS: Micros = Micros::from_secs(1);
 /// The stated minutes weigh as much as this many measurements.
 const TRUST_IN_STATED: f64 = 2.0;
 
+/// A task that overruns by up to this much has been slow to start, which says nothing of longer ones' times.
+const LONGEST_START: Micros = Micros::from_millis(250);
+
 /// Chains are ranked again once an estimate is off by this factor.
 const DRIFT: f64 = 1.25;
 
@@ -34,6 +37,9 @@ struct Family {
     measured: Mean,
     /// Of the measured tasks that had a stated time: the sums of both.
     compared: (f64, f64),
+    /// The parts of those tasks' times that are put down to starting, and are left out of `compared`.
+    #[serde(default)]
+    starting: Mean,
     remembered: Option<Micros>,
     /// The ratio and the typical time when chains were last ranked.
     ranked_with: (f64, f64),
@@ -59,6 +65,11 @@ impl Family {
     fn ratio(&self) -> f64 {
         let prior = TRUST_IN_STATED * self.stated.get().map_or(0.0, Micros::seconds) + 1e-3;
         (self.compared.1 + prior) / (self.compared.0 + prior)
+    }
+
+    fn corrected(&self, stated: Micros) -> Micros {
+        let starting = self.starting.seconds / (self.starting.count + TRUST_IN_STATED);
+        stated.times(self.ratio()) + Micros::from_seconds(starting)
     }
 
     fn typical(&self) -> Option<Micros> {
@@ -125,7 +136,7 @@ impl Estimates {
     pub fn per_task(&self, unit: UnitId) -> Estimate {
         let OfUnit { family, stated, .. } = self.units[unit.index()];
         let family = &self.families[family as usize];
-        match stated.map(|stated| stated.times(family.ratio())).or_else(|| family.typical()) {
+        match stated.map(|stated| family.corrected(stated)).or_else(|| family.typical()) {
             Some(time) => Estimate { time, known: true },
             None => Estimate { time: self.overall.get().unwrap_or(GUESS), known: false },
         }
@@ -179,7 +190,10 @@ impl Estimates {
         self.overall.add(took);
         let (now, then) = match stated {
             Some(stated) => {
-                family.compared = (family.compared.0 + stated.seconds(), family.compared.1 + took.seconds());
+                let starting = (took - stated).min(LONGEST_START);
+                family.starting.add(starting);
+                family.compared =
+                    (family.compared.0 + stated.seconds(), family.compared.1 + (took - starting).seconds());
                 self.stated_so_far += stated.seconds();
                 self.errors += (took.seconds() - stated.seconds()).abs();
                 (family.factors().0, family.ranked_with.0)

@@ -7,18 +7,24 @@ use crate::{limits, size};
 
 /// Reads a file of at most [`limits::MAP_BYTES`], honouring a byte-order mark.
 pub fn read(path: &Path) -> io::Result<String> {
-    let too_large = || io::Error::other(format!("the file is larger than the limit of {}", size(limits::MAP_BYTES)));
     let file = std::fs::File::open(path)?;
-    let stated = file.metadata()?.len();
-    if stated > limits::MAP_BYTES {
-        return Err(too_large());
+    match file.metadata()?.len() {
+        stated if stated > limits::MAP_BYTES => Err(too_large()),
+        stated => read_stream(file, stated as usize),
     }
-    // A pipe states no length, so the read is bounded as well.
-    let mut bytes = Vec::with_capacity(stated as usize + 1);
-    if file.take(limits::MAP_BYTES + 1).read_to_end(&mut bytes)? as u64 > limits::MAP_BYTES {
+}
+
+/// Likewise for a pipe, which may be longer than `expected_bytes`.
+pub fn read_stream(stream: impl Read, expected_bytes: usize) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(expected_bytes + 1);
+    if stream.take(limits::MAP_BYTES + 1).read_to_end(&mut bytes)? as u64 > limits::MAP_BYTES {
         return Err(too_large());
     }
     decode(&bytes)
+}
+
+fn too_large() -> io::Error {
+    io::Error::other(format!("the file is larger than the limit of {}", size(limits::MAP_BYTES)))
 }
 
 /// The parser's own message would quote the line, which may hold a key.

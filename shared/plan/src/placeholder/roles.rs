@@ -108,6 +108,13 @@ impl Role {
         Self::Argument
     }
 
+    /// Whether the roles of the words after this one depend on it.
+    pub fn is_decided_by(word: &str) -> bool {
+        let interpreters = INTERPRETERS.iter().map(|(name, _)| name);
+        let mut known = [SHELLS, RELAYS, WRAPPERS, RELAYS_OF_ONE_WORD].into_iter().flatten().chain(interpreters);
+        known.any(|name| *name == program(word))
+    }
+
     /// Of a here-document that goes to this command.
     pub fn of_input(command: &[&str]) -> Self {
         let mut names = command.iter().map(|word| program(word));

@@ -82,6 +82,10 @@ impl Script {
         self.text
     }
 
+    pub fn is_at_word_start(&self) -> bool {
+        self.text.is_empty() || self.text.ends_with([' ', '\t', '\n', '"', '\'', '`', '(', ';', '|', '&'])
+    }
+
     pub fn push_text(&mut self, text: &str) {
         for c in text.chars() {
             self.read(c);

@@ -37,7 +37,7 @@ fn keep_in_row(value: &mut Node) {
     let has_exponent = |text: &str| text.contains(['e', 'E']) && !text.starts_with("0x");
     if let (Some(printed), Some(spelling)) = (as_printed(value), value.spelling())
         && printed != spelling
-        && !has_exponent(&printed)
+        && !(has_exponent(&printed) && spelling.contains('.'))
         && !has_exponent(spelling)
     {
         keep(value);

@@ -12,10 +12,15 @@ use crate::{Template, limits, variables};
 /// Shell text refers to a var by this and its name.
 const VARIABLE: &str = "FANWAVE_VAR_";
 
+/// Each may take a search for the var that was meant.
+const MOST_FAULTS: usize = 100;
+
 /// What reads a string.
 #[derive(Clone, Copy)]
 enum Reader {
     Nothing,
+    /// It is an id or a path, for which a number is its text.
+    Name,
     /// It has placeholders for items.
     Prompt,
     Env,
@@ -28,7 +33,7 @@ enum Reader {
 impl Reader {
     fn paste(self, name: &str, value: &str) -> Result<String, String> {
         match self {
-            Self::Nothing => Ok(value.into()),
+            Self::Nothing | Self::Name => Ok(value.into()),
             Self::Prompt => Ok(Template::escape(value)),
             Self::Env => Ok(variables::escape(&Template::escape(value))),
             Self::Program(role) => check(role, name, value).map(|()| Template::escape(value)),
@@ -77,10 +82,15 @@ impl<'a> Filler<'a> {
         Self { vars, room, referred_to: BTreeSet::new(), faults: Vec::new() }
     }
 
+    fn has_given_up(&self) -> bool {
+        self.room.is_used_up() || self.faults.len() >= MOST_FAULTS
+    }
+
     fn unit(&mut self, unit: &mut Node) {
         for Entry { key, node, .. } in unit.entries() {
             match key.as_str() {
                 key if COMMANDS.contains(&key) => self.command(node),
+                "id" | "inputs" | "outputs" | "deps" | "paths" | "machine" => self.anywhere(node, Reader::Name),
                 "env" => self.anywhere(node, Reader::Env),
                 "prompt" => self.anywhere(node, Reader::Prompt),
                 "environment" => self.with_shared_commands(node),
@@ -96,7 +106,7 @@ impl<'a> Filler<'a> {
 
     fn with_shared_commands(&mut self, object: &mut Node) {
         if object.spelling().is_some() {
-            return self.anywhere(object, Reader::Nothing);
+            return self.anywhere(object, Reader::SharedCommand);
         }
         for Entry { key, node, .. } in object.entries() {
             let is_command = ["setup", "regenerate"].contains(&key.as_str());
@@ -118,8 +128,13 @@ impl<'a> Filler<'a> {
 
     /// A string that is only a placeholder, and that nothing reads as text, becomes the var's number, list or object.
     fn anywhere(&mut self, node: &mut Node, reader: Reader) {
-        let whole = node.spelling().filter(|_| matches!(reader, Reader::Nothing)).and_then(only_var);
-        if let Some(value) = whole.and_then(|name| self.vars.get(name).ok()).filter(|_| !self.room.is_used_up()) {
+        let is_taken_whole = |value: &&Node| match reader {
+            Reader::Nothing => true,
+            Reader::Name => value.spelling().is_none(),
+            _ => false,
+        };
+        let whole = node.spelling().and_then(only_var).and_then(|name| self.vars.0.get(name));
+        if let Some(value) = whole.filter(is_taken_whole).filter(|_| !self.has_given_up()) {
             match self.room.copy(value, node.at) {
                 Ok(_) if value.height() > limits::NESTING => {
                     self.faults.push(node.fault("this var is nested too deeply"))
@@ -139,12 +154,25 @@ impl<'a> Filler<'a> {
         });
     }
 
-    /// The script is given references, and never the values.
+    /// The script is given references, and no value but the name of a program that runs code. That has to be seen,
+    /// or what follows it would be taken for plain arguments.
     fn script(&mut self, pieces: &[Piece<'_>]) -> Result<String, String> {
+        if let [Piece::Text(""), Piece::Var(name), Piece::Text("")] = pieces
+            && self.vars.text_of(name)?.contains(' ')
+        {
+            return Err(format!("a var never becomes shell text; to run it as a command, write `eval {{var.{name}}}`"));
+        }
+        let runs_code = |value: &&str| Role::is_decided_by(value) && Role::RelayedShell.first_active(value).is_none();
         let mut script = Script::default();
         for piece in pieces {
             match *piece {
                 Piece::Text(text) => script.push_text(text),
+                Piece::Var(name)
+                    if let Some(program) = self.vars.text_of(name).ok().filter(runs_code)
+                        && script.is_at_word_start() =>
+                {
+                    script.push_text(program)
+                }
                 Piece::Var(name) => {
                     let role = script.push_reference(&format!("{VARIABLE}{name}"));
                     check(
@@ -163,7 +191,7 @@ impl<'a> Filler<'a> {
     fn rewrite(&mut self, node: &mut Node, filled: impl FnOnce(&mut Self, &[Piece<'_>]) -> Result<String, String>) {
         let Value::Text(text) = &node.value else { return };
         let pieces = pieces(text);
-        if pieces.len() == 1 || self.room.is_used_up() {
+        if pieces.len() == 1 || self.has_given_up() {
             return;
         }
         let added = |piece: &Piece<'_>| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{Entry, Fault, Node, Room, Value};
 use super::yaml;
-use crate::names;
+use crate::{Template, names};
 
 /// `NAME=VALUE`
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,15 +29,16 @@ impl Assignment {
 
     /// It is of the kind that the map declares, so a string stays one whatever it looks like.
     fn value_like(&self, declared: &Node) -> Result<Value, Fault> {
+        let mut structure = yaml::read(&self.value).ok().filter(|given| given.height() > 0);
+        structure.iter_mut().for_each(|given| move_to(given, declared.at));
         let expected = match (&declared.value, yaml::plain_scalar(&self.value)) {
             (Value::Literal { .. } | Value::Null, literal @ Value::Literal { .. }) => return Ok(literal),
+            (Value::Null, _) if structure.is_some() && self.value.starts_with('[') => "a list",
             (Value::List(_), _) => "a list such as [a, b]",
             (Value::Object(_), _) => "an object such as {a: b}",
             _ => return Ok(Value::Text(self.value.clone())),
         };
-        let mut given = yaml::read(&self.value).ok().filter(|given| given.height() > 0);
-        given.iter_mut().for_each(|given| move_to(given, declared.at));
-        given
+        structure
             .map(|given| given.value)
             .ok_or_else(|| declared.fault(format!("--set {}: expected {expected}", self.name)))
     }
@@ -96,6 +97,9 @@ impl Vars {
             Some(given) => given.value_like(&node).map(|value| node.value = value),
             None if node.value == Value::Null => {
                 refuse(format!("{name} has no value; give one with --set {name}=VALUE"))
+            }
+            None if node.spelling().is_some_and(|text| Template::parse(text).names_item()) => {
+                refuse(format!("{name} has a placeholder for an item, which a var would keep as plain text"))
             }
             None => self.fill_value(&mut node, room),
         };

@@ -21,8 +21,8 @@ pub fn pieces(text: &str) -> Vec<Piece<'_>> {
     let (mut pieces, mut done) = (Vec::new(), 0);
     for (open, _) in text.match_indices(OPENING).filter(|&(open, _)| !text[..open].ends_with('$')) {
         let rest = &text[open + OPENING.len()..];
-        // A hyphen is taken in so that it is reported, and not left in the text.
-        let name = &rest[..rest.find(|c| !is_name_character(c) && c != '-').unwrap_or(rest.len())];
+        // What looks like part of a name is taken in, so that it is reported and not left in the text.
+        let name = &rest[..rest.find(|c| !is_name_character(c) && !"-.:".contains(c)).unwrap_or(rest.len())];
         let Some(after) = rest[name.len()..].strip_prefix('}').filter(|_| !name.is_empty()) else { continue };
         let (before, end) = (&text[done..open], text.len() - after.len());
         if before.ends_with('{') && after.starts_with('}') {
