@@ -147,6 +147,10 @@ async fn write_map(caller: &mut ModelCaller<'_>, setting: Setting<'_>) -> anyhow
     // An empty plan is told apart here, so the schema lets it through.
     let mut schema = fanwave_plan::schema();
     schema["properties"]["units"].as_object_mut().map(|units| units.remove("minItems"));
+    // A model writes a plain map.
+    for field in ["name", "vars", "defaults"] {
+        schema["properties"].as_object_mut().map(|fields| fields.shift_remove(field));
+    }
     let is_usable = |runner: &&Runner| args.models.agent.as_ref().is_none_or(|name| runner.is_named(name));
     let has_agent =
         lab.iter().flat_map(|worker| &worker.runners).filter(is_usable).any(|runner| runner.kind == RunnerKind::Agent);
